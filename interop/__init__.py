@@ -1,0 +1,1 @@
+"""Apache's own clients and servers, run against txrocket."""

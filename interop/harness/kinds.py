@@ -1,0 +1,37 @@
+"""The two makes of server, and the command that starts each."""
+
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Literal
+
+from interop.harness import jvm
+
+Role = Literal["namesrv", "broker"]
+
+SCRIPTS = Path(sys.executable).parent
+
+
+@dataclass(frozen=True)
+class Txrocket:
+    name: ClassVar[str] = "txrocket"
+    scripts: Path = SCRIPTS
+
+    def command(self, role: Role, conf: Path) -> list[str]:
+        return [str(self.scripts / "twistd"), "-n", "--pidfile=", f"rocket-{role}", "-c", str(conf)]
+
+
+@dataclass(frozen=True)
+class Apache:
+    name: ClassVar[str] = "apache"
+    broker_jvm_options: Sequence[str] = jvm.LIGHT
+
+    def command(self, role: Role, conf: Path) -> list[str]:
+        main_class = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
+        options = self.broker_jvm_options if role == "broker" else jvm.LIGHT
+        java = jvm.java_command("apache-4.9.7", main_class, conf.parent, options)
+        return [*java, "-c", str(conf)]
+
+
+Kind = Txrocket | Apache

@@ -1,0 +1,99 @@
+"""Just enough of the protocol to ask a server how it is. Shares no code with txrocket."""
+
+import json
+import re
+import socket
+import struct
+from collections.abc import Mapping
+from typing import Any
+
+_VERSION = 407
+_QUERY_CONSUMER_OFFSET = 14
+_UPDATE_AND_CREATE_TOPIC = 17
+_GET_MAX_OFFSET = 30
+_GET_ROUTE = 105
+_GET_CLUSTER_INFO = 106
+
+
+class Refused(Exception):
+    """The server answered with a code other than success."""
+
+
+def connect(address: str, timeout_s: float = 10) -> socket.socket:
+    host, port = address.rsplit(":", 1)
+    return socket.create_connection((host, int(port)), timeout_s)
+
+
+def encode_request(
+    code: int, fields: Mapping[str, object], body: bytes = b"", opaque: int = 0
+) -> bytes:
+    header = {
+        "code": code,
+        "extFields": {name: str(value) for name, value in fields.items()},
+        "flag": 0,
+        "language": "JAVA",
+        "opaque": opaque,
+        "version": _VERSION,
+    }
+    text = json.dumps(header, separators=(",", ":")).encode()
+    return struct.pack(">II", 4 + len(text) + len(body), len(text)) + text + body
+
+
+def parse_fastjson(text: str) -> Any:
+    """Read JSON in which integer keys may lack their quotes."""
+    return json.loads(re.sub(r"([{,]\s*)(\d+):", r'\1"\2":', text))
+
+
+def listed_brokers(namesrv: str) -> set[str]:
+    """The addresses of the brokers that a name server knows."""
+    _, body = _request(namesrv, _GET_CLUSTER_INFO, {})
+    brokers = parse_fastjson(body.decode())["brokerAddrTable"].values()
+    return {address for broker in brokers for address in broker["brokerAddrs"].values()}
+
+
+def routed_brokers(namesrv: str, topic: str) -> set[str]:
+    """The names of the brokers on a topic's route."""
+    try:
+        _, body = _request(namesrv, _GET_ROUTE, {"topic": topic})
+    except Refused:
+        return set()
+    return {queues["brokerName"] for queues in parse_fastjson(body.decode())["queueDatas"]}
+
+
+def create_topic(broker: str, topic: str, queues: int) -> None:
+    fields = {
+        "topic": topic,
+        "defaultTopic": "TBW102",
+        "readQueueNums": queues,
+        "writeQueueNums": queues,
+        "perm": 6,
+        "topicFilterType": "SINGLE_TAG",
+        "topicSysFlag": 0,
+        "order": "false",
+    }
+    _request(broker, _UPDATE_AND_CREATE_TOPIC, fields)
+
+
+def max_offset(broker: str, topic: str, queue_id: int) -> int:
+    header, _ = _request(broker, _GET_MAX_OFFSET, {"topic": topic, "queueId": queue_id})
+    return int(header["extFields"]["offset"])
+
+
+def committed_offset(broker: str, group: str, topic: str, queue_id: int) -> int:
+    """Unlike a Java consumer, this asks without joining the group and taking a share of it."""
+    fields = {"consumerGroup": group, "topic": topic, "queueId": queue_id}
+    header, _ = _request(broker, _QUERY_CONSUMER_OFFSET, fields)
+    return int(header["extFields"]["offset"])
+
+
+def _request(address: str, code: int, fields: Mapping[str, object]) -> tuple[Any, bytes]:
+    with connect(address) as connection, connection.makefile("rb") as stream:
+        connection.sendall(encode_request(code, fields))
+        if len(prefix := stream.read(8)) < 8:
+            raise ConnectionError(f"{address} closed the connection")
+        frame_length, header_length = struct.unpack(">II", prefix)
+        header = json.loads(stream.read(header_length))
+        body = stream.read(frame_length - 4 - header_length)
+    if header["code"] != 0:
+        raise Refused(f"{address} answered {code} with {header['code']}: {header.get('remark')}")
+    return header, body

@@ -1,0 +1,24 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>txrocket</groupId>
+    <artifactId>interop</artifactId>
+    <version>0</version>
+  </parent>
+  <artifactId>client-4.7.1</artifactId>
+  <description>The driver on client 4.7.1.</description>
+
+  <dependencies>
+    <dependency>
+      <groupId>txrocket</groupId>
+      <artifactId>driver</artifactId>
+      <version>0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-client</artifactId>
+      <version>4.7.1</version>
+    </dependency>
+  </dependencies>
+</project>

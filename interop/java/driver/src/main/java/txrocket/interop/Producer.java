@@ -1,0 +1,82 @@
+package txrocket.interop;
+
+import java.util.ArrayList;
+import java.util.List;
+import java.util.Map;
+import java.util.Set;
+import java.util.concurrent.CompletableFuture;
+import java.util.stream.Collectors;
+import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.SendCallback;
+import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.common.message.MessageQueue;
+import org.apache.rocketmq.remoting.protocol.SerializeType;
+
+/** The stock producer's ways to send. */
+public final class Producer implements AutoCloseable {
+    private final Wiretap wiretap;
+    private final DefaultMQProducer producer;
+
+    public Producer(SerializeType encoding, Map<String, Object> settings) throws Throwable {
+        wiretap = new Wiretap(encoding);
+        producer = new DefaultMQProducer(wiretap);
+        // A second try would hide a failure of the first.
+        producer.setRetryTimesWhenSendFailed(0);
+        producer.setRetryTimesWhenSendAsyncFailed(0);
+        Settings.apply(producer, settings);
+        producer.start();
+    }
+
+    public SendResult send(Draft draft) throws Exception {
+        return producer.send(draft.toMessage());
+    }
+
+    public SendResult send(Draft draft, MessageQueue queue) throws Exception {
+        return producer.send(draft.toMessage(), queue);
+    }
+
+    /** Puts all the messages in flight, then waits for their callbacks. */
+    public List<SendResult> sendAsync(List<Draft> drafts) throws Exception {
+        List<Outcome> outcomes = new ArrayList<>();
+        for (Draft draft : drafts) {
+            Outcome outcome = new Outcome();
+            outcomes.add(outcome);
+            producer.send(draft.toMessage(), outcome);
+        }
+        return outcomes.stream().map(Outcome::join).collect(Collectors.toList());
+    }
+
+    public void sendOneway(Draft draft) throws Exception {
+        producer.sendOneway(draft.toMessage());
+    }
+
+    public SendResult sendBatch(List<Draft> drafts) throws Exception {
+        return producer.send(drafts.stream().map(Draft::toMessage).collect(Collectors.toList()));
+    }
+
+    public List<MessageQueue> writableQueues(String topic) throws Exception {
+        return producer.fetchPublishMessageQueues(topic);
+    }
+
+    public Set<Map<String, Object>> exchanges() {
+        return wiretap.exchanges();
+    }
+
+    @Override
+    public void close() {
+        producer.shutdown();
+    }
+
+    private static final class Outcome extends CompletableFuture<SendResult>
+            implements SendCallback {
+        @Override
+        public void onSuccess(SendResult result) {
+            complete(result);
+        }
+
+        @Override
+        public void onException(Throwable error) {
+            completeExceptionally(error);
+        }
+    }
+}
