@@ -1,0 +1,1 @@
+"""Measures txrocket and Apache RocketMQ side by side: `python -m benchmarks --help`."""

@@ -1,0 +1,74 @@
+"""The conditions of a run, and its figures as a Markdown table."""
+
+import os
+import platform
+import subprocess
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import usage
+from benchmarks.runs import Durations, Figures
+from benchmarks.workload import BODY_BYTES, QUEUES
+
+# What a JVM on two cores needs to reach its full speed.
+FULL_WARM_UP_S = 40
+
+
+def conditions(durations: Durations, scratch: Path) -> str:
+    cpu = usage.proc_field("/proc/cpuinfo", "model name") or platform.machine()
+    memory_gib = usage.proc_mib("/proc/meminfo", "MemTotal") / 1024
+    file_system = _output("df", "--output=fstype", str(scratch)).split()[-1]
+    lines = [
+        f"{len(os.sched_getaffinity(0))} cores ({cpu}), shared by load and servers; "
+        f"{memory_gib:.0f} GiB; Linux {platform.release()}; stores on {file_system}",
+        f"txrocket {version('txrocket')}, Twisted {version('twisted')}, "
+        f"{platform.python_implementation()} {platform.python_version()}",
+        f"Apache RocketMQ 4.9.7, 2 GiB broker heap, {_output('java', '--version').splitlines()[0]}",
+        f"{BODY_BYTES}-byte bodies with a tag and a key, {QUEUES} queues, ASYNC_FLUSH unless named",
+        f"Warm-up {durations.warm_up_s:g} s a broker and {durations.row_warm_up_s:g} s a row; "
+        f"{durations.measured_s:g} s measured a row",
+    ]
+    if durations.warm_up_s < FULL_WARM_UP_S:
+        lines.append("The warm-up is too short for a JVM: do not quote these ratios.")
+    if file_system == "tmpfs":
+        lines.append("On tmpfs a flush costs nothing: point --scratch at a disk.")
+    return "\n".join(lines) + "\n"
+
+
+def table(figures: dict[str, Figures]) -> str:
+    """One column for each kind of server, and their ratio if there are both."""
+    compared = {"txrocket", "apache"} <= figures.keys()
+    rows = [["", "", *figures, *(["txrocket/apache"] if compared else [])]]
+    previous_title = None
+    for key in next(iter(figures.values())):
+        title, unit = key
+        values = {name: own[key] for name, own in figures.items()}
+        if not any(values.values()):  # No failed request on either side.
+            continue
+        row = ["" if title == previous_title else title, unit, *map(_number, values.values())]
+        if compared:
+            row.append(f"{values['txrocket'] / values['apache']:.2f}" if values["apache"] else "")
+        rows.append(row)
+        previous_title = title
+    return _markdown(rows, text_columns=2)
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
+def _markdown(rows: list[list[str]], text_columns: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    rule = ["-" * width for width in widths]
+    lines = []
+    for row in [rows[0], rule, *rows[1:]]:
+        cells = [
+            cell.ljust(width) if index < text_columns else cell.rjust(width)
+            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ]
+        lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def _output(*command: str) -> str:
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
