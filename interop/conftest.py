@@ -14,6 +14,8 @@ from interop.harness.lab import Lab
 from interop.harness.servers import Broker, NameServer
 
 KINDS: dict[str, Kind] = {"txrocket": Txrocket(), "apache": Apache()}
+MISSING_TOOLS = ", ".join(maven.missing_tools())
+MISSING_TOOLS_NOTICE = f"the interop tests need a JDK and Maven; not found: {MISSING_TOOLS}"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -23,6 +25,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="txrocket",
         help="whose name server and broker the interop tests run against",
     )
+
+
+def pytest_itemcollected(item: pytest.Item) -> None:
+    if MISSING_TOOLS and not os.environ.get("CI"):
+        item.add_marker(pytest.mark.skip(reason=MISSING_TOOLS_NOTICE))
 
 
 @pytest.hookimpl(wrapper=True)
@@ -40,11 +47,8 @@ def pytest_runtest_makereport(
 
 @pytest.fixture(scope="session", autouse=True)
 def _java_is_built() -> None:
-    if missing := maven.missing_tools():
-        notice = f"the interop tests need a JDK and Maven; not found: {', '.join(missing)}"
-        if os.environ.get("CI"):
-            pytest.fail(notice, pytrace=False)
-        pytest.skip(notice)
+    if MISSING_TOOLS:
+        pytest.fail(MISSING_TOOLS_NOTICE, pytrace=False)
     maven.build()
 
 

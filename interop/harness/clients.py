@@ -64,4 +64,4 @@ def receive(consumer: JavaObject, count: int, timeout_s: float = 30) -> list[Rec
         if time.monotonic() > deadline:
             raise TimeoutError(f"{len(received)} of {count} messages arrived in {timeout_s} s")
         received += consumer.poll(50)
-    return received + consumer.poll(50)
+    return [*received, *consumer.poll(50)]
