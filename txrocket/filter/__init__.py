@@ -1,0 +1,1 @@
+"""Subscription expressions, with no I/O. Private to txrocket."""

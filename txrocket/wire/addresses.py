@@ -1,0 +1,39 @@
+"""Network addresses: as `host:port` text, packed into a record, and inside a message id."""
+
+import ipaddress
+import struct
+
+from txrocket.wire.errors import Malformed, quoted
+
+_PORT = struct.Struct(">i")
+_MAX_PORT = 65535
+
+
+def split_address(address: str) -> tuple[str, int]:
+    """Read `host:port`. An IPv6 host may have brackets or, as Java writes it, none."""
+    host, _, port = address.strip().rpartition(":")
+    host = host.removeprefix("[").removesuffix("]")
+    is_port = port.isascii() and port.isdigit() and len(port) <= 5 and int(port) <= _MAX_PORT
+    if not (is_port and host) or any(character in host for character in " \t,/"):
+        raise Malformed(f"{quoted(address)} is not HOST:PORT")
+    return host, int(port)
+
+
+def plain_ip(host: str) -> str:
+    """An IP address without a zone, and as IPv4 if a dual-stack socket dressed it as IPv6."""
+    address = ipaddress.ip_address(host.partition("%")[0])
+    return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def pack_host(ip: str, port: int) -> bytes:
+    """4 or 16 address bytes and an int32 port."""
+    return ipaddress.ip_address(ip).packed + _PORT.pack(port)
+
+
+def unpack_host(packed: bytes) -> tuple[str, int]:
+    return str(ipaddress.ip_address(packed[:-4])), _PORT.unpack(packed[-4:])[0]
+
+
+def offset_message_id(store_host: bytes, log_offset: int) -> str:
+    """The id in a send response. Clients take it apart to find the record again."""
+    return (store_host + log_offset.to_bytes(8, "big")).hex().upper()

@@ -1,0 +1,165 @@
+"""The JSON bodies of requests and responses. Several are also the shape of a file in a store."""
+
+from typing import Any
+
+import msgspec
+from msgspec import field
+
+from txrocket.wire.codes import Perm
+from txrocket.wire.requests import Int32, Int64
+
+
+class Body(msgspec.Struct, rename="camel"):
+    pass
+
+
+class DataVersion(msgspec.Struct, frozen=True):
+    """Names one state of a table, so that a peer can tell whether it has changed."""
+
+    counter: int = 0
+    timestamp: int = 0
+
+
+class MessageQueue(msgspec.Struct, rename="camel", frozen=True):
+    broker_name: str
+    queue_id: int
+    topic: str
+
+
+# Topics and routes
+
+
+class TopicConfig(Body):
+    topic_name: str
+    read_queue_nums: int = 16
+    write_queue_nums: int = 16
+    perm: int = Perm.READ_WRITE
+    topic_filter_type: str = "SINGLE_TAG"
+    topic_sys_flag: int = 0
+    order: bool = False
+
+
+class TopicTable(Body):
+    topics: dict[str, TopicConfig] = field(name="topicConfigTable")
+    data_version: DataVersion = DataVersion()
+
+
+class Registration(Body):
+    table: TopicTable = field(name="topicConfigSerializeWrapper")
+    filter_server_list: list[str] = []
+
+
+class BrokerData(Body):
+    broker_addrs: dict[int, str]
+    broker_name: str
+    cluster: str
+
+
+class QueueData(Body):
+    broker_name: str
+    perm: int
+    read_queue_nums: int
+    write_queue_nums: int
+    topic_sys_flag: int = 0
+
+
+class Route(Body, omit_defaults=True):
+    broker_datas: list[BrokerData]
+    filter_server_table: dict[str, list[str]]
+    queue_datas: list[QueueData]
+    order_topic_conf: str | None = None
+
+
+class ClusterInfo(Body):
+    broker_addr_table: dict[str, BrokerData]
+    cluster_addr_table: dict[str, list[str]]
+
+
+class TopicList(Body, omit_defaults=True):
+    topic_list: list[str]
+    broker_addr: str | None = None
+
+
+class KvTable(Body):
+    table: dict[str, str]
+
+
+class KvConfig(Body):
+    config_table: dict[str, dict[str, str]]
+
+
+# Clients and groups
+
+
+class Subscription(Body):
+    topic: str
+    sub_string: str | None = "*"
+    sub_version: int = 0
+    expression_type: str | None = "TAG"
+    tags_set: list[str] | None = []
+    code_set: list[int] | None = []
+    class_filter_mode: bool = False
+
+
+class ConsumerData(Body):
+    group_name: str
+    # Most clients name these three; the C++ client numbers them.
+    consume_type: str | int = "CONSUME_PASSIVELY"
+    message_model: str | int = "CLUSTERING"
+    consume_from_where: str | int | None = "CONSUME_FROM_LAST_OFFSET"
+    subscription_data_set: list[Subscription] | None = []
+    unit_mode: bool = False
+
+    @property
+    def broadcasts(self) -> bool:
+        return self.message_model in ("BROADCASTING", "BroadCasting", 0)
+
+
+class ProducerData(Body):
+    group_name: str
+
+
+class HeartbeatData(Body):
+    client_id: str = field(name="clientID")
+    consumer_data_set: list[ConsumerData] | None = []
+    producer_data_set: list[ProducerData] | None = []
+
+
+class MemberList(Body):
+    consumer_id_list: list[str]
+
+
+class GroupConfig(Body):
+    group_name: str
+    consume_enable: bool = True
+    consume_from_min_enable: bool = True
+    consume_broadcast_enable: bool = True
+    retry_queue_nums: Int32 = 1
+    retry_max_times: Int32 = 16
+    broker_id: Int64 = 0
+    which_broker_when_consume_slowly: Int64 = 1
+    notify_consumer_ids_changed_enable: bool = True
+
+
+class GroupTable(Body):
+    groups: dict[str, GroupConfig] = field(name="subscriptionGroupTable")
+    data_version: DataVersion = DataVersion()
+
+
+# Offsets
+
+
+class ConsumerOffsets(Body):
+    offset_table: dict[str, dict[int, int]]  # "topic@group", then queue id
+
+
+class QueueRange(Body):
+    last_update_timestamp: int
+    max_offset: int
+    min_offset: int
+
+
+class QueueTable(Body):
+    """Something about each queue. Its keys are objects, so it takes `encode_bare`."""
+
+    offset_table: dict[MessageQueue, Any]

@@ -1,0 +1,219 @@
+"""Frames: `i32 length | u8 header encoding | u24 header length | header | body`."""
+
+import struct
+from collections.abc import Iterator
+from typing import Any, Final
+
+import msgspec
+
+from txrocket.wire.codes import VERSION, ResponseCode
+from txrocket.wire.errors import Malformed
+
+MAX_FRAME_BYTES: Final = 16 * 1024 * 1024
+MAX_HEADER_BYTES: Final = 4 * 1024 * 1024
+
+RESPONSE: Final = 1
+ONEWAY: Final = 2
+
+# A language's position is its number in a binary header.
+_LANGUAGES: Final = (
+    *("JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY"),
+    *("OTHER", "HTTP", "GO", "PHP", "OMS", "RUST", "NODE_JS"),
+)
+_PREFIX = struct.Struct(">II")
+_BINARY_START = struct.Struct(">hBhii")
+_I16 = struct.Struct(">h")
+_I32 = struct.Struct(">i")
+_BINARY_MARK: Final = 1 << 24
+
+
+class Command(msgspec.Struct, gc=False):
+    """One request or response."""
+
+    code: int
+    fields: dict[str, str] = msgspec.field(default_factory=dict, name="extFields")
+    body: bytes = b""
+    remark: str | None = None
+    opaque: int = 0
+    flag: int = 0
+    version: int = VERSION
+    language: str = "PYTHON"
+    binary: bool = False  # a ROCKETMQ header rather than a JSON one
+
+
+def response(
+    body: bytes = b"", code: int = ResponseCode.SUCCESS, remark: str | None = None, **fields: object
+) -> Command:
+    """A response with `fields` under their wire names; those that are None are left out."""
+    return Command(code, field_texts(fields), body, remark, flag=RESPONSE)
+
+
+def field_texts(values: dict[str, Any]) -> dict[str, str]:
+    """Header fields travel as strings; the Go client drops a frame that holds anything else."""
+    return {
+        name: ("true" if value else "false") if isinstance(value, bool) else str(value)
+        for name, value in values.items()
+        if value is not None
+    }
+
+
+def encode_frame(command: Command) -> bytes:
+    header = _binary_header(command) if command.binary else _json_header(command)
+    size = len(header) + len(command.body) + _PREFIX.size
+    if size > MAX_FRAME_BYTES or len(header) > MAX_HEADER_BYTES:
+        raise Malformed(f"a frame of {size} bytes, {len(header)} of them header, is too large")
+    mark = len(header) | (_BINARY_MARK if command.binary else 0)
+    return b"".join((_PREFIX.pack(size - 4, mark), header, command.body))
+
+
+def frame_json(header: bytes) -> bytes:
+    """The frame of a ready-made JSON header with no body."""
+    return _PREFIX.pack(len(header) + 4, len(header)) + header
+
+
+class FrameDecoder:
+    """Cuts a byte stream into commands, however the bytes arrive."""
+
+    def __init__(self) -> None:
+        self._partial = bytearray()
+        self._needed = 0
+
+    @property
+    def buffered_bytes(self) -> int:
+        return len(self._partial)
+
+    def feed(self, data: bytes) -> Iterator[Command]:
+        """Yield each frame that `data` completes. After Malformed the stream is unusable."""
+        if self._partial:
+            self._partial += data
+            if len(self._partial) < self._needed:
+                return
+            data = bytes(self._partial)
+            self._partial = bytearray()
+        start, available, needed = 0, len(data), _PREFIX.size
+        while available - start >= 8:
+            length, mark = _PREFIX.unpack_from(data, start)
+            header_length = mark & 0xFFFFFF
+            if not header_length + 4 <= length <= MAX_FRAME_BYTES - 4:
+                raise Malformed(
+                    f"a frame claims {length} bytes with a header of {header_length}; "
+                    f"the limit is {MAX_FRAME_BYTES}"
+                )
+            if header_length > MAX_HEADER_BYTES or mark >> 24 > 1:
+                raise Malformed(f"a header claims {header_length} bytes in encoding {mark >> 24}")
+            end = start + 4 + length
+            if end > available:
+                needed = length + 4
+                break
+            body_start = start + 8 + header_length
+            header = data[start + 8 : body_start]
+            if mark & _BINARY_MARK:
+                command = _read_binary_header(header)
+            else:
+                try:
+                    command = _decode_json(header)
+                except (msgspec.MsgspecError, ValueError, RecursionError):
+                    command = _read_loose_json_header(header)
+                command.binary = False
+            command.body = data[body_start:end]
+            start = end
+            yield command
+        if start < available:
+            self._partial += memoryview(data)[start:]
+            self._needed = needed
+
+
+_decode_json = msgspec.json.Decoder(Command).decode
+
+
+class _LooseHeader(msgspec.Struct):
+    """What Java's parser lets through, and so what some clients write."""
+
+    code: int
+    fields: dict[str, str | int | float | bool | None] | None = msgspec.field(
+        default=None, name="extFields"
+    )
+    remark: str | None = None
+    opaque: int = 0
+    flag: int = 0
+    version: int = VERSION
+    language: str | int | None = None
+
+
+def _read_loose_json_header(header: bytes) -> Command:
+    try:
+        loose = msgspec.json.decode(header, type=_LooseHeader)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise Malformed(f"a JSON header does not parse: {error}") from None
+    language = _language(loose.language) if isinstance(loose.language, int) else loose.language
+    return Command(
+        code=loose.code,
+        fields=field_texts(loose.fields or {}),
+        remark=loose.remark,
+        opaque=loose.opaque,
+        flag=loose.flag,
+        version=loose.version,
+        language=language or "OTHER",
+    )
+
+
+def _language(number: int) -> str:
+    return _LANGUAGES[number] if 0 <= number < len(_LANGUAGES) else "OTHER"
+
+
+def _read_binary_header(header: bytes) -> Command:
+    try:
+        code, language, version, opaque, flag = _BINARY_START.unpack_from(header)
+        remark, position = _read_text(header, _BINARY_START.size, _I32)
+        (fields_length,) = _I32.unpack_from(header, position)
+        position += _I32.size
+        end = position + fields_length
+        fields = {}
+        while position < end:
+            name, position = _read_text(header, position, _I16)
+            fields[name], position = _read_text(header, position, _I32)
+    except struct.error:
+        raise Malformed("a binary header ends too soon") from None
+    if position != end:
+        raise Malformed("a binary header's fields do not add up to their stated length")
+    return Command(
+        code, fields, b"", remark or None, opaque, flag, version, _language(language), binary=True
+    )
+
+
+def _read_text(header: bytes, position: int, length_format: struct.Struct) -> tuple[str, int]:
+    start = position + length_format.size
+    end = start + length_format.unpack_from(header, position)[0]
+    if not start <= end <= len(header):
+        raise Malformed("a string runs outside its binary header")
+    return header[start:end].decode("utf-8", "replace"), end
+
+
+def _json_header(command: Command) -> bytes:
+    header: dict[str, object] = {
+        "code": command.code,
+        "extFields": command.fields,
+        "flag": command.flag,
+        "language": command.language,
+        "opaque": command.opaque,
+        "version": command.version,
+    }
+    if command.remark is not None:
+        header["remark"] = command.remark
+    return msgspec.json.encode(header)
+
+
+def _binary_header(command: Command) -> bytes:
+    language = _LANGUAGES.index(command.language if command.language in _LANGUAGES else "OTHER")
+    fields = b"".join(
+        [_sized(name, _I16) + _sized(value, _I32) for name, value in command.fields.items()]
+    )
+    start = _BINARY_START.pack(
+        command.code, language, command.version, command.opaque, command.flag
+    )
+    return b"".join((start, _sized(command.remark or "", _I32), _I32.pack(len(fields)), fields))
+
+
+def _sized(text: str, length_format: struct.Struct) -> bytes:
+    data = text.encode()
+    return length_format.pack(len(data)) + data

@@ -1,0 +1,31 @@
+"""The two hashes of the formats: Java's string hash and a masked CRC-32."""
+
+from functools import lru_cache
+from zlib import crc32
+
+_LONGEST_PARSED = 600  # int() is quadratic, and may be set to refuse more than 640 digits
+
+
+def java_hash(text: str) -> int:
+    """`String.hashCode`: the UTF-16 units as digits in base 31, wrapped to a signed int32."""
+    if text.isascii() and 0 < len(text) <= _LONGEST_PARSED:
+        # int() sums base-31 digits in C, four times as fast as the loop below. A character
+        # is too large for one digit, so its two nibbles are summed apart.
+        nibbles = text.encode().hex()
+        total = int(nibbles[::2], 31) * 16 + int(nibbles[1::2], 31)
+    else:
+        total = 0
+        data = text.encode("utf-16-be", "surrogatepass")
+        for high, low in zip(data[::2], data[1::2], strict=True):
+            total = (total * 31 + (high << 8 | low)) & 0xFFFFFFFF
+    return (total + 0x80000000 & 0xFFFFFFFF) - 0x80000000
+
+
+@lru_cache(maxsize=256)
+def tag_hash(tag: str) -> int:
+    """What a consume queue stores for a tag. Applications use few, so they are remembered."""
+    return java_hash(tag)
+
+
+def masked_crc(data: bytes | memoryview) -> int:
+    return crc32(data) & 0x7FFFFFFF

@@ -1,0 +1,59 @@
+"""Topic and group names: which are legal, and which the system keeps for itself."""
+
+import re
+from typing import Final
+
+from txrocket.wire.errors import BadRequest, quoted
+
+MAX_TOPIC_LENGTH: Final = 127
+MAX_GROUP_LENGTH: Final = 255
+
+RETRY_PREFIX: Final = "%RETRY%"
+DEAD_LETTER_PREFIX: Final = "%DLQ%"
+
+TEMPLATE_TOPIC: Final = "TBW102"
+SCHEDULE_TOPIC: Final = "SCHEDULE_TOPIC_XXXX"
+HALF_TOPIC: Final = "RMQ_SYS_TRANS_HALF_TOPIC"
+DECISION_TOPIC: Final = "RMQ_SYS_TRANS_OP_HALF_TOPIC"
+UNDECIDED_TOPIC: Final = "TRANS_CHECK_MAX_TIME_TOPIC"
+TRACE_TOPIC: Final = "RMQ_SYS_TRACE_TOPIC"
+SELF_TEST_TOPIC: Final = "SELF_TEST_TOPIC"
+OFFSET_MOVED_TOPIC: Final = "OFFSET_MOVED_EVENT"
+BENCHMARK_TOPIC: Final = "BenchmarkTest"
+
+# Topics that only the broker itself writes to.
+INTERNAL_TOPICS: Final = frozenset(
+    {
+        SCHEDULE_TOPIC,
+        HALF_TOPIC,
+        DECISION_TOPIC,
+        UNDECIDED_TOPIC,
+        SELF_TEST_TOPIC,
+        OFFSET_MOVED_TOPIC,
+    }
+)
+SYSTEM_TOPICS: Final = INTERNAL_TOPICS | {TEMPLATE_TOPIC, TRACE_TOPIC, BENCHMARK_TOPIC}
+SYSTEM_TOPIC_PREFIX: Final = "rmq_sys_"
+
+_NAME = re.compile(r"[%|a-zA-Z0-9_-]+")
+
+
+def is_topic_name(name: str) -> bool:
+    """Legal names hold no dot or slash, which is what makes them safe as folder names."""
+    return len(name) <= MAX_TOPIC_LENGTH and _NAME.fullmatch(name) is not None
+
+
+def check_topic_name(name: str) -> None:
+    if not is_topic_name(name):
+        raise _illegal("topic", name, MAX_TOPIC_LENGTH)
+
+
+def check_group_name(name: str) -> None:
+    if len(name) > MAX_GROUP_LENGTH or not _NAME.fullmatch(name):
+        raise _illegal("group", name, MAX_GROUP_LENGTH)
+
+
+def _illegal(kind: str, name: str, limit: int) -> BadRequest:
+    return BadRequest(
+        f"{quoted(name)} is not a {kind} name: use 1 to {limit} letters, digits and %|_-"
+    )

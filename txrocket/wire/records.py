@@ -1,0 +1,198 @@
+"""Message records, which are the same bytes in the commit log and in a pull, and batches."""
+
+import struct
+from collections.abc import Iterator
+from typing import Final
+from zlib import crc32
+
+import msgspec
+
+from txrocket.wire.codes import MessageFlag
+from txrocket.wire.errors import IllegalMessage, Malformed
+from txrocket.wire.properties import format_properties, parse_properties
+
+MAGIC: Final = 0xDAA320A7
+MIN_RECORD_BYTES: Final = 91
+MAX_PROPERTIES_BYTES: Final = 32767
+MAX_BATCH_ENTRIES: Final = 65536
+SECTOR_BYTES: Final = 512
+
+# All that precedes the body, for each setting of the two IPv6 bits.
+_HEADS: Final = {
+    born_bit | store_bit: struct.Struct(f">iIiiiqqiq{born_size}sq{store_size}siqi")
+    for born_bit, born_size in ((0, 8), (MessageFlag.BORN_HOST_V6, 20))
+    for store_bit, store_size in ((0, 8), (MessageFlag.STORE_HOST_V6, 20))
+}
+_SYS_FLAG_LOW_BYTE: Final = 39
+_HOST_BITS: Final = MessageFlag.HOSTS_V6
+# Size, magic, body CRC, the two offsets and body length: all that the format lets us check.
+_CHECKED: Final = {
+    bits: struct.Struct(f">iIi8xqq{head.size - 40}xi") for bits, head in _HEADS.items()
+}
+_BATCH_HEAD = struct.Struct(">i8xii")
+
+
+class Record(msgspec.Struct, gc=False):
+    """A stored message. The store fills in the last three fields."""
+
+    topic: str
+    queue_id: int
+    body: bytes
+    properties: dict[str, str]
+    flag: int
+    sys_flag: int
+    born_timestamp_ms: int
+    born_host: bytes
+    store_host: bytes
+    reconsume_times: int = 0
+    prepared_log_offset: int = 0
+    queue_offset: int = 0
+    log_offset: int = 0
+    store_timestamp_ms: int = 0
+
+
+def encode_record(record: Record) -> bytes:
+    body = record.body
+    topic = record.topic.encode()
+    properties = format_properties(record.properties).encode()
+    if 0 in properties:
+        properties = _unlike_a_hole(properties)
+    if len(properties) > MAX_PROPERTIES_BYTES:
+        raise IllegalMessage(
+            f"the properties take {len(properties)} bytes; the limit is {MAX_PROPERTIES_BYTES}"
+        )
+    host_bits = (len(record.born_host) > 8) << 4 | (len(record.store_host) > 8) << 5
+    head = _HEADS[host_bits]
+    packed = head.pack(
+        head.size + len(body) + len(topic) + len(properties) + 3,
+        MAGIC,
+        crc32(body) & 0x7FFFFFFF,
+        record.queue_id,
+        record.flag,
+        record.queue_offset,
+        record.log_offset,
+        record.sys_flag & ~_HOST_BITS | host_bits,
+        record.born_timestamp_ms,
+        record.born_host,
+        record.store_timestamp_ms,
+        record.store_host,
+        record.reconsume_times,
+        record.prepared_log_offset,
+        len(body),
+    )
+    return b"%b%b%c%b%b%b" % (
+        packed,
+        body,
+        len(topic),
+        topic,
+        len(properties).to_bytes(2, "big"),
+        properties,
+    )
+
+
+def _unlike_a_hole(properties: bytes) -> bytes:
+    """No checksum covers properties, so recovery knows a lost disk sector by its zeros."""
+    if bytes(SECTOR_BYTES) in properties:
+        raise IllegalMessage(f"the properties may not hold {SECTOR_BYTES} NUL characters in a row")
+    return properties + b"\x02"
+
+
+def is_intact(data: bytes | memoryview, log_offset: int, queue_offset: int | None = None) -> bool:
+    """Whether `data` is exactly the record written at `log_offset`, as far as can be told."""
+    try:
+        checked = _CHECKED[data[_SYS_FLAG_LOW_BYTE] & _HOST_BITS]
+        size, magic, body_crc, own_queue_offset, own_offset, body_length = checked.unpack_from(data)
+        body_end = checked.size + body_length
+        topic_end = body_end + 1 + data[body_end]
+        properties_length = data[topic_end] << 8 | data[topic_end + 1]
+    except (IndexError, struct.error):
+        return False
+    return bool(
+        size == len(data) == topic_end + 2 + properties_length
+        and magic == MAGIC
+        and own_offset == log_offset
+        and (own_queue_offset == queue_offset or queue_offset is None)
+        and body_length >= 0
+        and body_crc == crc32(data[checked.size : body_end]) & 0x7FFFFFFF
+    )
+
+
+def decode_record(data: bytes | memoryview) -> Record:
+    """Read the record that `data` holds, whole and alone. Its CRC is left to `is_intact`."""
+    try:
+        head = _HEADS[data[_SYS_FLAG_LOW_BYTE] & _HOST_BITS]
+        (
+            size, magic, _, queue_id, flag, queue_offset, log_offset, sys_flag, born_ms, born_host,
+            store_ms, store_host, reconsume_times, prepared_log_offset, body_length,
+        ) = head.unpack_from(data)  # fmt: skip
+        body_end = head.size + body_length
+        topic_end = body_end + 1 + data[body_end]
+        properties_length = data[topic_end] << 8 | data[topic_end + 1]
+    except (IndexError, struct.error):
+        raise Malformed("a record ends too soon") from None
+    sizes_agree = body_length >= 0 and size == len(data) == topic_end + 2 + properties_length
+    if magic != MAGIC or not sizes_agree:
+        raise Malformed("a record's magic number or size is wrong")
+    return Record(
+        str(data[body_end + 1 : topic_end], "utf-8", "replace"),
+        queue_id,
+        bytes(data[head.size : body_end]),
+        parse_properties(str(data[topic_end + 2 :], "utf-8", "replace")),
+        flag,
+        sys_flag,
+        born_ms,
+        born_host,
+        store_host,
+        reconsume_times,
+        prepared_log_offset,
+        queue_offset,
+        log_offset,
+        store_ms,
+    )
+
+
+def decode_records(data: bytes) -> Iterator[Record]:
+    """The records in the body of a pull or a query, which follow one another with no count."""
+    view = memoryview(data)
+    while view:
+        size = int.from_bytes(view[:4], "big")
+        yield decode_record(view[:size])
+        view = view[size:]
+
+
+class BatchEntry(msgspec.Struct, gc=False):
+    """One message in the body of a batch send."""
+
+    flag: int
+    body: bytes
+    properties: dict[str, str]
+
+
+def encode_batch(entries: list[BatchEntry]) -> bytes:
+    parts: list[bytes] = []
+    for entry in entries:
+        properties = format_properties(entry.properties).encode()
+        size = _BATCH_HEAD.size + len(entry.body) + 2 + len(properties)
+        head = _BATCH_HEAD.pack(size, entry.flag, len(entry.body))
+        parts += (head, entry.body, len(properties).to_bytes(2, "big"), properties)
+    return b"".join(parts)
+
+
+def decode_batch(data: bytes) -> list[BatchEntry]:
+    entries: list[BatchEntry] = []
+    start = 0
+    while start < len(data):
+        if len(entries) == MAX_BATCH_ENTRIES:
+            raise IllegalMessage(f"a batch may hold at most {MAX_BATCH_ENTRIES} messages")
+        body_start = start + _BATCH_HEAD.size
+        if body_start > len(data):
+            raise IllegalMessage(f"the batch ends inside its message {len(entries) + 1}")
+        size, flag, body_length = _BATCH_HEAD.unpack_from(data, start)
+        body_end = body_start + body_length
+        end = body_end + 2 + int.from_bytes(data[body_end : body_end + 2], "big")
+        if body_length < 0 or end > len(data) or end != start + size:
+            raise IllegalMessage(f"the sizes in the batch's message {len(entries) + 1} disagree")
+        properties = parse_properties(data[body_end + 2 : end].decode("utf-8", "replace"))
+        entries.append(BatchEntry(flag, data[body_start:body_end], properties))
+        start = end
+    return entries

@@ -1,0 +1,314 @@
+"""Each request, declared once for both ends: its code and the fields of its header."""
+
+from typing import Annotated, ClassVar, Literal, TypeVar
+
+import msgspec
+from msgspec import field
+
+from txrocket.wire.errors import BadRequest
+from txrocket.wire.frames import Command, field_texts
+from txrocket.wire.names import TEMPLATE_TOPIC
+
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
+
+
+class Request(msgspec.Struct, rename="camel", gc=False):
+    code: ClassVar[int]
+
+    def command(self, body: bytes = b"") -> Command:
+        return Command(self.code, field_texts(msgspec.to_builtins(self)), body)
+
+
+_R = TypeVar("_R", bound=Request)
+
+
+def read_request(command: Command, kind: type[_R]) -> _R:
+    try:
+        return msgspec.convert(command.fields, kind, strict=False)
+    except msgspec.ValidationError as error:
+        raise BadRequest(f"bad header in request {command.code}: {error}") from None
+
+
+# To a name server
+
+
+class GetKvConfig(Request):
+    code = 101
+    namespace: str
+    key: str
+
+
+class PutKvConfig(GetKvConfig):
+    code = 100
+    value: str
+
+
+class DeleteKvConfig(GetKvConfig):
+    code = 102
+
+
+class GetKvNamespace(Request):
+    code = 219
+    namespace: str
+
+
+class AboutBroker(Request):
+    cluster_name: str
+    broker_name: str
+    broker_id: Int64
+    broker_addr: str
+
+
+class RegisterBroker(AboutBroker):
+    code = 103
+    ha_server_addr: str = ""
+    compressed: bool = False
+    body_crc32: int = 0
+
+
+class UnregisterBroker(AboutBroker):
+    code = 104
+
+
+class QueryDataVersion(AboutBroker):
+    code = 322
+
+
+class GetRoute(Request):
+    code = 105
+    topic: str
+    accept_standard_json_only: bool = False
+    # txrocket's own field: a look-up that must not make `txrocket up` create the topic.
+    only_existing: bool = False
+
+
+class GetClusterInfo(Request):
+    code = 106
+
+
+class WipeWritePerm(Request):
+    code = 205
+    broker_name: str
+
+
+class AddWritePerm(WipeWritePerm):
+    code = 327
+
+
+class DeleteRoute(Request):
+    code = 216
+    topic: str
+    cluster_name: str | None = None
+
+
+class ListTopics(Request):
+    code = 206
+
+
+class ListClusterTopics(Request):
+    code = 224
+    cluster: str
+
+
+class ListClusterNames(Request):
+    code = 304
+
+
+class ListUnitTopics(Request):
+    code = 311
+
+
+class ListUnitSubTopics(Request):
+    code = 312
+
+
+class ListUnitSubOnlyTopics(Request):
+    code = 313
+
+
+class GetNamesrvConfig(Request):
+    code = 319
+
+
+# To a broker: messages
+
+
+class Send(Request):
+    code = 10
+    producer_group: str
+    topic: str
+    queue_id: Int32
+    default_topic: str = TEMPLATE_TOPIC
+    default_topic_queue_nums: Int32 = 4
+    sys_flag: Int32 = 0
+    born_timestamp: Int64 = 0
+    flag: Int32 = 0
+    properties: str = ""
+    reconsume_times: Int32 = 0
+    unit_mode: bool = False
+    max_reconsume_times: Int32 | None = None
+    batch: bool = False  # this makes a batch, whatever the code
+
+
+class SendV2(Send):
+    """A send with one-letter field names."""
+
+    code = 310
+    producer_group: str = field(name="a")
+    topic: str = field(name="b")
+    queue_id: Int32 = field(name="e")
+    default_topic: str = field(name="c", default=TEMPLATE_TOPIC)
+    default_topic_queue_nums: Int32 = field(name="d", default=4)
+    sys_flag: Int32 = field(name="f", default=0)
+    born_timestamp: Int64 = field(name="g", default=0)
+    flag: Int32 = field(name="h", default=0)
+    properties: str = field(name="i", default="")
+    reconsume_times: Int32 = field(name="j", default=0)
+    unit_mode: bool = field(name="k", default=False)
+    max_reconsume_times: Int32 | None = field(name="l", default=None)
+    batch: bool = field(name="m", default=False)
+
+
+class SendBatch(SendV2):
+    code = 320
+
+
+class AboutQueue(Request):
+    topic: str
+    queue_id: Int32
+
+
+class Pull(AboutQueue):
+    code = 11
+    consumer_group: str
+    queue_offset: Int64
+    max_msg_nums: Int32 = 32
+    sys_flag: Int32 = 0
+    commit_offset: Int64 = 0
+    suspend_timeout_millis: Int64 = 0
+    subscription: str = ""
+    sub_version: int = 0
+    expression_type: str = "TAG"
+    max_msg_bytes: int | None = None  # from 5.x clients
+
+
+class LitePull(Pull):
+    code = 361
+
+
+class ViewMessage(Request):
+    code = 33
+    offset: Int64
+
+
+# To a broker: offsets
+
+
+class QueryOffset(AboutQueue):
+    code = 14
+    consumer_group: str
+
+
+class CommitOffset(QueryOffset):
+    code = 15
+    commit_offset: Int64
+
+
+class SearchOffset(AboutQueue):
+    code = 29
+    timestamp: Int64
+
+
+class GetMaxOffset(AboutQueue):
+    code = 30
+
+
+class GetMinOffset(AboutQueue):
+    code = 31
+
+
+class GetEarliestTime(AboutQueue):
+    code = 32
+
+
+class GetAllOffsets(Request):
+    code = 43
+
+
+# To a broker: clients and groups
+
+
+class Heartbeat(Request):
+    code = 34
+
+
+class UnregisterClient(Request):
+    code = 35
+    client_id: str = field(name="clientID")
+    producer_group: str | None = None
+    consumer_group: str | None = None
+
+
+class ListMembers(Request):
+    code = 38
+    consumer_group: str
+
+
+class UpdateGroup(Request):
+    code = 200
+
+
+class GetAllGroups(Request):
+    code = 201
+
+
+class DeleteGroup(Request):
+    code = 207
+    group_name: str
+    remove_offset: bool = False
+
+
+# To a broker: topics and settings
+
+
+class UpdateTopic(Request):
+    code = 17
+    topic: str
+    read_queue_nums: Count
+    write_queue_nums: Count
+    perm: Annotated[int, msgspec.Meta(ge=0, le=15)] = 6
+    topic_filter_type: Literal["SINGLE_TAG", "MULTI_TAG"] = "SINGLE_TAG"
+    topic_sys_flag: Int32 = 0
+    order: bool = False
+
+
+class DeleteTopic(Request):
+    code = 215
+    topic: str
+
+
+class GetAllTopics(Request):
+    code = 21
+
+
+class GetTopicStats(Request):
+    code = 202
+    topic: str
+
+
+class ListSystemTopics(Request):
+    code = 305
+
+
+class GetBrokerConfig(Request):
+    code = 26
+
+
+# From a broker to a client
+
+
+class MembersChanged(Request):
+    code = 40
+    consumer_group: str
