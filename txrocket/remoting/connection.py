@@ -1,0 +1,279 @@
+"""The one protocol class. Both ends of a connection send requests, so it serves both."""
+
+import itertools
+from collections import deque
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, Final, cast
+
+from twisted.internet import tcp
+from twisted.internet.defer import Deferred, fail
+from twisted.internet.interfaces import IPushProducer, IReactorTime
+from twisted.internet.protocol import Protocol, connectionDone
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from txrocket._timing import Alarm
+from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
+from txrocket.wire.addresses import pack_host, plain_ip
+from txrocket.wire.errors import Malformed
+from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode_frame
+
+if TYPE_CHECKING:
+    from txrocket.remoting.dispatch import Handlers
+
+IDLE_TIMEOUT_S: Final = 120
+REQUEST_TIMEOUT_S: Final = 3
+MAX_OPEN_REQUESTS: Final = 65536
+MAX_UNANSWERED_BYTES: Final = 32 * 1024 * 1024
+
+# Twisted uses one figure for the size of a read and for the backlog that pauses a writer.
+_BUFFER_BYTES: Final = 256 * 1024
+_CLOSE_GRACE_S: Final = 1
+
+_log = Logger()
+
+
+@implementer(IPushProducer)
+class Connection(Protocol):
+    """Turns bytes into calls of `handlers`, and requests into Deferreds.
+
+    While the peer does not read, or `pause` is in force, its requests wait in a backlog and
+    the socket is left unread. Responses never wait, so two full ends cannot deadlock.
+    """
+
+    def __init__(
+        self, handlers: "Handlers", clock: IReactorTime, idle_timeout_s: float = IDLE_TIMEOUT_S
+    ) -> None:
+        self._handlers = handlers
+        self._clock = clock
+        self._idle_timeout_s = idle_timeout_s
+        self._idle_alarm = Alarm(clock, self._close_if_idle)
+        self._decoder = FrameDecoder()
+        self._opaques = itertools.count()
+        self._open_requests: dict[int, Deferred[Command]] = {}
+        self._backlog: deque[Command] = deque()
+        self._pauses: set[Hashable] = set()
+        self._unanswered_count = self._unanswered_bytes = 0
+        self._output: list[bytes] = []
+        self._output_bytes = 0
+        self._awaiting_room: dict[Deferred[None], None] = {}
+        self._serving = self._transport_has_backlog = self._transport_full = False
+        self._reading = True
+        self.is_open = False
+        self.closed: Deferred[None] = Deferred()
+
+    def connectionMade(self) -> None:
+        transport = self._socket = cast(tcp.Connection, self.transport)
+        peer, local = transport.getPeer(), transport.getHost()
+        self.peer_ip, self.local_ip = plain_ip(peer.host), plain_ip(local.host)
+        self.peer = f"{self.peer_ip}:{peer.port}"
+        self.peer_host = pack_host(self.peer_ip, peer.port)
+        self.local_host = pack_host(self.local_ip, local.port)
+        self.is_open = True
+        self._is_plain_tcp = isinstance(transport, tcp.Connection)
+        if self._is_plain_tcp:
+            transport.setTcpNoDelay(True)
+            transport.bufferSize = transport.SEND_LIMIT = _BUFFER_BYTES
+        transport.registerProducer(self, streaming=True)
+        self._last_traffic_s = self._clock.seconds()
+        if self._idle_timeout_s:
+            self._idle_alarm.set(self._idle_timeout_s)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self.is_open = False
+        self._idle_alarm.clear()
+        self._backlog.clear()
+        self._handlers.disconnected(self)
+        waits: list[Deferred[Any]] = [*self._open_requests.values(), *self._awaiting_room]
+        for waiting in waits:
+            if not waiting.called:
+                waiting.errback(self._disconnected())
+        self._awaiting_room.clear()
+        self.closed.callback(None)
+
+    def close(self) -> None:
+        """Hang up once what has been written is sent, or soon anyway. `closed` then fires."""
+        if self.is_open:
+            self._flush()
+            self.is_open = False
+            self._socket.unregisterProducer()
+            self._socket.loseConnection()
+            self._idle_alarm.set(_CLOSE_GRACE_S)
+
+    def _close_if_idle(self) -> None:
+        remaining_s = self._last_traffic_s + self._idle_timeout_s - self._clock.seconds()
+        if not self.is_open:
+            self._socket.abortConnection()
+        elif remaining_s > 0:
+            self._idle_alarm.set(remaining_s)
+        else:
+            self.close()
+
+    def _disconnected(self) -> Disconnected:
+        return Disconnected(f"the connection to {self.peer} is closed")
+
+    # Our requests
+
+    def request(self, command: Command, timeout_s: float = REQUEST_TIMEOUT_S) -> Deferred[Command]:
+        """Fire with the response, whatever its code, or fail with `Unanswered`.
+
+        Cancelling forgets the request, and keeps it from being sent if it still waits for room.
+        """
+        return self._send(command, timeout_s)
+
+    def notify(self, command: Command, timeout_s: float = REQUEST_TIMEOUT_S) -> Deferred[None]:
+        """Send one-way. Fires once the socket has taken it, and fails as `request` does."""
+        command.flag |= ONEWAY
+        return self._send(command, timeout_s).addCallback(lambda _: None)
+
+    def _send(self, command: Command, timeout_s: float) -> Deferred[Command]:
+        if not self.is_open:
+            return fail(self._disconnected())
+        if len(self._open_requests) >= MAX_OPEN_REQUESTS:
+            return fail(TooManyRequests(f"{MAX_OPEN_REQUESTS} requests to {self.peer} are open"))
+        opaque = command.opaque = next(self._opaques) & 0x7FFFFFFF
+        try:
+            frame = encode_frame(command)
+        except Malformed:
+            return fail()
+        answered = self._open_requests[opaque] = Deferred()
+
+        def time_out() -> None:
+            complaint = f"{self.peer} did not answer request {command.code} in {timeout_s:g} s"
+            answered.errback(RequestTimedOut(complaint))
+
+        def forget(outcome: Command | Failure) -> Command | Failure:
+            del self._open_requests[opaque]
+            alarm.clear()
+            room.cancel()
+            return outcome
+
+        def write(_: None) -> None:
+            self.write(frame)
+            if command.flag & ONEWAY:
+                answered.callback(command)
+
+        alarm = Alarm(self._clock, time_out)
+        alarm.set(timeout_s)
+        room = self.room()
+        answered.addBoth(forget)
+        room.addCallbacks(write, lambda _: None)
+        return answered
+
+    # The peer's requests
+
+    def dataReceived(self, data: bytes) -> None:
+        self._last_traffic_s = self._clock.seconds()
+        commands: list[Command] = []
+        damage = None
+        try:
+            commands.extend(self._decoder.feed(data))
+        except Malformed as error:
+            damage = error
+        for command in commands:
+            if not command.flag & RESPONSE:
+                self._backlog.append(command)
+            elif answered := self._open_requests.get(command.opaque):
+                answered.callback(command)
+        self._serve()
+        if damage and self.is_open:
+            _log.warn("Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage)
+            self.close()
+
+    def _serve(self) -> None:
+        """Work through the backlog, and answer all of it with one write."""
+        if self._serving:
+            return
+        self._serving = True
+        try:
+            while self._backlog and self.is_open and not (self._pauses or self._transport_full):
+                self._handlers.dispatch(self, self._backlog)
+        finally:
+            self._serving = False
+        self._flush()
+        if self.is_open and self._reading == bool(self._backlog):
+            self._reading = not self._reading
+            if self._reading:
+                self._socket.resumeProducing()
+            else:
+                self._socket.pauseProducing()
+
+    def pause(self, reason: Hashable) -> None:
+        """Take no more requests from this peer until `resume` is given the same reason."""
+        self._pauses.add(reason)
+
+    def resume(self, reason: Hashable) -> None:
+        if reason in self._pauses:
+            self._pauses.remove(reason)
+            self._serve()
+
+    def count_unanswered(self, count: int, size: int) -> None:
+        """Note requests that have begun to wait or, with negative figures, have ended."""
+        self._unanswered_count += count
+        self._unanswered_bytes += size
+        if (
+            self._unanswered_count >= MAX_OPEN_REQUESTS
+            or self._unanswered_bytes >= MAX_UNANSWERED_BYTES
+        ):
+            self.pause("unanswered")
+        else:
+            self.resume("unanswered")
+
+    # Output
+
+    @property
+    def has_room(self) -> bool:
+        return not self._transport_full
+
+    def room(self) -> Deferred[None]:
+        """Fire when the peer has read enough for more to be written; fail if it hangs up."""
+        if not self.is_open:
+            return fail(self._disconnected())
+        room: Deferred[None] = Deferred(lambda _: self._awaiting_room.pop(room))
+        if self._transport_full:
+            self._awaiting_room[room] = None
+        else:
+            room.callback(None)
+        return room
+
+    def write(self, frames: bytes) -> None:
+        self._output.append(frames)
+        self._output_bytes += len(frames)
+        if not self._serving or self._output_bytes > _BUFFER_BYTES:
+            self._flush()
+
+    def _flush(self) -> None:
+        data = b"".join(self._output)
+        self._output.clear()
+        self._output_bytes = 0
+        if not (data and self.is_open):
+            return
+        self._last_traffic_s = self._clock.seconds()
+        if not self._is_plain_tcp:
+            self._socket.write(data)
+            return
+        if not self._transport_has_backlog:
+            # transport.write() would wait for the next poll: three more system calls a response.
+            sent = self._socket.writeSomeData(data)
+            if sent == len(data):
+                return
+            if isinstance(sent, int):
+                data = data[sent:]
+        self._transport_has_backlog = True
+        self._socket.write(data)
+        self._socket.producerPaused = True  # so that resumeProducing() tells us it has drained
+
+    def pauseProducing(self) -> None:
+        self._transport_full = True
+
+    def resumeProducing(self) -> None:
+        self._transport_full = self._transport_has_backlog = False
+        while self._awaiting_room and not self._transport_full:
+            room = next(iter(self._awaiting_room))
+            del self._awaiting_room[room]
+            room.callback(None)
+        self._serve()
+
+    def stopProducing(self) -> None:
+        pass

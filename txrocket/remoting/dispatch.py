@@ -1,0 +1,156 @@
+"""The table from request codes to handlers, and the one place where errors become responses."""
+
+import types
+from collections import deque
+from collections.abc import Callable, Coroutine, Generator
+from typing import Any, NamedTuple, TypeVar
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from txrocket._errors import RocketError
+from txrocket.remoting.connection import Connection
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import Malformed, Refusal
+from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, response
+from txrocket.wire.requests import Request, read_request
+
+_log = Logger()
+
+_R = TypeVar("_R", bound=Request)
+
+
+class Call(NamedTuple):
+    """Where a request came from, and its frame for the body and the sender's version."""
+
+    connection: Connection
+    command: Command
+
+
+Outcome = Command | Deferred[Command] | Coroutine[Any, Any, Command]
+RunHandler = Callable[[Connection, list[Command]], None]
+
+
+class Handlers:
+    """A handler takes a typed request and its `Call`. It returns a response, now or later, or
+    raises `Refusal`.
+    """
+
+    def __init__(self) -> None:
+        self._by_code: dict[int, tuple[type[Request], Callable[[Any, Call], Outcome]]] = {}
+        self._runs_by_code: dict[int, RunHandler] = {}
+        self._disconnect_observers: list[Callable[[Connection], None]] = []
+
+    @property
+    def codes(self) -> set[int]:
+        return {*self._by_code, *self._runs_by_code}
+
+    def add(self, kind: type[_R], handler: Callable[[_R, Call], Outcome]) -> None:
+        self._by_code[kind.code] = kind, handler
+
+    def add_run(self, kinds: list[type[_R]], handler: RunHandler) -> None:
+        """Give `handler` all consecutive requests of these kinds at once. It does the answering."""
+        self._runs_by_code.update({kind.code: handler for kind in kinds})
+
+    def on_disconnect(self, observer: Callable[[Connection], None]) -> None:
+        self._disconnect_observers.append(observer)
+
+    def without(self, kinds: list[type[_R]]) -> "Handlers":
+        fewer = Handlers()
+        dropped = {kind.code for kind in kinds}
+        fewer._by_code = {c: entry for c, entry in self._by_code.items() if c not in dropped}
+        fewer._runs_by_code = {c: run for c, run in self._runs_by_code.items() if c not in dropped}
+        fewer._disconnect_observers = self._disconnect_observers
+        return fewer
+
+    def disconnected(self, connection: Connection) -> None:
+        for observer in self._disconnect_observers:
+            observer(connection)
+
+    def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
+        """Take one request, or one run of them, from the front of `backlog` and handle it."""
+        command = backlog.popleft()
+        runs = self._runs_by_code
+        if handle_run := runs.get(command.code):
+            run = [command]
+            while backlog and runs.get(backlog[0].code) is handle_run:
+                run.append(backlog.popleft())
+            handle_run(connection, run)
+            return
+        try:
+            if command.code not in self._by_code:
+                raise Refusal(
+                    ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+                    f"request code {command.code} is not supported here",
+                )
+            kind, handler = self._by_code[command.code]
+            outcome = handler(read_request(command, kind), Call(connection, command))
+            if not isinstance(outcome, Command | Deferred):
+                outcome = _start(outcome)
+        except Exception as error:
+            outcome = error_response(command, error)
+        if isinstance(outcome, Command):
+            connection.write(answer(command, outcome))
+        else:
+            _answer_later(connection, command, outcome)
+
+
+def answer(request: Command, reply: Command) -> bytes:
+    """The frame that answers `request`, in its own encoding. A one-way request gets none."""
+    if request.flag & ONEWAY:
+        return b""
+    reply.opaque, reply.flag, reply.binary = request.opaque, RESPONSE, request.binary
+    try:
+        return encode_frame(reply)
+    except Malformed as error:
+        return answer(request, error_response(request, error))
+
+
+def error_response(request: Command, problem: Exception | Failure) -> Command:
+    """What a peer is told of `problem`. Our own faults go to the log and stay there."""
+    error = problem.value if isinstance(problem, Failure) else problem
+    if isinstance(error, Refusal):
+        return response(code=error.code, remark=error.remark)
+    if isinstance(error, RocketError):
+        return response(code=ResponseCode.SYSTEM_ERROR, remark=str(error))
+    _log.failure("Request {code} failed", Failure(error), code=request.code)
+    remark = f"{type(error).__name__} in the server; its log has the details"
+    return response(code=ResponseCode.SYSTEM_ERROR, remark=remark)
+
+
+def _answer_later(connection: Connection, request: Command, pending: Deferred[Command]) -> None:
+    def finish(outcome: Command | Failure) -> None:
+        reply = error_response(request, outcome) if isinstance(outcome, Failure) else outcome
+        connection.write(answer(request, reply))
+        connection.count_unanswered(-1, -len(request.body))
+
+    connection.count_unanswered(1, len(request.body))
+    pending.addBoth(finish)
+
+
+def _start(coroutine: Coroutine[Any, Any, Command]) -> Command | Deferred[Command]:
+    """Run a handler up to its first real wait. Most never wait, and so cost no Deferred."""
+    try:
+        awaited = coroutine.send(None)
+    except StopIteration as finished:
+        reply: Command = finished.value
+        return reply
+    return Deferred.fromCoroutine(_continue(coroutine, awaited))
+
+
+@types.coroutine
+def _continue(
+    coroutine: Coroutine[Any, Any, Command], awaited: object
+) -> Generator[Any, Any, Command]:
+    try:
+        while True:
+            try:
+                result = yield awaited
+            except Exception as error:
+                awaited = coroutine.throw(error)
+            else:
+                awaited = coroutine.send(result)
+    except StopIteration as finished:
+        reply: Command = finished.value
+        return reply

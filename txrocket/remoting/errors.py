@@ -1,0 +1,23 @@
+"""How a request can go unanswered. An answer that says no is a `Refusal`."""
+
+from txrocket._errors import RocketError
+
+
+class Unanswered(RocketError):
+    """No response came. Unless the subclass says otherwise, the peer may have acted."""
+
+
+class RequestTimedOut(Unanswered):
+    pass
+
+
+class Disconnected(Unanswered):
+    pass
+
+
+class Unreachable(Unanswered):
+    """No connection could be made, so the request was not sent."""
+
+
+class TooManyRequests(Unanswered):
+    """The connection already has its limit of open requests, so this one was not sent."""

@@ -1,0 +1,88 @@
+"""Outgoing connections: one to each address, made on first use and shared."""
+
+from typing import Any
+
+from twisted.internet.defer import Deferred, fail, succeed
+from twisted.internet.endpoints import TCP4ClientEndpoint, TCP6ClientEndpoint
+from twisted.internet.interfaces import IProtocol, IReactorTime
+from twisted.internet.protocol import Factory
+from twisted.python.failure import Failure
+
+from txrocket.remoting.connection import REQUEST_TIMEOUT_S, Connection
+from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.errors import Unreachable
+from txrocket.remoting.server import close_connections
+from txrocket.wire.addresses import split_address
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import Refusal
+from txrocket.wire.frames import Command
+
+CONNECT_TIMEOUT_S = 3
+
+
+class ConnectionPool:
+    def __init__(self, reactor: IReactorTime, handlers: Handlers) -> None:
+        self._reactor = reactor
+        self._factory = Factory.forProtocol(lambda: Connection(handlers, reactor))
+        self._factory.noisy = False
+        self._connections: dict[str, Connection] = {}
+        self._attempts: dict[str, Deferred[Any]] = {}
+        self._waiting: dict[str, list[Deferred[Connection]]] = {}
+        self._closed = False
+
+    def connect(self, address: str) -> Deferred[Connection]:
+        """Fire with the open connection to `host:port`, or fail with `Unreachable`.
+
+        Cancelling leaves the attempt running for others.
+        """
+        connection = self._connections.get(address)
+        if connection and connection.is_open:
+            return succeed(connection)
+        if self._closed:
+            return fail(Unreachable(f"cannot connect to {address}: the client has been stopped"))
+        connected: Deferred[Connection] = Deferred()
+        if address in self._waiting:
+            self._waiting[address].append(connected)
+            return connected
+        host, port = split_address(address)
+        self._waiting[address] = [connected]
+        # HostnameEndpoint would install the global reactor. The IPv4 one takes names too.
+        endpoint = TCP6ClientEndpoint if ":" in host else TCP4ClientEndpoint
+        attempt = endpoint(self._reactor, host, port, CONNECT_TIMEOUT_S).connect(self._factory)
+        self._attempts[address] = attempt
+        attempt.addBoth(self._attempt_ended, address)
+        return connected
+
+    def _attempt_ended(self, outcome: IProtocol | Failure, address: str) -> None:
+        del self._attempts[address]
+        if isinstance(outcome, Connection):
+            self._connections[address] = outcome
+            outcome.closed.addCallback(self._forget, address, outcome)
+        for connected in self._waiting.pop(address):
+            if connected.called:
+                continue
+            if isinstance(outcome, Connection):
+                connected.callback(outcome)
+            elif isinstance(outcome, Failure):
+                reason = outcome.getErrorMessage().rstrip(".")
+                connected.errback(Unreachable(f"cannot connect to {address}: {reason}"))
+
+    def _forget(self, _: None, address: str, connection: Connection) -> None:
+        if self._connections.get(address) is connection:
+            del self._connections[address]
+
+    async def call(
+        self, address: str, command: Command, timeout_s: float = REQUEST_TIMEOUT_S
+    ) -> Command:
+        """The successful response to `command`. Raises `Unanswered` or the peer's `Refusal`."""
+        connection = await self.connect(address)
+        reply = await connection.request(command, timeout_s)
+        if reply.code != ResponseCode.SUCCESS:
+            raise Refusal(reply.code, reply.remark or f"{address} answered code {reply.code}")
+        return reply
+
+    def close(self) -> Deferred[Any]:
+        self._closed = True
+        for attempt in list(self._attempts.values()):
+            attempt.cancel()
+        return close_connections(list(self._connections.values()))

@@ -1,0 +1,127 @@
+"""Listening: sockets bound with errors an operator can read, and the connections they accept."""
+
+import errno
+import socket
+from collections.abc import Sequence
+from typing import Any, Final, cast
+
+from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
+from twisted.internet.interfaces import IAddress, IListeningPort, IReactorSocket, IReactorTime
+from twisted.internet.protocol import ServerFactory
+
+from txrocket._errors import StartError
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Handlers
+
+LOOPBACK: Final = "127.0.0.1"
+_BACKLOG: Final = 1024
+_FREE_PORT_TRIES: Final = 50
+
+
+def bind(hosts: Sequence[str], port: int, beside: Sequence[int] = ()) -> list[list[socket.socket]]:
+    """Listen on `port`, and on the ports at each distance in `beside`, on all of `hosts`.
+
+    Returns the sockets of each port. Port 0 finds a place where all are free.
+    """
+    for _ in range(_FREE_PORT_TRIES if port == 0 else 1):
+        ports: list[list[socket.socket]] = []
+        chosen = port
+        try:
+            for distance in (0, *beside):
+                ports.append([])
+                for host in hosts:
+                    wanted = chosen + distance
+                    ports[-1].append(_listen(host, wanted))
+                    chosen = chosen or port_of(ports[0])
+            return ports
+        except (OSError, OverflowError) as error:
+            for sockets in ports:
+                close_all(sockets)
+            in_use = getattr(error, "errno", None) == errno.EADDRINUSE
+            reason = "the port is in use" if in_use else getattr(error, "strerror", error)
+    raise StartError(f"cannot listen on {host}:{wanted}: {reason}")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family, _, _, _, address = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0]
+    if host == "localhost":  # Java tries only its IPv4 address
+        family, address = socket.AF_INET, (LOOPBACK, 0)
+    listener = socket.socket(family)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((address[0], port))
+        listener.listen(_BACKLOG)
+    except BaseException:
+        listener.close()
+        raise
+    listener.setblocking(False)
+    return listener
+
+
+def port_of(sockets: list[socket.socket]) -> int:
+    return int(sockets[0].getsockname()[1])
+
+
+def ips_of(sockets: list[socket.socket]) -> list[str]:
+    return [listener.getsockname()[0] for listener in sockets]
+
+
+def close_all(sockets: list[socket.socket]) -> None:
+    for listener in sockets:
+        listener.close()
+
+
+def is_wildcard(ip: str) -> bool:
+    return ip in ("0.0.0.0", "::")
+
+
+def describe(ips: Sequence[str], port: int) -> str:
+    """Where a server listens and who can reach it there, for its first log line."""
+    places = ", ".join(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip in ips)
+    if any(map(is_wildcard, ips)):
+        return f"{places} (every interface)"
+    is_local = all(ip.startswith("127.") or ip == "::1" for ip in ips)
+    return f"{places} (loopback only; --bind changes that)" if is_local else places
+
+
+class Server(ServerFactory):
+    """Serves `handlers` on listening sockets."""
+
+    noisy = False
+
+    def __init__(self, reactor: IReactorTime, handlers: Handlers, idle_timeout_s: float) -> None:
+        self._reactor = reactor
+        self._handlers = handlers
+        self._idle_timeout_s = idle_timeout_s
+        self._ports: list[IListeningPort] = []
+        self._connections: set[Connection] = set()
+
+    def start(self, sockets: list[socket.socket]) -> None:
+        """Begin to accept. The sockets are taken over, and are no longer the caller's."""
+        reactor = cast(IReactorSocket, self._reactor)
+        for listener in sockets:
+            self._ports.append(reactor.adoptStreamPort(listener.fileno(), listener.family, self))
+            listener.close()
+
+    def buildProtocol(self, addr: IAddress | None) -> Connection:
+        connection = Connection(self._handlers, self._reactor, self._idle_timeout_s)
+        self._connections.add(connection)
+        connection.closed.addCallback(lambda _: self._connections.remove(connection))
+        return connection
+
+    def stop_taking_requests(self) -> Deferred[Any]:
+        """The first half of a stop. Requests already begun can still be answered."""
+        for connection in self._connections:
+            connection.pause("stopping")
+        ports, self._ports = self._ports, []
+        return gatherResults([maybeDeferred(port.stopListening) for port in ports])
+
+    async def stop(self) -> None:
+        await self.stop_taking_requests()
+        await close_connections(list(self._connections))
+
+
+def close_connections(connections: list[Connection]) -> Deferred[Any]:
+    for connection in connections:
+        connection.close()
+    return gatherResults([connection.closed for connection in connections])
