@@ -1,0 +1,1 @@
+"""Apache's conf files and keys, read into typed configuration classes."""
