@@ -1,0 +1,11 @@
+"""What a store says when it cannot do as asked."""
+
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import Refusal
+
+
+class StoreUnavailable(Refusal):
+    """The disk is full or failing. Producers take this code as a cue to try another broker."""
+
+    def __init__(self, remark: str) -> None:
+        super().__init__(ResponseCode.SERVICE_NOT_AVAILABLE, remark)

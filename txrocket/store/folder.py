@@ -1,0 +1,167 @@
+"""A store's folder and its small files: the lock, the format, the checkpoint and deleted topics."""
+
+import struct
+from typing import Final
+
+import msgspec
+
+from txrocket._errors import StartError
+from txrocket.store.config import StoreConfig
+from txrocket.store.disk import IDisk, IFile, make_folders
+from txrocket.store.index_file import Header
+from txrocket.store.state_file import load_state, read_json, replace_files, with_backup
+from txrocket.wire import fastjson
+from txrocket.wire.hashing import masked_crc
+
+FORMAT_VERSION: Final = 1
+
+# Apache's `checkpoint` file begins with three store times and ignores the rest. A copy of them
+# follows, which Apache does not keep up, so a difference shows that it has used the store.
+_STAMP_FILE_BYTES: Final = 4096
+_STAMPS: Final = struct.Struct(">qqq")
+_SYNCED_END_AT: Final = 512
+_SYNCED_END: Final = struct.Struct(">qi")
+
+
+class Format(msgspec.Struct, rename="camel"):
+    version: int
+    file_sizes: dict[str, int]
+
+
+class Checkpoint(msgspec.Struct, rename="camel"):
+    """How far the queue and index files are known to be whole and synced."""
+
+    log_start: int
+    log_end: int
+    queues: dict[str, dict[int, tuple[int, int]]]  # topic, queue id: start and end
+    index: dict[str, Header]
+    rebuilding: bool = False  # the files were being rewritten, and none can be trusted
+
+
+class StoreFolder:
+    """Its calls block, so they are for the start and for threads."""
+
+    def __init__(self, disk: IDisk, config: StoreConfig) -> None:
+        self._disk = disk
+        self._config = config
+        self._lock: IFile | None = None
+        self._abort_path = config.root / "abort"
+        self._stamp_path = config.root / "checkpoint"
+        self._format_path = config.state_folder / "txrocket.json"
+        self._checkpoint_path = config.state_folder / "txrocketCheckpoint.json"
+        self._deletions_path = config.state_folder / "txrocketDeletedTopics.json"
+
+    def lock(self) -> None:
+        """Comes before all else, so that a second broker changes nothing."""
+        make_folders(self._disk, self._config.root)
+        lock = self._disk.open(self._config.root / "lock", create=True)
+        if not lock.lock():
+            raise StartError(f"the store {self._config.root} is locked by another broker")
+        self._lock = lock
+        if not lock.read(0, 4):
+            lock.write(0, b"lock")
+
+    def unlock(self) -> None:
+        self._lock = None
+
+    @property
+    def ignores_case(self) -> bool:
+        return self._disk.size(self._config.root / "LOCK") is not None
+
+    def _file_sizes(self) -> dict[str, int]:
+        return {
+            "mappedFileSizeCommitLog": self._config.log_file_bytes,
+            "mappedFileSizeConsumeQueue": self._config.queue_file_bytes,
+            "maxHashSlotNum": self._config.index_slots,
+            "maxIndexNum": self._config.index_entries,
+        }
+
+    def check_format(self) -> bool:
+        """Whether the store says what its file sizes are. StartError if they are not ours."""
+        stated = read_json(self._disk, self._format_path, Format)
+        if stated is None:
+            return False
+        if stated.version > FORMAT_VERSION:
+            raise StartError(
+                f"the store {self._config.root} has format {stated.version}, and this txrocket "
+                f"knows only up to {FORMAT_VERSION}; upgrade txrocket"
+            )
+        for key, size in self._file_sizes().items():
+            if stated.file_sizes.get(key, size) != size:
+                raise self.size_mismatch(key, stated.file_sizes[key])
+        return True
+
+    def size_mismatch(self, key: str, actual: int) -> StartError:
+        return StartError(
+            f"the store {self._config.root} was written with other file sizes; "
+            f"set {key}={actual} (it is {self._file_sizes()[key]})"
+        )
+
+    def write_format(self) -> None:
+        stated = Format(FORMAT_VERSION, self._file_sizes())
+        replace_files(self._disk, [self._format_path], fastjson.encode(stated))
+
+    @property
+    def was_stopped_cleanly(self) -> bool:
+        return self._disk.size(self._abort_path) is None
+
+    def mark_running(self) -> None:
+        config = self._config
+        for folder in (config.log_folder, config.queue_folder, config.index_folder):
+            make_folders(self._disk, folder)
+        self._disk.open(self._abort_path, create=True)
+        make_folders(self._disk, config.state_folder)  # this syncs the root, so `abort` too
+
+    def mark_stopped(self) -> None:
+        self._disk.remove(self._abort_path)
+        self._disk.sync_folder(self._config.root)
+
+    def _read_stamp_file(self, position: int, size: int) -> bytes:
+        present = self._disk.size(self._stamp_path) is not None
+        data = self._disk.open(self._stamp_path).read(position, size) if present else b""
+        return data.ljust(size, b"\0")
+
+    def _open_stamp_file(self) -> IFile:
+        file = self._disk.open(self._stamp_path, create=True)
+        if self._disk.size(self._stamp_path) != _STAMP_FILE_BYTES:
+            file.resize(_STAMP_FILE_BYTES)
+            self._disk.sync_folder(self._config.root)
+        return file
+
+    def read_checkpoint(self) -> Checkpoint | None:
+        """None if there is none, or if Apache has used the store since it was written."""
+        stamps = self._read_stamp_file(0, 2 * _STAMPS.size)
+        if stamps[: _STAMPS.size] != stamps[_STAMPS.size :]:
+            return None
+        return read_json(self._disk, self._checkpoint_path, Checkpoint)
+
+    def write_checkpoint(self, checkpoint: Checkpoint, log_ms: int, index_ms: int) -> None:
+        """The times tell Apache how far the log and the queues, and the index, are synced."""
+        replace_files(self._disk, [self._checkpoint_path], fastjson.encode(checkpoint))
+        file = self._open_stamp_file()
+        file.write(0, _STAMPS.pack(log_ms, log_ms, index_ms) * 2)
+        file.sync()
+
+    def read_synced_end(self) -> int:
+        data = self._read_stamp_file(_SYNCED_END_AT, _SYNCED_END.size)
+        synced_end, crc = _SYNCED_END.unpack(data)
+        return int(synced_end) if crc == masked_crc(data[:8]) else 0
+
+    def note_synced_end(self, synced_end: int, durably: bool = False) -> None:
+        """A hint that lets recovery tell damage from a torn tail. An older one is still true."""
+        file = self._open_stamp_file()
+        crc = masked_crc(synced_end.to_bytes(8, "big"))
+        file.write(_SYNCED_END_AT, _SYNCED_END.pack(synced_end, crc))
+        if durably:
+            file.sync()
+
+    def read_deletions(self) -> dict[str, int]:
+        """For each deleted topic, the log offset below which its records are dead."""
+        return load_state(self._disk, self._deletions_path, dict[str, int]) or {}
+
+    def write_deletions(self, deletions: dict[str, int]) -> None:
+        replace_files(self._disk, with_backup(self._deletions_path), fastjson.encode(deletions))
+
+    def remove_topic_files(self, topic: str) -> None:
+        self._disk.remove(self._config.queue_folder / topic)
+        self._disk.sync_folder(self._config.queue_folder)

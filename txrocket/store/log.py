@@ -1,0 +1,113 @@
+"""The commit log: every record of every topic, in the order they were stored."""
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from txrocket.store.disk import IFile, zero_from
+from txrocket.store.segments import Reader, Segments
+from txrocket.wire.errors import IllegalMessage
+from txrocket.wire.records import Record, encode_record
+
+# A file ends with the count of bytes left in it and this magic number.
+END_MARK: Final = struct.Struct(">iI")
+END_MAGIC: Final = 0xCBD43194
+
+# Reading across a gap this small is cheaper than another system call.
+_MAX_GAP_BYTES: Final = 8 * 1024
+
+
+class CommitLog:
+    """Records are staged, then written together. `start <= synced_end <= end <= staged_end`."""
+
+    def __init__(self, files: Segments, reader: Reader, start: int, end: int) -> None:
+        self.files = files
+        self._reader = reader
+        self.start = start
+        self.synced_end = self.end = self.staged_end = end
+        self._base = files.base_of(end)
+        self._file = files.create(self._base)
+        self._staged: list[tuple[int, bytes]] = []
+        self._filled_files: list[IFile] = []  # written to the end since the last sync
+        reader.keep(files, self._base, self._file)
+
+    def stage(self, record: Record) -> int:
+        """Give `record` its place in the log, and return its size."""
+        record.log_offset = position = self.staged_end
+        data = encode_record(record)
+        file_bytes = self.files.file_bytes
+        room = file_bytes - position % file_bytes
+        if len(data) + END_MARK.size > room:
+            if len(data) + END_MARK.size > file_bytes:
+                raise IllegalMessage(
+                    f"a record of {len(data)} bytes does not fit in a log file "
+                    f"(mappedFileSizeCommitLog={file_bytes})"
+                )
+            self._staged.append((position, END_MARK.pack(room, END_MAGIC)))
+            record.log_offset = position = position + room
+            data = encode_record(record)
+        self._staged.append((position, data))
+        self.staged_end = position + len(data)
+        return len(data)
+
+    def unstage(self, staged_end: int) -> None:
+        """Take back all that was staged from `staged_end` on."""
+        while self._staged and self._staged[-1][0] >= staged_end:
+            self._staged.pop()
+        self.staged_end = staged_end
+
+    def write(self) -> None:
+        """Write what is staged, with one call a file. After OSError, call `erase_unwritten`."""
+        staged, self._staged = self._staged, []
+        file_bytes = self.files.file_bytes
+        base, file, filled = self._base, self._file, []
+        while self.staged_end > base + file_bytes:
+            parts = [data for position, data in staged if position < base + file_bytes]
+            file.write(staged[0][0] - base, b"".join(parts))
+            filled.append(file)
+            staged = staged[len(parts) :]
+            base += file_bytes
+            file = self.files.create(base)
+        file.write(staged[0][0] - base, b"".join([data for _, data in staged]))
+        if filled:
+            self._filled_files += filled
+            self._base, self._file = base, file
+            self._reader.keep(self.files, base, file)
+        self.end = self.staged_end
+
+    def erase_unwritten(self) -> None:
+        """Zero what a failed write left, lest recovery take it for records."""
+        self.unstage(self.end)
+        zero_from(self._file, self.end - self._base, self.files.file_bytes)
+        self.files.remove_from(self._base + self.files.file_bytes)
+
+    def prepare_sync(self) -> Callable[[], None]:
+        """A job for a thread that makes all written so far outlive a power cut."""
+        filled, self._filled_files = self._filled_files, []
+        current = self._file
+
+        def sync() -> None:
+            for file in (*filled, current):
+                file.sync()
+            if filled:
+                self.files.disk.sync_folder(self.files.folder)
+
+        return sync
+
+    async def read(self, places: Sequence[tuple[int, int]]) -> list[memoryview]:
+        """The bytes at each (offset, size), unchecked. Neighbours are read with one call."""
+        file_bytes = self.files.file_bytes
+        spans: list[tuple[int, int]] = []
+        slices = []
+        start = end = file_end = -1
+        for offset, size in places:
+            if not (0 <= offset - end <= _MAX_GAP_BYTES and offset < file_end):
+                if start >= 0:
+                    spans.append((start, end - start))
+                start, file_end = offset, offset - offset % file_bytes + file_bytes
+            end = offset + size
+            slices.append((len(spans), offset - start, end - start))
+        if start >= 0:
+            spans.append((start, end - start))
+        views = [memoryview(data) for data in await self._reader.read(self.files, spans)]
+        return [views[span][first:last] for span, first, last in slices]

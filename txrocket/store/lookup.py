@@ -1,0 +1,178 @@
+"""The store as a broker reads it. Nothing here shows a record that is not yet safe."""
+
+from collections.abc import Callable, Container, Iterator
+from functools import lru_cache, partial
+from typing import Final, NamedTuple
+
+from txrocket.store.config import StoreConfig
+from txrocket.store.contents import Contents
+from txrocket.store.log import CommitLog
+from txrocket.store.queues import ENTRY, ConsumeQueue
+from txrocket.store.scan import MAX_RECORD_BYTES, report_damage
+from txrocket.store.segments import Reader
+from txrocket.wire.properties import lookup_keys
+from txrocket.wire.records import Record, decode_record, is_intact
+
+MAX_SCANNED_ENTRIES: Final = 800
+# What one read may load in order to test it, so that other clients get their turn.
+MAX_TESTED_BYTES: Final = 1024 * 1024
+
+
+class Selection(NamedTuple):
+    """Which records a reader wants: by the code in their queue entry, or by their properties."""
+
+    codes: Container[int] | None = None
+    test: Callable[[dict[str, str]], bool] | None = None
+
+
+EVERYTHING: Final = Selection()
+
+
+class Slice(NamedTuple):
+    records: list[memoryview]  # as they lie in the log
+    next_offset: int  # past the last entry that was looked at
+
+
+class Lookup:
+    def __init__(
+        self, log: CommitLog, contents: Contents, reader: Reader, config: StoreConfig
+    ) -> None:
+        self._log = log
+        self._queues = contents.queues
+        self._index = contents.index
+        self._reader = reader
+        self._sync_flush = config.sync_flush
+        # Every group that passes a damaged record would otherwise report it again.
+        self._report_damage = lru_cache(maxsize=1024)(partial(report_damage, log.files))
+
+    @property
+    def log_end(self) -> int:
+        return self._log.synced_end if self._sync_flush else self._log.end
+
+    def queue(self, topic: str, queue_id: int) -> ConsumeQueue | None:
+        return self._queues.get((topic, queue_id))
+
+    def queues(self) -> Iterator[ConsumeQueue]:
+        return (queue for queue in self._queues.values() if queue.end)
+
+    def offsets(self, topic: str, queue_id: int) -> range:
+        """The queue offsets that can be read."""
+        queue = self.queue(topic, queue_id)
+        return range(queue.start, queue.visible_end) if queue else range(0)
+
+    async def entries(
+        self, queue: ConsumeQueue, offset: int, limit: int
+    ) -> list[tuple[int, int, int]]:
+        """The log offset, size and code of up to `limit` records."""
+        return list(ENTRY.iter_unpack(await queue.entries(self._reader, offset, limit)))
+
+    async def read(
+        self,
+        queue: ConsumeQueue,
+        offset: int,
+        max_count: int,
+        max_bytes: int = MAX_RECORD_BYTES,
+        selection: Selection = EVERYTHING,
+    ) -> Slice:
+        """Selected records from `offset` on: within both limits, yet never none for their sake."""
+        codes, test = selection
+        scan_count = max_count if selection is EVERYTHING else max(MAX_SCANNED_ENTRIES, max_count)
+        load_count, load_bytes = (scan_count, MAX_TESTED_BYTES) if test else (max_count, max_bytes)
+        places: list[tuple[int, int]] = []
+        queue_offsets = []
+        next_offset = offset
+        for log_offset, size, code in await self.entries(queue, offset, scan_count):
+            if not (0 < size <= MAX_RECORD_BYTES and 0 <= log_offset < self._log.end):
+                self._report_damage(log_offset, size)
+            elif codes is None or code in codes:
+                load_bytes -= size
+                if places and (load_bytes < 0 or len(places) == load_count):
+                    break
+                places.append((log_offset, size))
+                queue_offsets.append(next_offset)
+            next_offset += 1
+
+        records: list[memoryview] = []
+        loaded = await self._log.read(places)
+        for data, (log_offset, size), at in zip(loaded, places, queue_offsets, strict=True):
+            if not is_intact(data, log_offset, at):
+                if log_offset >= self._log.start:  # else it expired while we were reading
+                    self._report_damage(log_offset, size)
+                continue
+            if test:
+                if not test(decode_record(data).properties):
+                    continue
+                max_bytes -= size
+                if records and (max_bytes < 0 or len(records) == max_count):
+                    return Slice(records, at)
+            records.append(data)
+        return Slice(records, next_offset)
+
+    async def record(self, queue: ConsumeQueue, offset: int) -> Record | None:
+        """None if it is damaged, expired or not there yet."""
+        if not queue.start <= offset < queue.visible_end:
+            return None
+        found = await self.read(queue, offset, max_count=1)
+        return decode_record(found.records[0]) if found.records else None
+
+    async def at_log_offset(self, log_offset: int) -> memoryview | None:
+        """The record that begins there, if one does."""
+        if not self._log.start <= log_offset < self.log_end:
+            return None
+        (head,) = await self._log.read([(log_offset, 4)])
+        size = int.from_bytes(head, "big")
+        if not 0 < size <= min(MAX_RECORD_BYTES, self.log_end - log_offset):
+            return None
+        (data,) = await self._log.read([(log_offset, size)])
+        if not is_intact(data, log_offset):
+            return None
+        # Its queue must agree: the bytes may be of a deleted topic, or part of someone's body.
+        record = decode_record(data)
+        if record.queue_offset not in self.offsets(record.topic, record.queue_id):
+            return None
+        queue = self._queues[record.topic, record.queue_id]
+        entries = await self.entries(queue, record.queue_offset, 1)
+        return data if entries and entries[0][0] == log_offset else None
+
+    async def store_time_ms(self, queue: ConsumeQueue | None, offset: int) -> int | None:
+        record = queue and await self.record(queue, offset)
+        return record.store_timestamp_ms if record else None
+
+    async def offset_for_time(self, topic: str, queue_id: int, timestamp_ms: int) -> int:
+        """The first message stored at or after that time, else the queue's end."""
+        queue, offsets = self.queue(topic, queue_id), self.offsets(topic, queue_id)
+        low, high = offsets.start, offsets.stop
+        while low < high:
+            middle = (low + high) // 2
+            stored_ms = await self.store_time_ms(queue, middle)
+            # Where a record is damaged, err towards reading too much.
+            if stored_ms is None or stored_ms >= timestamp_ms:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+    async def by_key(
+        self, topic: str, key: str, times_ms: range, max_count: int, max_bytes: int
+    ) -> list[memoryview]:
+        """The newest records that have exactly this key and were stored in `times_ms`."""
+        found: dict[int, memoryview] = {}
+        async for log_offset in self._index.candidates(topic, key, times_ms.start, times_ms.stop):
+            if log_offset in found or (data := await self.at_log_offset(log_offset)) is None:
+                continue
+            record = decode_record(data)
+            is_match = record.topic == topic and key in lookup_keys(record.properties)
+            if is_match and record.store_timestamp_ms in times_ms:
+                max_bytes -= len(data)
+                if found and (max_bytes < 0 or len(found) == max_count):
+                    break
+                found[log_offset] = data
+        return [found[log_offset] for log_offset in sorted(found)]
+
+    @property
+    def last_indexed(self) -> tuple[int, int]:
+        """The store time and log offset of the newest record in the key index."""
+        if not self._index.files:
+            return 0, 0
+        header = self._index.files[-1].header
+        return header.last_timestamp_ms, header.last_log_offset

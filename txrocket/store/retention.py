@@ -1,0 +1,158 @@
+"""Deletes old log files, with their queue and index entries, and watches the disk's fill."""
+
+import time
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from txrocket._coalesced import Coalesced
+from txrocket._timing import now_ms
+from txrocket.store.checkpoints import Checkpointer
+from txrocket.store.config import StoreConfig
+from txrocket.store.contents import Contents
+from txrocket.store.disk import DiskUsage
+from txrocket.store.errors import StoreUnavailable
+from txrocket.store.log import CommitLog
+from txrocket.store.queues import ConsumeQueue, QueueKey
+from txrocket.store.scan import Found, LogScan
+from txrocket.store.segments import Reader
+from txrocket.store.workers import Machine
+
+_log = Logger()
+
+_HOUR_MS = 3_600_000
+_MIB = 1024 * 1024
+
+
+class Retention:
+    def __init__(
+        self,
+        machine: Machine,
+        config: StoreConfig,
+        log: CommitLog,
+        contents: Contents,
+        reader: Reader,
+        checkpointer: Checkpointer,
+    ) -> None:
+        self._machine = machine
+        self._config = config
+        self._log = log
+        self._contents = contents
+        self._reader = reader
+        self._checkpointer = checkpointer
+        self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._clean()).addErrback(_report))
+        self._is_stopped = False
+        # Each is asked whether all below a log offset may go, and may first move what it needs.
+        self.guards: list[Callable[[int], Awaitable[bool]]] = []
+        self.count_unread: Callable[[dict[QueueKey, range]], int] = lambda _: 0
+        self.refusal: str | None = None
+        self._judge(self._usage())
+
+    def run(self) -> Deferred[None]:
+        return self._runs.run()
+
+    def stop(self) -> Deferred[None]:
+        self._is_stopped = True
+        return self._runs.idle()
+
+    def _usage(self) -> DiskUsage:
+        """Of the fuller disk, if the log has one of its own."""
+        usages = map(self._machine.disk.usage, {self._config.root, self._config.log_folder})
+        if self._config.min_free_bytes:
+            return min(usages, key=lambda usage: usage.free_bytes)
+        return max(usages, key=lambda usage: usage.percent)
+
+    def _judge(self, usage: DiskUsage) -> None:
+        config, was_refusing = self._config, self.refusal
+        self.refusal = None
+        if usage.free_bytes < config.min_free_bytes:
+            self.refusal = (
+                f"the broker's disk has {usage.free_bytes // _MIB} MiB free, below the limit of "
+                f"{config.min_free_bytes // _MIB} MiB (diskMinFreeBytes in broker.conf)"
+            )
+        elif not config.min_free_bytes and usage.percent > config.refuse_percent:
+            self.refusal = (
+                f"the broker's disk is {usage.percent} % full, above the limit of "
+                f"{config.refuse_percent} % (diskSpaceWarningLevelRatio in broker.conf)"
+            )
+        if self.refusal and not was_refusing:
+            _log.error("Refusing sends: {refusal}", refusal=self.refusal)
+        elif was_refusing and not self.refusal:
+            _log.info("The disk has room again; taking sends")
+
+    async def _clean(self) -> None:
+        """One file at a time, so that no more goes than the disk's state calls for."""
+        while not self._is_stopped:
+            usage = await self._machine.housekeeper.run(self._usage)
+            self._judge(usage)
+            new_start = self._log.start + self._config.log_file_bytes
+            if new_start > self._checkpointer.checkpointed_end:
+                return
+            expired = self._is_time_to_expire(usage) and await self._has_expired(new_start)
+            if not (expired or self._must_force(usage)):
+                return
+            for may_go in self.guards:
+                if not await may_go(new_start):
+                    return
+            gone = await self._delete_before(new_start)
+            if not expired:
+                _log.warn(
+                    "The disk is {percent} % full (diskSpaceCleanForciblyRatio is {limit}), so "
+                    "{count} messages were deleted before their time; {unread} were unread",
+                    percent=usage.percent,
+                    limit=self._config.force_percent,
+                    count=sum(map(len, gone.values())),
+                    unread=self.count_unread(gone),
+                )
+
+    def _is_time_to_expire(self, usage: DiskUsage) -> bool:
+        config = self._config
+        if time.localtime(self._machine.clock.seconds()).tm_hour in config.delete_hours:
+            return True
+        if config.min_free_bytes:
+            return usage.free_bytes < 4 * config.min_free_bytes
+        return usage.percent > config.expire_percent
+
+    def _must_force(self, usage: DiskUsage) -> bool:
+        config = self._config
+        is_allowed = config.clean_forcibly and not config.min_free_bytes
+        return is_allowed and usage.percent > config.force_percent
+
+    async def _has_expired(self, file_end: int) -> bool:
+        """A file is as old as the record that closed it. Unlike mtime, that survives a copy."""
+        scan = LogScan(self._log.files, file_end, self._log.synced_end, holes_end_log=True)
+        found = (item for item in scan if isinstance(item, Found))
+        closer = await self._machine.housekeeper.run(partial(next, found, None))
+        oldest_kept_ms = now_ms(self._machine.clock) - self._config.retention_hours * _HOUR_MS
+        return closer is not None and closer.record.store_timestamp_ms <= oldest_kept_ms
+
+    async def _delete_before(self, new_start: int) -> dict[QueueKey, range]:
+        contents, run = self._contents, self._machine.housekeeper.run
+        saved = [(queue, queue.start, queue.saved_end) for queue in contents.queues.values()]
+
+        def find_starts() -> dict[ConsumeQueue, int]:
+            return {queue: queue.find_saved(new_start, start, end) for queue, start, end in saved}
+
+        starts = await run(find_starts)
+        gone = {}
+        for queue, start in starts.items():
+            if start > queue.start and contents.queues.get(queue.key) is queue:
+                gone[queue.key] = range(queue.start, start)
+                queue.start = start
+                contents.expired_queues.append(queue)
+        self._log.start = new_start
+        contents.expired_index += contents.index.take_expired(new_start)
+        # The log goes first, as on a full disk no checkpoint can be written until it has.
+        await run(partial(self._log.files.remove_before, new_start))
+        await self._reader.close_files()
+        return gone
+
+
+def _report(failure: Failure) -> None:
+    if failure.check(OSError, StoreUnavailable):
+        _log.error("Cannot delete old files: {error}", error=failure.value)
+    else:
+        _log.failure("Deleting old files failed", failure)

@@ -1,0 +1,117 @@
+"""A long run of bytes kept as equal files, each named for the position of its first byte."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from twisted.internet.defer import Deferred
+
+from txrocket.store.disk import IDisk, IFile
+from txrocket.store.workers import IWorker
+
+MAX_OPEN_FILES: Final = 256
+
+
+class Segments:
+    """The commit log is one such run, and each consume queue another. Its calls block."""
+
+    def __init__(self, disk: IDisk, folder: Path, file_bytes: int) -> None:
+        self.disk = disk
+        self.folder = folder
+        self.file_bytes = file_bytes
+
+    def base_of(self, position: int) -> int:
+        return position - position % self.file_bytes
+
+    def path(self, base: int) -> Path:
+        return self.folder / f"{base:020}"
+
+    def bases(self) -> list[int]:
+        names = self.disk.names(self.folder)
+        return [int(name) for name in names if len(name) == 20 and name.isdecimal()]
+
+    def open(self, base: int) -> IFile | None:
+        try:
+            return self.disk.open(self.path(base))
+        except FileNotFoundError:
+            return None
+
+    def create(self, base: int) -> IFile:
+        file = self.disk.open(self.path(base), create=True)
+        file.resize(self.file_bytes)
+        return file
+
+    def read(self, position: int, size: int) -> bytes:
+        """Up to `size` bytes of one file; none if that file is missing."""
+        base = self.base_of(position)
+        file = self.open(base)
+        return file.read(position - base, size) if file else b""
+
+    def remove_from(self, first_base: int) -> None:
+        self._remove([base for base in reversed(self.bases()) if base >= first_base])
+
+    def remove_before(self, base_kept: int) -> None:
+        self._remove([base for base in self.bases() if base < base_kept])
+
+    def _remove(self, bases: list[int]) -> None:
+        for base in bases:
+            self.disk.remove(self.path(base))
+            self.disk.sync_folder(self.folder)  # each time, so that a power cut leaves no hole
+
+
+class Reader:
+    """Reads on the reactor what the page cache holds, and in a thread what it does not."""
+
+    def __init__(self, worker: IWorker) -> None:
+        self._worker = worker
+        self._open: OrderedDict[tuple[Segments, int], IFile] = OrderedDict()
+        self._closings = 0
+
+    async def read(
+        self, segments: Segments, spans: Sequence[tuple[int, int]]
+    ) -> Sequence[bytes | bytearray]:
+        """The bytes at each (position, size), which come short where the file is short or gone."""
+        cached: list[bytes | bytearray] = []
+        for position, size in spans:
+            within = position % segments.file_bytes
+            key = segments, position - within
+            file = self._open.get(key)
+            if file is None or (data := file.read_cached(within, size)) is None:
+                return cached + await self._read_cold(segments, spans[len(cached) :])
+            self._open.move_to_end(key)
+            cached.append(data)
+        return cached
+
+    async def _read_cold(
+        self, segments: Segments, spans: Sequence[tuple[int, int]]
+    ) -> list[bytes | bytearray]:
+        bases = {segments.base_of(position) for position, _ in spans}
+        files = {base: self._open.get((segments, base)) for base in bases}
+
+        def read() -> list[bytes | bytearray]:
+            files.update({base: file or segments.open(base) for base, file in files.items()})
+            return [
+                file.read(position % segments.file_bytes, size)
+                if (file := files[segments.base_of(position)])
+                else b""
+                for position, size in spans
+            ]
+
+        closings = self._closings
+        data = await self._worker.run(read)
+        for base, file in files.items():
+            if file and closings == self._closings:
+                self.keep(segments, base, file)
+        return data
+
+    def keep(self, segments: Segments, base: int, file: IFile) -> None:
+        self._open[segments, base] = file
+        if len(self._open) > MAX_OPEN_FILES:
+            self._open.popitem(last=False)
+
+    def close_files(self) -> Deferred[None]:
+        """A deleted file keeps its space while it is open, and giving that back takes time."""
+        self._closings += 1
+        files, self._open = self._open, OrderedDict()
+        return self._worker.run(files.clear)

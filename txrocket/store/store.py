@@ -1,0 +1,221 @@
+"""The store as a broker writes to it."""
+
+from collections.abc import Callable, Sequence
+from typing import Final
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+from txrocket._errors import StartError
+from txrocket._timing import Repeater, now_ms
+from txrocket.store.checkpoints import CHECKPOINT_INTERVAL_S, Checkpointer
+from txrocket.store.config import StoreConfig
+from txrocket.store.errors import StoreUnavailable
+from txrocket.store.flush import Flusher
+from txrocket.store.folder import StoreFolder
+from txrocket.store.lookup import Lookup
+from txrocket.store.queues import ConsumeQueue
+from txrocket.store.recovery import recover
+from txrocket.store.retention import Retention
+from txrocket.store.segments import Reader
+from txrocket.store.workers import Machine
+from txrocket.wire.records import Record
+
+_log = Logger()
+
+# Under SYNC_FLUSH each unsynced message has a request waiting in memory.
+MAX_UNSYNCED_BYTES: Final = 32 * 1024 * 1024
+
+
+class Store:
+    """Creating one locks and recovers it, which blocks and may raise StartError."""
+
+    def __init__(self, machine: Machine, config: StoreConfig) -> None:
+        self._machine = machine
+        self._config = config
+        self._sync_flush = config.sync_flush
+        self._folder = StoreFolder(machine.disk, config)
+        self._reader = reader = Reader(machine.readers)
+        try:
+            self._folder.lock()
+            self.was_stopped_cleanly = self._folder.was_stopped_cleanly
+            log, contents, checkpointed_end = recover(machine, config, self._folder, reader)
+            self.ignores_case = self._folder.ignores_case
+        except BaseException as error:
+            self._folder.unlock()
+            if isinstance(error, OSError):
+                raise StartError(f"cannot open the store {config.root}: {error}") from None
+            raise
+        self._log, self._contents = log, contents
+        self._flusher = Flusher(machine, log, config.flush_timeout_ms / 1000, self._sync_begins)
+        self._checkpointer = Checkpointer(
+            machine.housekeeper, log, contents, self._flusher, checkpointed_end, self._admit_waiting
+        )
+        self.lookup = Lookup(log, contents, reader, config)
+        self.retention = Retention(machine, config, log, contents, reader, self._checkpointer)
+
+        self._staged: list[Record] = []
+        self._staged_ms = 0
+        self._staged_queues: list[ConsumeQueue] = []
+        self._unpublished: set[ConsumeQueue] = set()
+        self._awaiting_room: list[Deferred[None]] = []
+        self._noted_synced_end = log.synced_end
+        self._is_closed = False
+        self._growth_observers: list[Callable[[ConsumeQueue], None]] = []
+        self._repeaters = [
+            Repeater(machine.clock, config.flush_interval_ms / 1000, self._sync_in_background),
+            Repeater(machine.clock, CHECKPOINT_INTERVAL_S, self._checkpointer.take_if_needed),
+            Repeater(machine.clock, config.clean_interval_ms / 1000, self.retention.run),
+        ]
+
+    def start(self) -> None:
+        for repeater in self._repeaters:
+            repeater.start()
+
+    async def close(self) -> None:
+        for repeater in self._repeaters:
+            repeater.stop()
+        await self.retention.stop()
+        self._is_closed = True
+        try:
+            await self._checkpointer.take(closing=True)
+            await self._machine.housekeeper.run(self._folder.mark_stopped)
+        except (StoreUnavailable, OSError) as error:
+            _log.error("The next start will have to recover the store: {error}", error=error)
+        self._flusher.stop()
+        await self._reader.close_files()
+        self._folder.unlock()
+
+    def abandon(self) -> None:
+        """Let go of a store that was opened but will not be started."""
+        self._folder.unlock()
+
+    def on_growth(self, observer: Callable[[ConsumeQueue], None]) -> None:
+        """Have `observer` told of each queue in which more can be read. It must not write."""
+        self._growth_observers.append(observer)
+
+    def append(self, records: Sequence[Record]) -> None:
+        self.stage(records)
+        self.write()
+
+    def stage(self, records: Sequence[Record]) -> None:
+        """Give all of `records`, or none, their offsets and time. `write` must follow at once."""
+        log, queues = self._log, self._contents.queues
+        staged_count, staged_end = len(self._staged), log.staged_end
+        if not staged_count:
+            self._check_writable()
+            self._staged_ms = now_ms(self._machine.clock)
+        try:
+            for record in records:
+                queue = queues[record.topic, record.queue_id]
+                record.queue_offset = queue.end
+                record.store_timestamp_ms = self._staged_ms
+                code = queues.entry_code(record)
+                size = log.stage(record)
+                queue.append(record.log_offset, size, code)
+                self._staged.append(record)
+                self._staged_queues.append(queue)
+        except BaseException:
+            log.unstage(staged_end)
+            self._unstage(staged_count)
+            raise
+
+    def _unstage(self, kept: int) -> None:
+        del self._staged[kept:]
+        while len(self._staged_queues) > kept:
+            self._staged_queues.pop().pop()
+
+    def _check_writable(self) -> None:
+        refusal = self._flusher.failure or self.retention.refusal
+        if self._checkpointer.failure and self._checkpointer.is_overdue:
+            refusal = refusal or self._checkpointer.failure
+        if self._is_closed:
+            refusal = "the broker is stopping"
+        if refusal:
+            raise StoreUnavailable(refusal)
+
+    def write(self) -> None:
+        """Put all that is staged in the log, where it outlives a kill, or raise and drop it."""
+        if not self._staged:
+            return
+        try:
+            self._log.write()
+        except OSError as error:
+            self._unstage(0)
+            try:
+                self._log.erase_unwritten()
+            except OSError as second_error:
+                self._flusher.give_up(f"a failed write cannot be undone ({second_error})")
+            raise StoreUnavailable(f"writing the commit log failed ({error})") from None
+        records, queues = self._staged, self._staged_queues
+        self._staged, self._staged_queues = [], []
+        self._contents.index.add(records)
+        if self._sync_flush:
+            self._unpublished.update(queues)
+            self._flusher.sync()
+        else:
+            self._publish({queue: queue.end for queue in queues})
+        self._checkpointer.note_records(len(records))
+
+    @property
+    def is_safe(self) -> bool:
+        """Whether all that is written may be acknowledged."""
+        return not self._sync_flush or self._log.synced_end == self._log.end
+
+    def synced(self, patient: bool = True) -> Deferred[bool]:
+        """Fire True when all written so far outlives a power cut, or fail with StoreUnavailable.
+
+        Unless `patient`, fire False instead after `syncFlushTimeout`.
+        """
+        return self._flusher.synced(patient)
+
+    def _sync_begins(self) -> Callable[[], None]:
+        ends = {queue: queue.end for queue in self._unpublished}
+        self._unpublished.clear()
+
+        def sync_ended() -> None:
+            self._publish(ends)
+            self._admit_waiting()
+
+        return sync_ended
+
+    def _publish(self, ends: dict[ConsumeQueue, int]) -> None:
+        for queue, end in ends.items():
+            queue.visible_end = end
+        for observer in self._growth_observers:
+            for queue in ends:
+                observer(queue)
+
+    def _sync_in_background(self) -> None:
+        self._flusher.sync()
+        if self._noted_synced_end < (synced_end := self._log.synced_end):
+            self._noted_synced_end = synced_end
+            noting = self._machine.saver.run(lambda: self._folder.note_synced_end(synced_end))
+            noting.addErrback(lambda failure: failure.trap(OSError))  # it is only a hint
+
+    @property
+    def is_congested(self) -> bool:
+        """Whether writers should wait for `room`. A failing store refuses them instead."""
+        if self._flusher.failure or self._checkpointer.failure:
+            return False
+        unsynced_bytes = self._log.end - self._log.synced_end
+        return self._checkpointer.is_overdue or (
+            self._sync_flush and unsynced_bytes > MAX_UNSYNCED_BYTES
+        )
+
+    def room(self) -> Deferred[None]:
+        """Fire when the store is no longer congested."""
+        room: Deferred[None] = Deferred()
+        self._awaiting_room.append(room)
+        self._admit_waiting()
+        return room
+
+    def _admit_waiting(self) -> None:
+        while self._awaiting_room and not self.is_congested:
+            self._awaiting_room.pop(0).callback(None)
+
+    async def delete_topic(self, topic: str) -> None:
+        """Drop a topic's messages for good. It must get no new ones until this returns."""
+        self._contents.delete_topic(topic, self._log.end)
+        await self._checkpointer.take()
+        await self._reader.close_files()

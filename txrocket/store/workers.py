@@ -1,0 +1,76 @@
+"""Threads for whatever waits on the disk, so that the reactor never does."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import attrs
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorFromThreads, IReactorTime
+from twisted.python.failure import Failure
+from zope.interface import Interface, implementer
+
+from txrocket.store.disk import IDisk, OsDisk
+
+_T = TypeVar("_T")
+
+
+class IWorker(Interface):
+    def run(job: Callable[[], _T]) -> Deferred[_T]:
+        """Run `job` off the reactor, and fire on the reactor with its outcome."""
+
+    def stop() -> None: ...
+
+
+@implementer(IWorker)
+class ThreadWorker:
+    """Lighter than Twisted's pool, which adds about as much time to a sync as a fast disk takes."""
+
+    def __init__(self, reactor: IReactorFromThreads, name: str, threads: int = 1) -> None:
+        self._reactor = reactor
+        self._executor = ThreadPoolExecutor(threads, f"txrocket-{name}")
+
+    def run(self, job: Callable[[], _T]) -> Deferred[_T]:
+        done: Deferred[_T] = Deferred()
+
+        def work() -> None:
+            try:
+                result = job()
+            except Exception:
+                self._reactor.callFromThread(done.errback, Failure())
+            else:
+                self._reactor.callFromThread(done.callback, result)
+
+        self._executor.submit(work)
+        return done
+
+    def stop(self) -> None:
+        self._executor.shutdown()
+
+
+@attrs.frozen
+class Machine:
+    """The clock, the disk and the threads that reach it. Tests replace any of them."""
+
+    clock: IReactorTime
+    disk: IDisk
+    # Apart, so that neither a long checkpoint nor a cold backlog delays an acknowledgement.
+    syncer: IWorker
+    saver: IWorker
+    housekeeper: IWorker
+    readers: IWorker
+
+    @classmethod
+    def real(cls, reactor: Any) -> "Machine":
+        return cls(
+            reactor,
+            OsDisk(),
+            syncer=ThreadWorker(reactor, "sync"),
+            saver=ThreadWorker(reactor, "save"),
+            housekeeper=ThreadWorker(reactor, "housekeeping"),
+            readers=ThreadWorker(reactor, "read", threads=4),
+        )
+
+    def stop(self) -> None:
+        for worker in (self.syncer, self.saver, self.housekeeper, self.readers):
+            worker.stop()
