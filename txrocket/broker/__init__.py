@@ -1,0 +1,1 @@
+"""The broker, one module a concern. Private to txrocket."""

@@ -1,0 +1,54 @@
+"""Where a broker listens, and the addresses that it gives out."""
+
+import fcntl
+import ipaddress
+import socket
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+
+from txrocket.remoting.server import LOOPBACK, is_wildcard
+from txrocket.wire.addresses import plain_ip
+
+_GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
+_LOCAL_ONLY_INTERFACES = ("lo", "docker", "br-", "veth", "virbr")
+
+
+def default_bind_host(advertised_host: str | None) -> str:
+    """Loopback, unless clients are sent elsewhere: that may be NAT, so then every interface."""
+    if advertised_host in (None, "localhost"):
+        return LOOPBACK
+    try:
+        address = ipaddress.ip_address(advertised_host or "")
+    except ValueError:
+        return "0.0.0.0"
+    if address.is_loopback:
+        return str(address)
+    return "0.0.0.0" if address.version == 4 else "::"
+
+
+def default_advertised_host(bound_ips: Sequence[str]) -> str:
+    return _local_ip() if is_wildcard(bound_ips[0]) else bound_ips[0]
+
+
+def _local_ip() -> str:
+    if sys.platform != "linux":
+        return resolve(socket.gethostname()) or LOOPBACK
+    with socket.socket() as probe:
+        for _, name in socket.if_nameindex():
+            if not name.startswith(_LOCAL_ONLY_INTERFACES):
+                with suppress(OSError):  # it has no IPv4 address
+                    answer = fcntl.ioctl(
+                        probe, _GET_INTERFACE_ADDRESS, name.encode().ljust(40, b"\0")
+                    )
+                    return socket.inet_ntoa(answer[20:24])
+    return LOOPBACK
+
+
+def resolve(host: str) -> str | None:
+    """An IP address of `host`, IPv4 if it has one. This blocks, so it is for the start."""
+    try:
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+    except (OSError, UnicodeError):
+        return None
+    return plain_ip(str(min(found, key=lambda info: info[0] != socket.AF_INET)[4][0]))

@@ -1,0 +1,83 @@
+"""The keys of broker.conf, beyond those of the store."""
+
+import socket
+from collections.abc import Mapping
+from typing import ClassVar
+
+import attrs
+
+from txrocket._settings import values
+from txrocket._settings.schema import Unsupported, setting
+from txrocket._settings.server import ServerConfig
+from txrocket.broker.inert_keys import INERT_KEYS
+from txrocket.store.config import StoreConfig
+from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.names import TRACE_TOPIC
+
+MAX_QUEUES = 65536
+# A pull must have room for the body, the properties and its own header.
+_LARGEST_BODY = MAX_FRAME_BYTES - 256 * 1024
+
+
+def _name_or_host_name(text: str) -> str:
+    return values.name(text) if text else socket.gethostname()
+
+
+def _port(text: str) -> int:
+    port = values.integer(0, 65534)(text)
+    if port in (1, 2):
+        raise ValueError("above 2, as the broker also listens on the port two below")
+    return port
+
+
+@attrs.define(kw_only=True, slots=False)
+class BrokerConfig(ServerConfig, StoreConfig):
+    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | INERT_KEYS
+    UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
+        **ServerConfig.UNSUPPORTED,
+        "brokerRole": Unsupported("replication", off="ASYNC_MASTER"),
+        "brokerId": Unsupported("replication", off="0"),
+        "duplicationEnable": Unsupported("replication"),
+        "enableDLegerCommitLog": Unsupported("DLedger"),
+        "enableLmq": Unsupported("light message queues"),
+        "enableMultiDispatch": Unsupported("light message queues"),
+        "enableConsumeQueueExt": Unsupported("consume queue extension files"),
+        "filterServerNums": Unsupported("filter servers", off="0"),
+        "fetchNamesrvAddrByAddressServer": Unsupported("address server look-ups"),
+        "messageStorePlugIn": Unsupported("store plug-ins", off=""),
+        "readOnlyCommitLogStorePaths": Unsupported("a log in several folders", off=""),
+        "disableConsumeIfConsumerReadSlowly": Unsupported("disabling of slow consumers"),
+        "startAcceptSendRequestTimeStamp": Unsupported("a start time for sends", off="0"),
+    }
+
+    cluster: str = setting("brokerClusterName", values.name, "DefaultCluster")
+    name: str = setting("brokerName", _name_or_host_name, "")
+    port: int = setting("listenPort", _port, "10911")
+    advertised_host: str | None = setting("brokerIP1", values.host, "")
+    replication_host: str | None = setting("brokerIP2", values.host, "")
+    region: str = setting("regionId", values.name, "DefaultRegion")
+    permission: int = setting("brokerPermission", values.integer(0, 7), "6")
+
+    name_servers: tuple[str, ...] = setting("namesrvAddr", values.addresses, "")
+    register_period_ms: int = setting("registerNameServerPeriod", values.integer(), "30000")
+    register_timeout_ms: int = setting("registerBrokerTimeoutMills", values.integer(1), "6000")
+    compress_registration: bool = setting("compressedRegister", values.boolean, "false")
+
+    auto_create_topics: bool = setting("autoCreateTopicEnable", values.boolean, "true")
+    template_queues: int = setting("defaultTopicQueueNums", values.integer(1, MAX_QUEUES), "8")
+    cluster_topic_enabled: bool = setting("clusterTopicEnable", values.boolean, "true")
+    broker_topic_enabled: bool = setting("brokerTopicEnable", values.boolean, "true")
+    trace_topic_enabled: bool = setting("traceTopicEnable", values.boolean, "false")
+    trace_topic: str = setting("msgTraceTopicName", values.name, TRACE_TOPIC)
+    trace_on: bool = setting("traceOn", values.boolean, "true")
+    max_body_bytes: int = setting("maxMessageSize", values.integer(1, _LARGEST_BODY), "4194304")
+
+    auto_create_groups: bool = setting("autoCreateSubscriptionGroup", values.boolean, "true")
+    notify_members: bool = setting("notifyConsumerIdsChangedEnable", values.boolean, "true")
+    offset_save_interval_ms: int = setting("flushConsumerOffsetInterval", values.integer(1), "5000")
+    young_log_percent: int = setting("accessMessageInMemoryMaxRatio", values.integer(0, 100), "40")
+
+    long_polling: bool = setting("longPollingEnable", values.boolean, "true")
+    short_poll_ms: int = setting("shortPollingTimeMills", values.integer(), "1000")
+    max_pull_count: int = setting("maxTransferCountOnMessageInMemory", values.integer(1), "32")
+    max_pull_bytes: int = setting("maxTransferBytesOnMessageInMemory", values.integer(1), "262144")

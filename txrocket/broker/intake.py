@@ -1,0 +1,119 @@
+"""Checks a send and turns it into the records to store."""
+
+import random
+from collections.abc import Callable
+
+from txrocket.broker.config import BrokerConfig
+from txrocket.broker.topics import Topics
+from txrocket.remoting.connection import Connection
+from txrocket.wire import names
+from txrocket.wire.bodies import TopicConfig
+from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
+from txrocket.wire.errors import BadRequest, IllegalMessage, Refusal
+from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.properties import CLUSTER, DELAY, TRAN_MSG, WAIT, parse_properties
+from txrocket.wire.records import Record, decode_batch
+from txrocket.wire.requests import Send
+
+StoreHost = Callable[[Connection], bytes]
+
+
+class Intake:
+    def __init__(self, config: BrokerConfig, topics: Topics) -> None:
+        self._config = config
+        self._topics = topics
+
+    def records(self, send: Send, body: bytes, born_host: bytes, store_host: bytes) -> list[Record]:
+        """The messages of a send, as bound for the queue that their producer chose."""
+        config = self._config
+        if len(body) > config.max_body_bytes:
+            raise IllegalMessage(
+                f"the body has {len(body)} bytes; the limit is {config.max_body_bytes} "
+                "(maxMessageSize in broker.conf)"
+            )
+        topic = self._topics.by_name.get(send.topic)
+        if topic is None or send.topic in self._topics.closed_to_senders:
+            topic = self._create_topic(send)
+        # Other sends are let in, so that producers with an old route survive a drain.
+        if topic.order and not config.permission & Perm.WRITE:
+            raise Refusal(
+                ResponseCode.NO_PERMISSION,
+                f"{config.name} may not be written to (brokerPermission)",
+            )
+        queue_id = send.queue_id
+        if not 0 <= queue_id < topic.write_queue_nums:
+            queue_id = _unusual_queue(topic, queue_id)
+        sys_flag = send.sys_flag
+        if topic.topic_filter_type == "MULTI_TAG":
+            sys_flag |= MessageFlag.MULTI_TAGS
+        properties = parse_properties(send.properties)
+        properties.pop(WAIT, None)  # the broker's settings decide what a reply waits for
+        properties[CLUSTER] = config.cluster
+        record = Record(
+            topic.topic_name,
+            queue_id,
+            body,
+            properties,
+            send.flag,
+            sys_flag,
+            send.born_timestamp,
+            born_host,
+            store_host,
+            send.reconsume_times,
+        )
+        if sys_flag & MessageFlag.PREPARED or TRAN_MSG in properties or DELAY in properties:
+            raise IllegalMessage("this broker has no delayed or transactional messages")
+        return _unpack_batch(record, len(send.properties)) if send.batch else [record]
+
+    def _create_topic(self, send: Send) -> TopicConfig:
+        names.check_topic_name(send.topic)
+        if send.topic in names.INTERNAL_TOPICS:
+            raise Refusal(ResponseCode.NO_PERMISSION, f"only the broker writes to {send.topic}")
+        if send.topic.startswith(names.RETRY_PREFIX):
+            return self._topics.ensure(send.topic, 1, TopicFlag.UNIT_SUB if send.unit_mode else 0)
+        return self._topics.create_from(
+            send.default_topic,
+            send.topic,
+            send.default_topic_queue_nums,
+            TopicFlag.UNIT if send.unit_mode else 0,
+        )
+
+
+def _unusual_queue(topic: TopicConfig, queue_id: int) -> int:
+    if queue_id < 0 < topic.write_queue_nums:
+        return random.randrange(topic.write_queue_nums)
+    if 0 <= queue_id < topic.read_queue_nums:  # a route from before the topic was shrunk
+        return queue_id
+    raise BadRequest(
+        f"topic {topic.topic_name} has {topic.write_queue_nums} write queues here, "
+        f"so no queue {queue_id}"
+    )
+
+
+def _unpack_batch(batch: Record, shared_length: int) -> list[Record]:
+    entries = decode_batch(batch.body)
+    if not entries:
+        raise IllegalMessage("the batch holds no message")
+    if len(entries) * shared_length > MAX_FRAME_BYTES:
+        raise IllegalMessage("the batch's own properties are too large to give to each message")
+    records = []
+    for entry in entries:
+        # A message's own values win: 5.x clients put one UNIQ_KEY on the whole batch.
+        properties = batch.properties | entry.properties
+        properties.pop(WAIT, None)
+        properties[CLUSTER] = batch.properties[CLUSTER]
+        records.append(
+            Record(
+                batch.topic,
+                batch.queue_id,
+                entry.body,
+                properties,
+                entry.flag,
+                batch.sys_flag,
+                batch.born_timestamp_ms,
+                batch.born_host,
+                batch.store_host,
+                batch.reconsume_times,
+            )
+        )
+    return records

@@ -1,0 +1,149 @@
+"""How far each group has read each queue, and `consumerOffset.json`."""
+
+import os
+from collections.abc import Iterator
+from typing import Final
+
+from twisted.logger import Logger
+
+from txrocket.broker.config import MAX_QUEUES, BrokerConfig
+from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.lookup import Lookup
+from txrocket.store.queues import QueueKey
+from txrocket.store.state_file import StateFile
+from txrocket.store.workers import Machine
+from txrocket.wire import fastjson, requests
+from txrocket.wire.bodies import ConsumerOffsets
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.frames import Command, response
+from txrocket.wire.names import check_group_name, check_topic_name
+
+_log = Logger()
+
+MAX_TOPIC_GROUP_PAIRS: Final = 200_000
+
+
+class Offsets:
+    def __init__(self, machine: Machine, config: BrokerConfig, lookup: Lookup) -> None:
+        self._config = config
+        self._lookup = lookup
+        self.file = StateFile(machine, config.state_folder / "consumerOffset.json", self._encode)
+        self._by_topic: dict[str, dict[str, dict[int, int]]] = {}  # then group, then queue id
+        saved = self.file.load(ConsumerOffsets) or ConsumerOffsets({})
+        self._pair_count = len(saved.offset_table)
+        for key, offsets in saved.offset_table.items():
+            topic, _, group = key.partition("@")
+            # Apache keeps the -1 that a client commits when it has no offset yet.
+            known = {queue_id: offset for queue_id, offset in offsets.items() if offset >= 0}
+            self._by_topic.setdefault(topic, {})[group] = known
+
+    def serve(self, handlers: Handlers) -> None:
+        handlers.add(requests.QueryOffset, self._query)
+        handlers.add(requests.CommitOffset, self._commit)
+        handlers.add(requests.GetAllOffsets, lambda *_: response(self._encode()))
+
+    def _all(self) -> Iterator[tuple[str, str, dict[int, int]]]:
+        for topic, groups in self._by_topic.items():
+            for group, offsets in groups.items():
+                yield topic, group, offsets
+
+    def _encode(self) -> bytes:
+        table = {f"{topic}@{group}": offsets for topic, group, offsets in self._all()}
+        return fastjson.encode_bare(ConsumerOffsets(table))
+
+    def of(self, group: str, topic: str) -> dict[int, int]:
+        """The next offset to read, for each queue that has one."""
+        return self._by_topic.get(topic, {}).get(group, {})
+
+    def topics_of(self, group: str) -> list[str]:
+        return [topic for topic, groups in self._by_topic.items() if group in groups]
+
+    def commit(self, group: str, topic: str, queue_id: int, offset: int) -> None:
+        offsets = self.of(group, topic)
+        if offset < 0 or offsets.get(queue_id) == offset:
+            return
+        if not offsets:
+            check_topic_name(topic)
+            check_group_name(group)
+            if self._pair_count >= MAX_TOPIC_GROUP_PAIRS:
+                raise BadRequest(f"offsets are kept for {MAX_TOPIC_GROUP_PAIRS} subscriptions only")
+            self._by_topic.setdefault(topic, {})[group] = offsets
+            self._pair_count += 1
+        offsets[queue_id] = offset
+        self.file.note_change()
+
+    def topic_changed(self, topic: str, is_new: bool) -> None:
+        """Consumers go on committing to a deleted topic, which must not count for its successor."""
+        if is_new:
+            self.forget_topic(topic)
+
+    def forget_topic(self, topic: str) -> None:
+        if groups := self._by_topic.pop(topic, None):
+            self._pair_count -= len(groups)
+            self.file.note_change()
+
+    def forget_group(self, group: str) -> None:
+        for topic in self.topics_of(group):
+            del self._by_topic[topic][group]
+            self._pair_count -= 1
+            self.file.note_change()
+
+    def pull_back(self) -> None:
+        """After a crash that cost messages, an offset beyond the end would skip new ones."""
+        for topic, group, offsets in self._all():
+            for queue_id, offset in offsets.items():
+                if offset > (end := self._lookup.offsets(topic, queue_id).stop):
+                    _log.warn(
+                        "Group {group} had read to {offset} of {topic} queue {queue_id}, "
+                        "which now ends at {end}; it goes on from there",
+                        group=quoted(group),
+                        offset=offset,
+                        topic=quoted(topic),
+                        queue_id=queue_id,
+                        end=end,
+                    )
+                    offsets[queue_id] = end
+                    self.file.note_change()
+
+    def count_unread(self, stretches: dict[QueueKey, range]) -> int:
+        """How many of these messages some group that reads their topic has not got to."""
+        unread = 0
+        for (topic, queue_id), stretch in stretches.items():
+            read_to = [
+                offsets.get(queue_id, 0) for offsets in self._by_topic.get(topic, {}).values()
+            ]
+            unread += len(range(max(min(read_to, default=0), stretch.start), stretch.stop))
+        return unread
+
+    def _commit(self, request: requests.CommitOffset, _: Call) -> Command:
+        if request.commit_offset < 0 or not 0 <= request.queue_id < MAX_QUEUES:
+            raise BadRequest(
+                f"there is no offset {request.commit_offset} of queue {request.queue_id}"
+            )
+        self.commit(request.consumer_group, request.topic, request.queue_id, request.commit_offset)
+        return response()
+
+    async def _query(self, request: requests.QueryOffset, _: Call) -> Command:
+        offset = self.of(request.consumer_group, request.topic).get(request.queue_id)
+        if offset is not None:
+            return response(offset=offset)
+        # So that a group misses nothing of a queue that was added while it ran.
+        if await self._is_young(request.topic, request.queue_id):
+            return response(offset=0)
+        raise Refusal(
+            ResponseCode.QUERY_NOT_FOUND,
+            f"group {quoted(request.consumer_group)} has no offset in this queue yet",
+        )
+
+    async def _is_young(self, topic: str, queue_id: int) -> bool:
+        """Apache's test: the queue's first message is there, and near enough to be in memory."""
+        queue = self._lookup.queue(topic, queue_id)
+        if queue is None:
+            return True
+        if queue.start > 0:
+            return False
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+        horizon = self._lookup.log_end - memory_bytes * self._config.young_log_percent // 100
+        first = await self._lookup.entries(queue, 0, 1)
+        return not first or first[0][0] >= horizon

@@ -1,0 +1,177 @@
+"""Pulls: stored bytes go out as they lie."""
+
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from twisted.logger import Logger
+
+from txrocket.broker.config import BrokerConfig
+from txrocket.broker.groups import Groups
+from txrocket.broker.holds import Holds
+from txrocket.broker.members import Members
+from txrocket.broker.offsets import Offsets
+from txrocket.broker.selections import compile_selection
+from txrocket.broker.topics import Topics
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.lookup import Lookup, Selection
+from txrocket.wire.bodies import GroupConfig
+from txrocket.wire.codes import Perm, PullFlag, ResponseCode
+from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.frames import MAX_FRAME_BYTES, Command
+from txrocket.wire.requests import LitePull, Pull
+
+_log = Logger()
+
+PULLS: Final = [Pull, LitePull]
+
+_FOUND: Final = ResponseCode.SUCCESS.value
+_NOTHING_YET: Final = ResponseCode.PULL_NOT_FOUND.value
+_ASK_AGAIN: Final = ResponseCode.PULL_RETRY_IMMEDIATELY.value
+_MOVED: Final = ResponseCode.PULL_OFFSET_MOVED.value
+
+
+class _Result(NamedTuple):
+    code: int
+    status: str
+    next_offset: int
+    records: Sequence[memoryview] = ()
+
+
+class Pulls:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        lookup: Lookup,
+        topics: Topics,
+        groups: Groups,
+        members: Members,
+        offsets: Offsets,
+        holds: Holds,
+    ) -> None:
+        self._config = config
+        self._lookup = lookup
+        self._topics = topics
+        self._groups = groups
+        self._members = members
+        self._offsets = offsets
+        self._holds = holds
+
+    def serve(self, handlers: Handlers) -> None:
+        for kind in PULLS:
+            handlers.add(kind, self._pull)
+        handlers.on_disconnect(self._holds.disconnected)
+
+    async def _pull(self, pull: Pull, call: Call) -> Command:
+        selection = self._admit(pull)
+        if pull.sys_flag & PullFlag.COMMIT_OFFSET:
+            self._offsets.commit(pull.consumer_group, pull.topic, pull.queue_id, pull.commit_offset)
+        result = await self._read(pull, pull.queue_offset, selection)
+        if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
+            result = await self._hold(pull, call.connection)
+        if result.code == _MOVED:
+            _log.warn(
+                "Group {pull.consumer_group} asked for offset {pull.queue_offset} of {pull.topic} "
+                "queue {pull.queue_id}, which is not there, and is sent to {offset}",
+                pull=pull,
+                offset=result.next_offset,
+            )
+        offsets = self._lookup.offsets(pull.topic, pull.queue_id)
+        fields = {
+            "nextBeginOffset": str(result.next_offset),
+            "minOffset": str(offsets.start),
+            "maxOffset": str(offsets.stop),
+            "suggestWhichBrokerId": "0",
+        }
+        return Command(result.code, fields, b"".join(result.records), result.status)
+
+    def _admit(self, pull: Pull) -> Selection:
+        """Make Apache's checks, in its order, and return what the pull selects."""
+        if not self._config.permission & Perm.READ:
+            raise _forbidden(f"{self._config.name} may not be read from (brokerPermission)")
+        group = self._groups.require(pull.consumer_group)
+        if not group.consume_enable:
+            raise _forbidden(f"consuming is switched off for group {group.group_name}")
+        topic = self._topics.require(pull.topic)
+        if not topic.perm & Perm.READ:
+            raise _forbidden(f"topic {pull.topic} may not be read from (its perm is {topic.perm})")
+        if not 0 <= pull.queue_id < topic.read_queue_nums:
+            raise BadRequest(
+                f"topic {pull.topic} has {topic.read_queue_nums} read queues here, "
+                f"so no queue {pull.queue_id}"
+            )
+        if pull.sys_flag & PullFlag.CLASS_FILTER:
+            raise BadRequest("this broker has no class filters; use tags or SQL92")
+        if pull.sys_flag & PullFlag.HAS_SUBSCRIPTION:
+            return compile_selection(pull.expression_type, pull.subscription)
+        return self._registered_selection(pull, group)
+
+    def _registered_selection(self, pull: Pull, settings: GroupConfig) -> Selection:
+        group = self._members.consumers.get(pull.consumer_group)
+        if group and not settings.consume_broadcast_enable and group.latest.broadcasts:
+            raise _forbidden(f"broadcasting is switched off for group {pull.consumer_group}")
+        subscription = group.subscriptions.get(pull.topic) if group else None
+        if subscription is None:
+            raise Refusal(
+                ResponseCode.SUBSCRIPTION_NOT_EXIST,
+                f"group {pull.consumer_group} has not subscribed to {quoted(pull.topic)}; either "
+                "its heartbeat is still to come, or its members subscribe to different topics",
+            )
+        if subscription.sub_version < pull.sub_version:
+            raise Refusal(
+                ResponseCode.SUBSCRIPTION_NOT_LATEST,
+                "the pull's subscription is newer than the last heartbeat's",
+            )
+        return compile_selection(subscription.expression_type, subscription.sub_string)
+
+    async def _read(self, pull: Pull, offset: int, selection: Selection) -> _Result:
+        queue = self._lookup.queue(pull.topic, pull.queue_id)
+        if queue is None or (queue.visible_end == 0 and not 0 < offset <= queue.end):
+            return _Result(_MOVED if offset else _NOTHING_YET, "NO_MESSAGE_IN_QUEUE", 0)
+        if offset < queue.start:
+            return _Result(_MOVED, "OFFSET_TOO_SMALL", queue.start)
+        if offset > queue.end:
+            return _Result(_MOVED, "OFFSET_OVERFLOW_BADLY", queue.visible_end)
+        if offset >= queue.visible_end:  # includes what is written but not yet synced
+            return _Result(_NOTHING_YET, "OFFSET_OVERFLOW_ONE", offset)
+        config = self._config
+        max_count = max(min(pull.max_msg_nums, config.max_pull_count), 1)
+        max_bytes = min(config.max_pull_bytes, MAX_FRAME_BYTES // 2)
+        max_bytes = min(max_bytes, pull.max_msg_bytes or max_bytes)
+        found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
+        if found.records:
+            return _Result(_FOUND, "FOUND", found.next_offset, found.records)
+        if offset < queue.start:
+            return _Result(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
+        if found.next_offset == offset:
+            # The queue's file is gone. Skipping it would lose what a restart can rebuild.
+            return _Result(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
+        return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
+
+    async def _hold(self, pull: Pull, connection: Connection) -> _Result:
+        """Wait for a message that the pull selects, stepping over the others as they come."""
+        config = self._config
+        timeout_ms = pull.suspend_timeout_millis if config.long_polling else config.short_poll_ms
+        offset = pull.queue_offset
+        hold = self._holds.open(connection, (pull.topic, pull.queue_id), timeout_ms / 1000)
+        try:
+            while True:
+                has_grown = await hold.growth()
+                if not (connection.is_open and connection.has_room):
+                    await connection.room()
+                # Admitted anew, as the subscription or a permission may have changed.
+                result = await self._read(pull, offset, self._admit(pull))
+                end = self._lookup.offsets(pull.topic, pull.queue_id).stop
+                is_caught_up = result.code == _ASK_AGAIN and result.next_offset == end
+                if not (has_grown and (is_caught_up or result.code == _NOTHING_YET)):
+                    break
+                offset = result.next_offset
+        finally:
+            self._holds.close(hold)
+        if result.code == _NOTHING_YET and offset != pull.queue_offset:
+            return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", offset)
+        return result
+
+
+def _forbidden(remark: str) -> Refusal:
+    return Refusal(ResponseCode.NO_PERMISSION, remark)

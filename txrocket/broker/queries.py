@@ -1,0 +1,41 @@
+"""Requests that look something up in the store."""
+
+from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.lookup import Lookup
+from txrocket.wire import requests
+from txrocket.wire.errors import BadRequest
+from txrocket.wire.frames import Command, response
+
+
+class Queries:
+    def __init__(self, lookup: Lookup) -> None:
+        self._lookup = lookup
+
+    def serve(self, handlers: Handlers) -> None:
+        handlers.add(requests.GetMinOffset, self._min_offset)
+        handlers.add(requests.GetMaxOffset, self._max_offset)
+        handlers.add(requests.SearchOffset, self._offset_for_time)
+        handlers.add(requests.GetEarliestTime, self._earliest_time)
+        handlers.add(requests.ViewMessage, self._view)
+
+    def _min_offset(self, request: requests.GetMinOffset, _: Call) -> Command:
+        return response(offset=self._lookup.offsets(request.topic, request.queue_id).start)
+
+    def _max_offset(self, request: requests.GetMaxOffset, _: Call) -> Command:
+        return response(offset=self._lookup.offsets(request.topic, request.queue_id).stop)
+
+    async def _offset_for_time(self, request: requests.SearchOffset, _: Call) -> Command:
+        lookup = self._lookup
+        offset = await lookup.offset_for_time(request.topic, request.queue_id, request.timestamp)
+        return response(offset=offset)
+
+    async def _earliest_time(self, request: requests.GetEarliestTime, _: Call) -> Command:
+        queue = self._lookup.queue(request.topic, request.queue_id)
+        stored_ms = await self._lookup.store_time_ms(queue, queue.start if queue else 0)
+        return response(timestamp=-1 if stored_ms is None else stored_ms)
+
+    async def _view(self, request: requests.ViewMessage, _: Call) -> Command:
+        data = await self._lookup.at_log_offset(request.offset)
+        if data is None:
+            raise BadRequest(f"no message begins at offset {request.offset} of the commit log")
+        return response(bytes(data))

@@ -1,0 +1,169 @@
+"""Keeps each name server told of this broker and its topics."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any, Final
+
+from msgspec.structs import replace
+from twisted.internet.defer import Deferred, gatherResults
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from txrocket._coalesced import Coalesced
+from txrocket._errors import RocketError
+from txrocket._timing import Alarm, within
+from txrocket.broker.config import BrokerConfig
+from txrocket.broker.topics import Topics
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.errors import RequestTimedOut
+from txrocket.remoting.pool import ConnectionPool
+from txrocket.wire import fastjson, requests
+from txrocket.wire.bodies import KvTable, TopicTable
+from txrocket.wire.codes import Perm
+from txrocket.wire.frames import Command
+from txrocket.wire.hashing import masked_crc
+from txrocket.wire.registration import encode_registration
+
+_log = Logger()
+
+FIRST_RETRY_S: Final = 0.25
+LAST_RETRY_S: Final = 4
+# How long a request or a stop waits for a name server that is slow to answer.
+PATIENCE_S: Final = 1
+
+
+class Registrar:
+    """Each name server has a link of its own, so that a dead one delays no other."""
+
+    def __init__(
+        self, clock: IReactorTime, config: BrokerConfig, topics: Topics, pool: ConnectionPool
+    ) -> None:
+        self._clock = clock
+        self._config = config
+        self._topics = topics
+        self._pool = pool
+        self._links: list[_Link] = []
+        topics.on_change(self._topic_changed)
+
+    def start(self) -> None:
+        self._links = [
+            _Link(self._clock, self._config, self._topics, self._pool, address)
+            for address in self._config.name_servers
+        ]
+        if not self._links:
+            _log.warn("No name server is set, so clients cannot find this broker; use -n")
+        for link in self._links:
+            link.register_all()
+
+    def _topic_changed(self, name: str, is_new: bool) -> None:
+        for link in self._links:
+            link.register_topic(name)
+
+    def caught_up(self) -> Deferred[Any]:
+        """Fire when the working name servers have been told of all changes so far."""
+        working = [link.attempts.idle() for link in self._links if not link.is_failing]
+        return within(self._clock, PATIENCE_S, gatherResults(working, consumeErrors=True))
+
+    async def stop(self) -> None:
+        links, self._links = self._links, []
+        await gatherResults([Deferred.fromCoroutine(link.stop()) for link in links])
+        await self._pool.close()
+
+
+class _Link:
+    def __init__(
+        self,
+        clock: IReactorTime,
+        config: BrokerConfig,
+        topics: Topics,
+        pool: ConnectionPool,
+        address: str,
+    ) -> None:
+        self._config = config
+        self._topics = topics
+        self._pool = pool
+        self._address = address
+        self._period_s = min(max(config.register_period_ms / 1000, 10), 60)
+        self._alarm = Alarm(clock, self.register_all)
+        self._connection: Connection | None = None
+        self._changed: set[str] | None = None  # None stands for every topic
+        self._retry_s = FIRST_RETRY_S
+        self._is_stopped = False
+        self.attempts = Coalesced(lambda: Deferred.fromCoroutine(self._attempt()))
+        self.is_failing = False
+
+    def register_all(self) -> None:
+        self._changed = None
+        self._alarm.set(self._period_s)
+        self.attempts.run()
+
+    def register_topic(self, name: str) -> None:
+        if self._changed is not None:
+            self._changed.add(name)
+        self.attempts.run()
+
+    async def _attempt(self) -> None:
+        if self._is_stopped:
+            return
+        try:
+            connection = await self._pool.connect(self._address)
+            is_new = self._note_connection(connection)
+            names = self._topics.by_name if is_new or self._changed is None else self._changed
+            self._changed = set()
+            timeout_s = self._config.register_timeout_ms / 1000
+            reply = await self._pool.call(self._address, self._registration(names), timeout_s)
+            if reply.body:
+                self._topics.mark_ordered(fastjson.decode(reply.body, KvTable).table)
+        except RocketError as error:
+            self._note_failure(error)
+        else:
+            if is_new or self.is_failing:
+                _log.info("Registered with the name server at {address}", address=self._address)
+            self.is_failing, self._retry_s = False, FIRST_RETRY_S
+
+    def _note_connection(self, connection: Connection) -> bool:
+        """A name server forgets a broker with its connection, so a new one gets every topic."""
+        if connection is self._connection:
+            return False
+        self._connection = connection
+        connection.closed.addCallback(lambda _: self._retry_soon())
+        return True
+
+    def _note_failure(self, error: RocketError) -> None:
+        if not (self.is_failing or self._is_stopped):
+            _log.warn("Cannot register, and will keep trying: {error}", error=error)
+        self.is_failing, self._changed = True, None
+        if isinstance(error, RequestTimedOut) and self._connection:
+            self._connection.close()
+        self._retry_soon()
+        self._retry_s = min(self._retry_s * 2, LAST_RETRY_S)
+
+    def _retry_soon(self) -> None:
+        if not self._is_stopped:
+            self._alarm.set_by(self._retry_s)
+
+    def _registration(self, names: Iterable[str]) -> Command:
+        config, by_name = self._config, self._topics.by_name
+        topics = {name: by_name[name] for name in names if name in by_name}
+        if config.permission & Perm.READ_WRITE != Perm.READ_WRITE:
+            topics = {n: replace(t, perm=t.perm & config.permission) for n, t in topics.items()}
+        table = TopicTable(topics, self._topics.version)
+        body = encode_registration(table, config.compress_registration)
+        return requests.RegisterBroker(
+            *self._identity(),
+            ha_server_addr=f"{config.replication_host}:{config.port + 1}",
+            compressed=config.compress_registration,
+            body_crc32=masked_crc(body),
+        ).command(body)
+
+    def _identity(self) -> tuple[str, str, int, str]:
+        config = self._config
+        return config.cluster, config.name, 0, f"{config.advertised_host}:{config.port}"
+
+    async def stop(self) -> None:
+        self._is_stopped = True
+        self._alarm.clear()
+        if self._connection:
+            with suppress(RocketError):
+                goodbye = requests.UnregisterBroker(*self._identity()).command()
+                await self._connection.request(goodbye, PATIENCE_S)

@@ -1,0 +1,93 @@
+"""Sends: all that one read brought is stored with one write, and answered with one."""
+
+from typing import Final
+
+from twisted.internet.defer import Deferred, succeed
+from twisted.python.failure import Failure
+
+from txrocket.broker.config import BrokerConfig
+from txrocket.broker.intake import Intake, StoreHost
+from txrocket.broker.topics import Topics
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Handlers, answer, error_response
+from txrocket.store.errors import StoreUnavailable
+from txrocket.store.store import Store
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.frames import ONEWAY, Command
+from txrocket.wire.receipts import ReceiptEncoder
+from txrocket.wire.records import Record
+from txrocket.wire.requests import Send, SendBatch, SendV2, read_request
+
+_KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
+_STORED: Final = ResponseCode.SUCCESS.value
+_STORED_BUT_NOT_SYNCED: Final = ResponseCode.FLUSH_DISK_TIMEOUT.value
+
+# A request, its records, and the queue id to report.
+_Accepted = list[tuple[Command, list[Record], int]]
+
+
+class Sends:
+    def __init__(
+        self,
+        config: BrokerConfig,
+        store: Store,
+        topics: Topics,
+        intake: Intake,
+        store_host: StoreHost,
+    ) -> None:
+        self._store = store
+        self._topics_file = topics.file
+        self._intake = intake
+        self._store_host = store_host
+        self._receipts = ReceiptEncoder(config.region, config.trace_on)
+
+    def serve(self, handlers: Handlers) -> None:
+        handlers.add_run(list(_KINDS.values()), self._send)
+
+    def _send(self, connection: Connection, commands: list[Command]) -> None:
+        store = self._store
+        born_host, store_host = connection.peer_host, self._store_host(connection)
+        accepted: _Accepted = []
+        for command in commands:
+            try:
+                send = read_request(command, _KINDS[command.code])
+                records = self._intake.records(send, command.body, born_host, store_host)
+                queue_id = records[0].queue_id
+                store.stage(records)
+            except Exception as error:
+                connection.write(answer(command, error_response(command, error)))
+            else:
+                if not command.flag & ONEWAY:
+                    accepted.append((command, records, queue_id))
+        try:
+            store.write()
+        except StoreUnavailable as error:
+            _refuse(Failure(error), connection, accepted)
+            return
+        if store.is_safe and self._topics_file.is_saved:
+            self._acknowledge(True, connection, accepted)
+        elif accepted:
+            arguments = connection, accepted
+            self._safety().addCallbacks(self._acknowledge, _refuse, arguments, {}, arguments)
+        if store.is_congested:
+            connection.pause(store)
+            store.room().addCallback(lambda _: connection.resume(store))
+
+    def _safety(self) -> Deferred[bool]:
+        """Fire when what has been written is safe, or False if the disk takes too long."""
+        synced = succeed(True) if self._store.is_safe else self._store.synced(patient=False)
+        if self._topics_file.is_saved:
+            return synced
+        # A send may have created its topic. Should saving that fail, recovery restores it.
+        saved = self._topics_file.save_quietly()
+        return synced.addCallback(lambda in_time: in_time and saved.addCallback(lambda _: True))
+
+    def _acknowledge(self, in_time: bool, connection: Connection, accepted: _Accepted) -> None:
+        code, encode = _STORED if in_time else _STORED_BUT_NOT_SYNCED, self._receipts.encode
+        receipts = [encode(command, records, queue, code) for command, records, queue in accepted]
+        connection.write(b"".join(receipts))
+
+
+def _refuse(failure: Failure, connection: Connection, accepted: _Accepted) -> None:
+    refusals = [answer(sent, error_response(sent, failure)) for sent, _, _ in accepted]
+    connection.write(b"".join(refusals))

@@ -1,0 +1,24 @@
+"""The keys of a name server's conf file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+import attrs
+
+from txrocket._settings import values
+from txrocket._settings.schema import Unsupported, setting
+from txrocket._settings.server import DATA_FOLDER, ServerConfig
+
+
+@attrs.define(kw_only=True, slots=False)
+class NameServerConfig(ServerConfig):
+    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | {"configStorePath", "productEnvName"}
+    UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
+        **ServerConfig.UNSUPPORTED,
+        "clusterTest": Unsupported("routes borrowed from another cluster"),
+    }
+
+    port: int = setting("listenPort", values.integer(0, 65535), "9876")
+    kv_path: Path = setting("kvConfigPath", values.path, f"{DATA_FOLDER}/namesrv/kvConfig.json")
+    order_enabled: bool = setting("orderMessageEnable", values.boolean, "false")
