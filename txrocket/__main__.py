@@ -1,0 +1,3 @@
+from txrocket.cli import main
+
+main(prog_name="txrocket")
