@@ -73,6 +73,8 @@ def test_a_group_resumes_where_its_last_member_stopped(driver, namesrv, broker, 
         messages = numbered(topic, 8, start)
         with Clients(driver, namesrv.address) as java:
             java.producer().sendAsync(messages)
-            member = java.consumer("PushConsumer", topic, group=group)
+            member = java.consumer(
+                "PushConsumer", topic, group=group, awaitTerminationMillisWhenShutdown=5000
+            )
             assert contents(receive(member, 8)) == messages
-            wait_until(lambda: backlog() == 0, "the member to commit")
+        wait_until(lambda: backlog() == 0, "the commits that the member made as it stopped")
