@@ -1,6 +1,7 @@
 """What the two twistd plugins share: their options, and how a server becomes a service."""
 
 import os
+import sys
 from collections.abc import Callable
 from typing import ClassVar, Protocol, TypeVar
 
@@ -53,7 +54,8 @@ class ServerOptions(usage.Options):
 
 
 def _exit(error: StartError) -> SystemExit:
-    return SystemExit(f"txrocket: {error}")
+    print(f"txrocket: {error}", file=sys.__stderr__)  # twistd has pointed sys.stderr at its log
+    return SystemExit(1)
 
 
 class Startable(Protocol):

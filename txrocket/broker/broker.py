@@ -45,7 +45,7 @@ class Broker:
             store.abandon()
             raise StartError(f"cannot open the store {config.root}: {error}") from None
         self.registrar = Registrar(clock, config, topics, pool)
-        members = Members(clock, config, groups, topics)
+        self.members = members = Members(clock, config, groups, topics)
         self.holds = holds = Holds(clock)
         store.on_growth(holds.queue_grew)
         store.retention.count_unread = offsets.count_unread

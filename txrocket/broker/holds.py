@@ -17,7 +17,7 @@ MAX_HOLDS: Final = 100_000
 class Hold:
     """One pull's wait. It lasts through any number of messages that the pull does not want."""
 
-    __slots__ = ("_alarm", "_has_grown", "_is_over", "_waiting", "connection", "key")
+    __slots__ = ("_has_grown", "_is_over", "_waiting", "alarm", "connection", "key")
 
     def __init__(
         self, clock: IReactorTime, connection: Connection, key: QueueKey, timeout_s: float
@@ -26,8 +26,8 @@ class Hold:
         self.key = key
         self._waiting: Deferred[bool] | None = None
         self._has_grown = self._is_over = False
-        self._alarm = Alarm(clock, self.end)
-        self._alarm.set(timeout_s)
+        self.alarm = Alarm(clock, self.end)
+        self.alarm.set(timeout_s)
 
     def growth(self) -> Deferred[bool]:
         """Fire True when the queue has grown since last asked, or False when the hold is over."""
@@ -46,7 +46,6 @@ class Hold:
 
     def end(self) -> None:
         self._is_over = True
-        self._alarm.clear()
         self.wake()
 
 
@@ -69,7 +68,7 @@ class Holds:
         return hold
 
     def close(self, hold: Hold) -> None:
-        hold.end()
+        hold.alarm.clear()
         self.count -= 1
         del self._by_queue[hold.key][hold]
         if not self._by_queue[hold.key]:

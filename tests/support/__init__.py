@@ -1,0 +1,1 @@
+"""Stand-ins for the disk, threads and peers, so that real parts run on fake time."""

@@ -1,0 +1,236 @@
+"""A disk in memory that knows what is synced, and so what a power cut may take."""
+
+import errno
+import os
+import weakref
+from pathlib import Path
+
+from zope.interface import implementer
+
+from txrocket.store.disk import DiskUsage, IDisk, IFile
+
+SECTOR = 512
+
+
+def os_error(number):
+    return OSError(number, os.strerror(number))
+
+
+def _apply(content, change):
+    position, data = change
+    if data is None:  # a resize
+        del content[position:]
+    content.extend(bytes(max(position - len(content), 0)))
+    if data is not None:
+        content[position : position + len(data)] = data
+
+
+class _Inode:
+    def __init__(self, content=b""):
+        self.content = bytearray(content)  # as the page cache has it
+        self.durable = bytearray(content)
+        self.unsynced = []
+        self.lock_holder = lambda: None
+
+    def after_kill(self):
+        copy = _Inode(self.content)
+        copy.durable, copy.unsynced = bytearray(self.durable), self.unsynced[:]
+        return copy
+
+    def after_power_cut(self, random):
+        """Each sector, and the size, is as it was at some moment since the last sync."""
+        versions = [bytes(self.durable)]
+        for change in self.unsynced:
+            _apply(content := bytearray(versions[-1]), change)
+            versions.append(bytes(content))
+        if len(versions) == 1 or random.random() < 0.3:
+            return _Inode(random.choice(versions))
+        size = len(random.choice(versions))
+        sectors = (
+            random.choice((versions[-1], random.choice(versions)))[at : at + SECTOR]
+            for at in range(0, size, SECTOR)
+        )
+        return _Inode(b"".join(sector.ljust(SECTOR, b"\0") for sector in sectors)[:size])
+
+
+class _Folder:
+    def __init__(self):
+        self.entries = {}
+        self.durable = {}
+        self.unsynced = []  # each is one atomic change: names, and their nodes or None
+
+    def change(self, change):
+        self.unsynced.append(change)
+        self.entries = _changed(self.entries, [change])
+
+    def after_kill(self):
+        copies = {}
+
+        def copied(entries):
+            for node in filter(None, entries.values()):
+                if node not in copies:
+                    copies[node] = node.after_kill()
+            return {name: node and copies[node] for name, node in entries.items()}
+
+        copy = _Folder()
+        copy.entries, copy.durable = copied(self.entries), copied(self.durable)
+        copy.unsynced = [copied(change) for change in self.unsynced]
+        return copy
+
+    def after_power_cut(self, random):
+        kept = _changed(self.durable, [c for c in self.unsynced if random.random() < 0.5])
+        copy = _Folder()
+        copy.entries = {name: node.after_power_cut(random) for name, node in kept.items()}
+        copy.durable = dict(copy.entries)
+        return copy
+
+
+def _changed(entries, changes):
+    entries = dict(entries)
+    for change in changes:
+        entries.update(change)
+    return {name: node for name, node in entries.items() if node}
+
+
+@implementer(IFile)
+class _File:
+    def __init__(self, disk, path, inode):
+        self._disk, self._path, self._inode = disk, path, inode
+
+    def read(self, position, size):
+        return bytes(self._inode.content[position : position + size])
+
+    def read_cached(self, position, size):
+        data = self.read(position, size)
+        return data if len(data) == size and not self._disk.is_cold else None
+
+    def _change(self, position, data):
+        _apply(self._inode.content, (position, data))
+        self._inode.unsynced.append((position, data))
+
+    def write(self, position, data):
+        try:
+            self._disk.before("write", self._path)
+        except OSError:
+            self._change(position, bytes(data[: len(data) * 2 // 3]))
+            raise
+        # Page by page, so that a kill can fall in between.
+        for start in range(0, len(data), 4096):
+            if start:
+                self._disk.before("page", self._path)
+            self._change(position + start, bytes(data[start : start + 4096]))
+
+    def resize(self, size):
+        if size != len(self._inode.content):
+            self._disk.before("resize", self._path)
+            self._change(size, None)
+
+    def sync(self):
+        inode = self._inode
+        try:
+            self._disk.before("sync", self._path)
+        except OSError:
+            # As Linux does: the pages are called clean, and a second sync succeeds.
+            inode.unsynced = [change for change in inode.unsynced if change[1] is None]
+            raise
+        if not self._disk.ignores_sync(self._path):
+            for change in inode.unsynced:
+                _apply(inode.durable, change)
+            inode.unsynced = []
+
+    def lock(self):
+        if self._inode.lock_holder() is not None:
+            return False
+        self._inode.lock_holder = weakref.ref(self)
+        return True
+
+
+@implementer(IDisk)
+class SimulatedDisk:
+    def __init__(self, root=None):
+        self._root = root or _Folder()
+        self.before = lambda operation, path: None  # sees each change coming, and may raise
+        self.ignores_sync = lambda path: False
+        self.is_cold = False
+        self.disk_usage = DiskUsage(used_bytes=10**9, free_bytes=10**11)
+
+    def after_kill(self):
+        return SimulatedDisk(self._root.after_kill())
+
+    def after_power_cut(self, random):
+        return SimulatedDisk(self._root.after_power_cut(random))
+
+    def fail(self, operation, under, number=errno.EIO):
+        """Fail that operation on paths that contain `under`, until `mend`."""
+
+        def before(coming, path):
+            if coming == operation and under in str(path):
+                raise os_error(number)
+
+        self.before = before
+
+    def mend(self):
+        self.before = lambda operation, path: None
+
+    def read_all(self, path):
+        return bytes(self._find(Path(path)).content)
+
+    def overwrite(self, path, position, data):
+        """Damage, which needs no sync to last."""
+        inode = self._find(Path(path))
+        for content in (inode.content, inode.durable):
+            _apply(content, (position, data))
+
+    def _find(self, path):
+        node = self._root
+        for name in path.parts[1:]:
+            node = node.entries.get(name) if isinstance(node, _Folder) else None
+        return node
+
+    def _parent(self, path):
+        if not isinstance(parent := self._find(path.parent), _Folder):
+            raise os_error(errno.ENOENT)
+        return parent
+
+    def open(self, path, create=False):
+        if self._find(path) is None:
+            if not create:
+                raise os_error(errno.ENOENT)
+            self.before("create", path)
+            self._parent(path).change({path.name: _Inode()})
+        return _File(self, path, self._find(path))
+
+    def size(self, path):
+        node = self._find(path)
+        return len(node.content) if isinstance(node, _Inode) else None
+
+    def names(self, folder):
+        node = self._find(folder)
+        return sorted(node.entries) if isinstance(node, _Folder) else []
+
+    def make_folder(self, path):
+        if self._find(path) is None:
+            parent = self._parent(path)
+            self.before("create", path)
+            parent.change({path.name: _Folder()})
+
+    def sync_folder(self, path):
+        if (folder := self._find(path)) is None:
+            raise os_error(errno.ENOENT)
+        self.before("sync_folder", path)
+        if not self.ignores_sync(path):
+            folder.durable, folder.unsynced = dict(folder.entries), []
+
+    def rename(self, source, target):
+        self.before("rename", target)
+        self._parent(source).change({source.name: None, target.name: self._find(source)})
+
+    def remove(self, path):
+        if self._find(path) is not None:
+            for name in self.names(path):
+                self.remove(path / name)
+            self.before("remove", path)
+            self._parent(path).change({path.name: None})
+
+    def usage(self, path):
+        return self.disk_usage
