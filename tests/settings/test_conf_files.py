@@ -9,7 +9,12 @@ from txrocket.broker.addressing import default_bind_host
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
 
-PLAIN = "brokerName=broker-b\nfileReservedTime=168\nflushDiskType=ASYNC_FLUSH\nlongPollingEnable=false\n"
+PLAIN = """\
+brokerName=broker-b
+fileReservedTime=168
+flushDiskType=ASYNC_FLUSH
+longPollingEnable=false
+"""
 
 
 @pytest.fixture

@@ -116,6 +116,7 @@ class _Recovery:
 
     def _prepare_index(self) -> None:
         disk, index = self._contents.disk, self._contents.index
+        index.take_expired(self._plan.log_start)
         strays = set(index_names(disk, self._config)) - {file.name for file in index.files}
         for name in strays:
             disk.remove(self._config.index_folder / name)
