@@ -12,6 +12,7 @@ from twisted.python import usage
 from txrocket._errors import StartError
 from txrocket._settings.schema import Config
 from txrocket._settings.sources import Entry, read_assignment, read_conf_file
+from txrocket._tuning import tune_process
 
 _C = TypeVar("_C", bound=Config)
 
@@ -83,6 +84,7 @@ class ServerService(Service):
             if self._options.parent and (pidfile := self._options.parent.get("pidfile")):
                 os.unlink(pidfile)
             raise _exit(error) from None
+        tune_process()
         Service.startService(self)
 
     def stopService(self) -> Deferred[None]:

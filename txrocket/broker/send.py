@@ -14,16 +14,12 @@ from txrocket.store.errors import StoreUnavailable
 from txrocket.store.store import Store
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import ONEWAY, Command
-from txrocket.wire.receipts import ReceiptEncoder
-from txrocket.wire.records import Record
+from txrocket.wire.receipts import ReceiptEncoder, Stored
 from txrocket.wire.requests import Send, SendBatch, SendV2, read_request
 
 _KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
 _STORED: Final = ResponseCode.SUCCESS.value
 _STORED_BUT_NOT_SYNCED: Final = ResponseCode.FLUSH_DISK_TIMEOUT.value
-
-# A request, its records, and the queue id to report.
-_Accepted = list[tuple[Command, list[Record], int]]
 
 
 class Sends:
@@ -47,13 +43,14 @@ class Sends:
     def _send(self, connection: Connection, commands: list[Command]) -> None:
         store = self._store
         born_host, store_host = connection.peer_host, self._store_host(connection)
-        accepted: _Accepted = []
+        accepted: list[Stored] = []
+        make_records, stage = self._intake.records, store.stage
         for command in commands:
             try:
                 send = read_request(command, _KINDS[command.code])
-                records = self._intake.records(send, command.body, born_host, store_host)
+                records = make_records(send, command.body, born_host, store_host)
                 queue_id = records[0].queue_id
-                store.stage(records)
+                stage(records)
             except Exception as error:
                 connection.write(answer(command, error_response(command, error)))
             else:
@@ -82,12 +79,11 @@ class Sends:
         saved = self._topics_file.save_quietly()
         return synced.addCallback(lambda in_time: in_time and saved.addCallback(lambda _: True))
 
-    def _acknowledge(self, in_time: bool, connection: Connection, accepted: _Accepted) -> None:
-        code, encode = _STORED if in_time else _STORED_BUT_NOT_SYNCED, self._receipts.encode
-        receipts = [encode(command, records, queue, code) for command, records, queue in accepted]
-        connection.write(b"".join(receipts))
+    def _acknowledge(self, in_time: bool, connection: Connection, accepted: list[Stored]) -> None:
+        code = _STORED if in_time else _STORED_BUT_NOT_SYNCED
+        connection.write(self._receipts.encode(code, self._store_host(connection), accepted))
 
 
-def _refuse(failure: Failure, connection: Connection, accepted: _Accepted) -> None:
+def _refuse(failure: Failure, connection: Connection, accepted: list[Stored]) -> None:
     refusals = [answer(sent, error_response(sent, failure)) for sent, _, _ in accepted]
     connection.write(b"".join(refusals))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from txrocket._errors import RocketError
+from txrocket._tuning import tune_process
 
 if TYPE_CHECKING:
     from txrocket._standalone import Standalone
@@ -112,6 +113,7 @@ def _run(reactor: Any, servers: "Standalone", data: Path) -> None:
         return starting.addCallback(lambda _: None if failures else servers.stop())
 
     log_to_stderr()
+    tune_process()
     starting: Deferred[None] = Deferred()
     starting.addCallback(lambda _: Deferred.fromCoroutine(servers.start()))
     starting.addCallbacks(ready, failed)

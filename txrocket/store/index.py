@@ -15,10 +15,7 @@ from txrocket.wire.records import Record
 # Recovery goes through the entries added since the slots were written, at 0.2 us each.
 _MAX_UNSLOTTED_ENTRIES: Final = 1_000_000
 _STEPS_A_TURN: Final = 256
-
-
-def key_hash(topic: str, key: str) -> int:
-    return abs(java_hash(f"{topic}#{key}")) & 0x7FFFFFFF
+_INT32_MAX: Final = 0x7FFFFFFF
 
 
 class KeyIndex:
@@ -33,27 +30,29 @@ class KeyIndex:
             return
         slot_count, capacity = self._config.index_slots, self._config.index_entries
         number = capacity  # so that the first key looks for the file to use
+        added, pack = 0, ENTRY.pack
         for record in records:
+            prefix = record.topic + "#"
+            log_offset, stored_ms = record.log_offset, record.store_timestamp_ms
             for key in lookup_keys(record.properties):
                 if number >= capacity:
                     file, slots = self._file_with_room(record)
-                    header = file.header
+                    header, tail, timed_ms = file.header, file.tail, -1
                     number = header.next_entry
-                hashed = key_hash(record.topic, key)
+                if stored_ms != timed_ms:
+                    header.last_timestamp_ms = timed_ms = stored_ms
+                    seconds = min(max(stored_ms - header.first_timestamp_ms, 0) // 1000, _INT32_MAX)
+                hashed = abs(java_hash(prefix + key)) & _INT32_MAX
                 slot = hashed % slot_count
                 previous = slots[slot]
                 if not previous:
                     header.slots_used += 1
                 slots[slot] = number
-                stored_ms = record.store_timestamp_ms
-                seconds = (stored_ms - header.first_timestamp_ms) // 1000
-                if not 0 <= seconds <= 0x7FFFFFFF:
-                    seconds = 0
-                file.tail += ENTRY.pack(hashed, record.log_offset, seconds, previous)
+                tail += pack(hashed, log_offset, seconds, previous)
                 header.next_entry = number = number + 1
-                header.last_timestamp_ms = stored_ms
-                header.last_log_offset = record.log_offset
-                self.unsaved_entries += 1
+                header.last_log_offset = log_offset
+                added += 1
+        self.unsaved_entries += added
 
     def _file_with_room(self, record: Record) -> tuple[IndexFile, memoryview]:
         if self.files and (last := self.files[-1]).slots and not last.is_full:
@@ -94,7 +93,7 @@ class KeyIndex:
         self, topic: str, key: str, begin_ms: int, end_ms: int
     ) -> AsyncIterator[int]:
         """Log offsets, newest first, whose key has this hash and whose time may be in range."""
-        hashed = key_hash(topic, key)
+        hashed = abs(java_hash(f"{topic}#{key}")) & _INT32_MAX
         slot = hashed % self._config.index_slots
         for file in self.files[::-1]:
             header = file.header

@@ -11,6 +11,7 @@ from txrocket.wire.records import Record, encode_record
 
 # A file ends with the count of bytes left in it and this magic number.
 END_MARK: Final = struct.Struct(">iI")
+_END_MARK_BYTES: Final = END_MARK.size
 END_MAGIC: Final = 0xCBD43194
 
 # Reading across a gap this small is cheaper than another system call.
@@ -35,20 +36,20 @@ class CommitLog:
         """Give `record` its place in the log, and return its size."""
         record.log_offset = position = self.staged_end
         data = encode_record(record)
-        file_bytes = self.files.file_bytes
+        size, file_bytes = len(data), self.files.file_bytes
         room = file_bytes - position % file_bytes
-        if len(data) + END_MARK.size > room:
-            if len(data) + END_MARK.size > file_bytes:
+        if size + _END_MARK_BYTES > room:
+            if size + _END_MARK_BYTES > file_bytes:
                 raise IllegalMessage(
-                    f"a record of {len(data)} bytes does not fit in a log file "
+                    f"a record of {size} bytes does not fit in a log file "
                     f"(mappedFileSizeCommitLog={file_bytes})"
                 )
             self._staged.append((position, END_MARK.pack(room, END_MAGIC)))
             record.log_offset = position = position + room
             data = encode_record(record)
         self._staged.append((position, data))
-        self.staged_end = position + len(data)
-        return len(data)
+        self.staged_end = position + size
+        return size
 
     def unstage(self, staged_end: int) -> None:
         """Take back all that was staged from `staged_end` on."""

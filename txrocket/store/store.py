@@ -110,9 +110,8 @@ class Store:
                 queue = queues[record.topic, record.queue_id]
                 record.queue_offset = queue.end
                 record.store_timestamp_ms = self._staged_ms
-                code = queues.entry_code(record)
                 size = log.stage(record)
-                queue.append(record.log_offset, size, code)
+                queue.append(record.log_offset, size, queues.entry_code(record))
                 self._staged.append(record)
                 self._staged_queues.append(queue)
         except BaseException:

@@ -4,6 +4,8 @@ from functools import lru_cache
 from zlib import crc32
 
 _LONGEST_PARSED = 600  # int() is quadratic, and may be set to refuse more than 640 digits
+_HIGH_NIBBLE = bytes(range(256)).hex()[::2].encode()
+_LOW_NIBBLE = bytes(range(256)).hex()[1::2].encode()
 
 
 def java_hash(text: str) -> int:
@@ -11,14 +13,15 @@ def java_hash(text: str) -> int:
     if text.isascii() and 0 < len(text) <= _LONGEST_PARSED:
         # int() sums base-31 digits in C, four times as fast as the loop below. A character
         # is too large for one digit, so its two nibbles are summed apart.
-        nibbles = text.encode().hex()
-        total = int(nibbles[::2], 31) * 16 + int(nibbles[1::2], 31)
+        data = text.encode()
+        total = int(data.translate(_HIGH_NIBBLE), 31) * 16 + int(data.translate(_LOW_NIBBLE), 31)
     else:
         total = 0
         data = text.encode("utf-16-be", "surrogatepass")
         for high, low in zip(data[::2], data[1::2], strict=True):
             total = (total * 31 + (high << 8 | low)) & 0xFFFFFFFF
-    return (total + 0x80000000 & 0xFFFFFFFF) - 0x80000000
+    total &= 0xFFFFFFFF
+    return total if total < 0x80000000 else total - 0x100000000
 
 
 @lru_cache(maxsize=256)

@@ -28,6 +28,6 @@ def format_properties(properties: dict[str, str]) -> str:
 def lookup_keys(properties: dict[str, str]) -> list[str]:
     """The keys that a message can be looked up by: its unique key, then each of its own."""
     keys = [properties[UNIQ_KEY]] if UNIQ_KEY in properties else []
-    if KEYS in properties:
-        keys += filter(None, properties[KEYS].split(" "))
+    if own_keys := properties.get(KEYS):
+        keys += filter(None, own_keys.split(" ")) if " " in own_keys else (own_keys,)
     return keys

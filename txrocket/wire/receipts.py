@@ -2,9 +2,12 @@
 
 from txrocket.wire import fastjson
 from txrocket.wire.addresses import offset_message_id
-from txrocket.wire.codes import VERSION, ResponseCode
+from txrocket.wire.codes import VERSION
 from txrocket.wire.frames import RESPONSE, Command, encode_frame, frame_json
 from txrocket.wire.records import Record
+
+# A request, its stored records, and the queue that their sender is told of.
+Stored = tuple[Command, list[Record], int]
 
 
 class ReceiptEncoder:
@@ -12,29 +15,32 @@ class ReceiptEncoder:
         self._constant_fields = {"MSG_REGION": region, "TRACE_ON": str(trace_on).lower()}
         constants = fastjson.encode(self._constant_fields)[1:-1].decode().replace("%", "%%")
         self._template = (
-            f'{{"code":%d,"extFields":{{{constants},'
-            '"msgId":"%s","queueId":"%d","queueOffset":"%d"},'
+            f'{{"code":CODE,"extFields":{{"msgId":"HOST%016X",{constants},'
+            '"queueId":"%d","queueOffset":"%d"},'
             f'"flag":{RESPONSE},"language":"PYTHON","opaque":%d,"version":{VERSION}}}'
-        )
+        ).encode()
 
-    def encode(
-        self,
-        request: Command,
-        records: list[Record],
-        queue_id: int,
-        code: int = ResponseCode.SUCCESS.value,
-    ) -> bytes:
-        """The frame that tells the sender of `request` where its `records` were stored."""
-        first = records[0]
-        if len(records) == 1:
-            ids = offset_message_id(first.store_host, first.log_offset)
-        else:
-            ids = ",".join([offset_message_id(r.store_host, r.log_offset) for r in records])
-        if not request.binary:
-            header = self._template % (code, ids, queue_id, first.queue_offset, request.opaque)
-            return frame_json(header.encode())
-        fields = {"msgId": ids, "queueId": str(queue_id), "queueOffset": str(first.queue_offset)}
-        fields |= self._constant_fields
-        return encode_frame(
-            Command(code, fields, opaque=request.opaque, flag=RESPONSE, binary=True)
-        )
+    def fields(self, records: list[Record], queue_id: int) -> dict[str, str]:
+        ids = ",".join([offset_message_id(r.store_host, r.log_offset) for r in records])
+        place = {
+            "msgId": ids,
+            "queueId": str(queue_id),
+            "queueOffset": str(records[0].queue_offset),
+        }
+        return place | self._constant_fields
+
+    def encode(self, code: int, store_host: bytes, sends: list[Stored]) -> bytes:
+        """The frames that tell a sender where its messages were stored."""
+        template = self._template.replace(b"CODE", b"%d" % code, 1)
+        template = template.replace(b"HOST", store_host.hex().upper().encode(), 1)
+        frames = []
+        for request, records, queue_id in sends:
+            record = records[0]
+            if request.binary or len(records) > 1:
+                reply = Command(code, self.fields(records, queue_id), opaque=request.opaque)
+                reply.flag, reply.binary = RESPONSE, request.binary
+                frames.append(encode_frame(reply))
+            else:
+                values = record.log_offset, queue_id, record.queue_offset, request.opaque
+                frames.append(frame_json(template % values))
+        return b"".join(frames)

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Final
 from zlib import crc32
 
@@ -23,6 +24,7 @@ _HEADS: Final = {
     for born_bit, born_size in ((0, 8), (MessageFlag.BORN_HOST_V6, 20))
     for store_bit, store_size in ((0, 8), (MessageFlag.STORE_HOST_V6, 20))
 }
+_BITS_BY_HOST_SIZES: Final = {8: {8: 0x00, 20: 0x20}, 20: {8: 0x10, 20: 0x30}}
 _SYS_FLAG_LOW_BYTE: Final = 39
 _HOST_BITS: Final = MessageFlag.HOSTS_V6
 # Size, magic, body CRC, the two offsets and body length: all that the format lets us check.
@@ -52,19 +54,20 @@ class Record(msgspec.Struct, gc=False):
 
 
 def encode_record(record: Record) -> bytes:
-    body = record.body
-    topic = record.topic.encode()
+    body, born_host, store_host = record.body, record.born_host, record.store_host
+    topic = _encode_topic(record.topic)
     properties = format_properties(record.properties).encode()
     if 0 in properties:
         properties = _unlike_a_hole(properties)
-    if len(properties) > MAX_PROPERTIES_BYTES:
+    body_length, properties_length = len(body), len(properties)
+    if properties_length > MAX_PROPERTIES_BYTES:
         raise IllegalMessage(
-            f"the properties take {len(properties)} bytes; the limit is {MAX_PROPERTIES_BYTES}"
+            f"the properties take {properties_length} bytes; the limit is {MAX_PROPERTIES_BYTES}"
         )
-    host_bits = (len(record.born_host) > 8) << 4 | (len(record.store_host) > 8) << 5
+    host_bits = _BITS_BY_HOST_SIZES[len(born_host)][len(store_host)]
     head = _HEADS[host_bits]
     packed = head.pack(
-        head.size + len(body) + len(topic) + len(properties) + 3,
+        head.size + body_length + len(topic) + properties_length + 2,
         MAGIC,
         crc32(body) & 0x7FFFFFFF,
         record.queue_id,
@@ -73,21 +76,20 @@ def encode_record(record: Record) -> bytes:
         record.log_offset,
         record.sys_flag & ~_HOST_BITS | host_bits,
         record.born_timestamp_ms,
-        record.born_host,
+        born_host,
         record.store_timestamp_ms,
-        record.store_host,
+        store_host,
         record.reconsume_times,
         record.prepared_log_offset,
-        len(body),
+        body_length,
     )
-    return b"%b%b%c%b%b%b" % (
-        packed,
-        body,
-        len(topic),
-        topic,
-        len(properties).to_bytes(2, "big"),
-        properties,
-    )
+    return b"".join((packed, body, topic, properties_length.to_bytes(2, "big"), properties))
+
+
+@lru_cache(maxsize=1024)
+def _encode_topic(topic: str) -> bytes:
+    data = topic.encode()
+    return bytes((len(data),)) + data
 
 
 def _unlike_a_hole(properties: bytes) -> bytes:
