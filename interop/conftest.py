@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
-from interop.harness import maven
+from interop.harness import maven, shared_conf
 from interop.harness.clients import Clients, unique_name
 from interop.harness.driver import CLIENT_VERSIONS, TOOLS_VERSION, Driver, JavaObject
 from interop.harness.kinds import Apache, Kind, Txrocket
@@ -25,6 +25,16 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default="txrocket",
         help="whose name server and broker the interop tests run against",
     )
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "txrocket_only(reason): skipped against Apache's servers")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    mark = item.get_closest_marker("txrocket_only")
+    if mark and item.config.getoption("servers") != "txrocket":
+        pytest.skip(*mark.args)
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
@@ -84,8 +94,7 @@ def namesrv(shared_lab: Lab, kind: Kind) -> NameServer:
 
 @pytest.fixture(scope="session")
 def broker(shared_lab: Lab, kind: Kind, namesrv: NameServer) -> Broker:
-    # A value that is no default, for reading back.
-    return shared_lab.broker(kind, namesrv, flushConsumerOffsetInterval=750)
+    return shared_lab.broker(kind, namesrv, **shared_conf.BROKER)
 
 
 @pytest.fixture(scope="session")

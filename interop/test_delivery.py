@@ -43,35 +43,43 @@ def awkward_messages(topic):
     ]
 
 
-def receive_by_each_consumer(java, topic, count, tags="*", **settings):
+@pytest.fixture
+def classes(driver, kind):
+    """The consumer classes to try. Apache 4.x does not know the lite pull of 5.x, code 361."""
+    if (kind.name, driver.version) == ("apache", "5.3.3"):
+        return [name for name in CONSUMER_CLASSES if name != "LitePullConsumer"]
+    return CONSUMER_CLASSES
+
+
+def receive_by_each_consumer(java, classes, topic, count, tags="*", **settings):
     # All start before any is polled, so that their waits for a first rebalance overlap.
-    consumers = {name: java.consumer(name, topic, tags, **settings) for name in CONSUMER_CLASSES}
+    consumers = {name: java.consumer(name, topic, tags, **settings) for name in classes}
     return {name: contents(receive(consumer, count)) for name, consumer in consumers.items()}
 
 
 @pytest.mark.parametrize("headers", ["JSON", "ROCKETMQ"])
 @pytest.mark.parametrize("send", [send_sync, send_async, send_oneway, send_batch])
-def test_messages_arrive_intact_at_every_consumer(java, topic, send, headers):
+def test_messages_arrive_intact_at_every_consumer(java, classes, topic, send, headers):
     messages = awkward_messages(topic)
     send(java.producer(headers=headers), messages)
-    received = receive_by_each_consumer(java, topic, len(messages), headers=headers)
-    assert received == dict.fromkeys(CONSUMER_CLASSES, messages)
+    received = receive_by_each_consumer(java, classes, topic, len(messages), headers=headers)
+    assert received == dict.fromkeys(classes, messages)
 
 
 @pytest.mark.parametrize("send", [send_sync, send_batch])
-def test_tag_filters_select_for_every_consumer(java, topic, send):
+def test_tag_filters_select_for_every_consumer(java, classes, topic, send):
     # "Aa" and "BB" have the same hash.
     tags = ["paid", "refunded", None, "已付😀", "Aa", "BB", "paid"]
     messages = [Message(topic, b"%d" % n, tag) for n, tag in enumerate(tags)]
     wanted = [message for message in messages if message.tag in ("paid", "已付😀", "Aa")]
     send(java.producer(), messages)
-    received = receive_by_each_consumer(java, topic, len(wanted), "paid || 已付😀||Aa")
-    assert received == dict.fromkeys(CONSUMER_CLASSES, wanted)
+    received = receive_by_each_consumer(java, classes, topic, len(wanted), "paid || 已付😀||Aa")
+    assert received == dict.fromkeys(classes, wanted)
 
 
-def test_running_consumers_get_later_messages(java, topic):
+def test_running_consumers_get_later_messages(java, classes, topic):
     producer = java.producer()
-    consumers = [java.consumer(name, topic) for name in CONSUMER_CLASSES]
+    consumers = [java.consumer(name, topic) for name in classes]
     for start in (0, 8):
         messages = numbered(topic, 8, start)
         send_sync(producer, messages)
@@ -87,7 +95,7 @@ def test_both_servers_answer_in_the_encoding_of_the_request(java, namesrv, broke
     assert answers == {(namesrv.address, headers), (broker.address, headers)}
 
 
-def test_vip_channel(java, broker, topic):
+def test_vip_channel(java, classes, broker, topic):
     messages = numbered(topic, 8)
     producer = java.producer(vipChannelEnabled=True)
     send_sync(producer, messages)
@@ -95,8 +103,8 @@ def test_vip_channel(java, broker, topic):
         each["server"] for each in producer.exchanges() if each["requestCode"] == SEND_MESSAGE_V2
     }
     assert sent_to == {f"127.0.0.1:{broker.port - 2}"}
-    received = receive_by_each_consumer(java, topic, 8, vipChannelEnabled=True)
-    assert received == dict.fromkeys(CONSUMER_CLASSES, messages)
+    received = receive_by_each_consumer(java, classes, topic, 8, vipChannelEnabled=True)
+    assert received == dict.fromkeys(classes, messages)
 
 
 def test_a_record_agrees_with_its_send_result(java, broker, topic):

@@ -3,6 +3,7 @@
 from interop.harness import probe
 from interop.harness.clients import receive
 from interop.harness.codes import Code, refused_with
+from interop.harness.marks import one_client
 from interop.harness.messages import contents, numbered
 from interop.harness.waiting import wait_until
 
@@ -55,3 +56,20 @@ def test_a_disabled_group_may_not_pull(java, admin, broker, topic, queue, group)
     admin.createAndUpdateSubscriptionGroupConfig(broker.address, config)
     with refused_with(Code.NO_PERMISSION):
         java.consumer("PullConsumer", topic, group=group).pull(queue, 0, 32)
+
+
+@one_client
+def test_a_disabled_group_catches_up_once_enabled(java, admin, broker, topic, group):
+    def enable(enabled):
+        config = {"groupName": group, "consumeEnable": enabled}
+        admin.createAndUpdateSubscriptionGroupConfig(broker.address, config)
+
+    enable(False)
+    messages = numbered(topic, 8)
+    java.producer().sendAsync(messages)
+    member = java.listener(topic, group=group)
+    wait_until(member.share, "the member to take its queues")
+    assert member.poll(500) == []
+
+    enable(True)
+    assert contents(receive(member, 8)) == messages

@@ -2,21 +2,13 @@
 
 import pytest
 
-from interop.harness import probe
 from interop.harness.clients import Clients, receive
+from interop.harness.marks import clients
 from interop.harness.messages import contents, numbered
 from interop.harness.waiting import wait_until
 
 
-def saved_offsets(broker, topic, group):
-    """A group's offsets in the broker's file, which is missing while it is being replaced."""
-    try:
-        text = (broker.store / "config" / "consumerOffset.json").read_text()
-    except FileNotFoundError:
-        return None
-    return probe.parse_fastjson(text)["offsetTable"].get(f"{topic}@{group}") if text else None
-
-
+@clients("4.9.7", "4.7.1")
 @pytest.mark.parametrize(
     ("ending", "flush"), [("stop", "ASYNC_FLUSH"), ("kill", "ASYNC_FLUSH"), ("kill", "SYNC_FLUSH")]
 )
@@ -41,7 +33,7 @@ def test_messages_and_offsets_outlive_the_broker(lab, kind, driver, group, endin
         producer.send(messages[0])
         java.consumer("PullConsumer", "Orders", group=group).commit(queue, 1)
         if ending == "kill":
-            wait_until(lambda: saved_offsets(broker, "Orders", group) == {"0": 1}, "a saved offset")
+            wait_until(lambda: broker.saved_offsets("Orders", group) == {"0": 1}, "a saved offset")
         results = [producer.send(message) for message in messages[1:]]
         assert {result["sendStatus"] for result in results} == {"SEND_OK"}
         getattr(broker, ending)()

@@ -29,9 +29,14 @@ class Clients(ExitStack):
         self._driver = driver
         self._namesrv_address = namesrv_address
 
-    def producer(self, *, headers: str = "JSON", **settings: object) -> JavaObject:
-        settings = {"producerGroup": unique_name("producers"), "sendMsgTimeout": 10_000, **settings}
-        return self._open("Producer", headers, **settings)
+    def producer(
+        self, *, headers: str = "JSON", traced: bool = False, **settings: object
+    ) -> JavaObject:
+        return self.open("Producer", headers, traced, **_producer_settings(settings))
+
+    def transaction_producer(self, topic: str, **settings: object) -> JavaObject:
+        """A producer that the brokers of `topic` know already, and so can check back with."""
+        return self.open("TransactionProducer", topic, **_producer_settings(settings))
 
     def consumer(
         self,
@@ -44,16 +49,45 @@ class Clients(ExitStack):
         **settings: object,
     ) -> JavaObject:
         settings = {"consumerGroup": group or unique_name("consumers"), **settings}
-        return self._open(class_name, topic, tags, headers, **settings)
+        return self.open(class_name, topic, tags, headers, **settings)
+
+    def listener(
+        self,
+        topic: str,
+        expression: str = "*",
+        *,
+        group: str | None = None,
+        sql: bool = False,
+        orderly: bool = False,
+        traced: bool = False,
+        failures: int = 0,
+        retry_level: int = 0,
+        **settings: object,
+    ) -> JavaObject:
+        """A push consumer with the choices of `Listening.java`."""
+        listening = {
+            "sql": sql,
+            "orderly": orderly,
+            "traced": traced,
+            "failures": failures,
+            "retryLevel": retry_level,
+        }
+        settings = {"consumerGroup": group or unique_name("consumers"), **settings}
+        return self.open("PushConsumer", topic, expression, "JSON", listening, **settings)
 
     def admin(self) -> JavaObject:
-        return self._open("Admin")
+        return self.open("Admin")
 
-    def _open(self, class_name: str, *arguments: object, **settings: object) -> JavaObject:
+    def open(self, class_name: str, *arguments: object, **settings: object) -> JavaObject:
+        """Any class of the driver whose constructor takes the settings last."""
         settings = {"namesrvAddr": self._namesrv_address, **_SHORT_INTERVALS_MS, **settings}
         client = self._driver.open(class_name, *arguments, settings)
         self.callback(client.close)
         return client
+
+
+def _producer_settings(settings: dict[str, object]) -> dict[str, object]:
+    return {"producerGroup": unique_name("producers"), "sendMsgTimeout": 10_000, **settings}
 
 
 def receive(consumer: JavaObject, count: int, timeout_s: float = 30) -> list[Received]:

@@ -13,6 +13,8 @@ class Code(IntEnum):
     NO_PERMISSION = 16
     TOPIC_NOT_EXIST = 17
     QUERY_NOT_FOUND = 22
+    SUBSCRIPTION_PARSE_FAILED = 23
+    CONSUMER_NOT_ONLINE = 206
 
 
 @contextmanager

@@ -13,9 +13,16 @@ from interop.harness import jvm
 from interop.harness.messages import Message, Received
 from interop.harness.process import Process
 
-CLIENT_VERSIONS = ("4.9.7", "4.7.1")
+CLIENT_VERSIONS = ("4.9.7", "4.7.1", "5.3.3")
 # The version whose Maven module also holds the admin tools and the benchmark loads.
 TOOLS_VERSION = "4.9.7"
+
+# The defaults are 20 s, and 1 s between two rebalances of a 5.x client.
+_SHORT_INTERVALS = (
+    "-Drocketmq.client.rebalance.waitInterval=500",
+    "-Drocketmq.client.rebalance.lockInterval=500",
+    "-Drocketmq.client.rebalance.minInterval=100",
+)
 
 
 class JavaError(Exception):
@@ -45,7 +52,7 @@ class Driver(Process):
         self.version = version
         self._call_timeout_s = call_timeout_s
         self._ids = itertools.count()
-        options = [*jvm_options, "-Drocketmq.client.rebalance.waitInterval=500"]
+        options = [*_SHORT_INTERVALS, *jvm_options]  # Of two values, the later one counts.
         command = jvm.java_command(f"client-{version}", "txrocket.interop.Driver", folder, options)
         super().__init__(command, folder, piped=True)
 

@@ -11,7 +11,7 @@ from interop.harness.ports import LOOPBACK
 # Small and quick to start, at the cost of top speed.
 LIGHT = ("-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1")
 
-_OPENED_PACKAGES = ("java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc")
+_OPENED_PACKAGES = ("java.lang", "java.nio", "sun.nio.ch", "jdk.internal.ref", "jdk.internal.misc")
 
 
 def java_command(module: str, main_class: str, home: Path, options: Sequence[str]) -> list[str]:

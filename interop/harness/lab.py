@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from interop.harness import jvm
 from interop.harness.driver import Driver
+from interop.harness.go import GoClient
 from interop.harness.kinds import Kind, Txrocket
 from interop.harness.process import Process
 from interop.harness.servers import Broker, NameServer, Server
@@ -44,6 +45,14 @@ class Lab(ExitStack):
     ) -> Driver:
         folder = self._new_folder(f"java-{version}")
         return self._adopt(Driver(version, folder, jvm_options, call_timeout_s), start=True)
+
+    def go_client(self, namesrv: NameServer) -> GoClient:
+        return self._adopt(GoClient(namesrv.address, self._new_folder("go")), start=True)
+
+    def end(self, *processes: Process) -> None:
+        """End these now, rather than when the lab is left."""
+        for process in processes:
+            _end(process)
 
     def check_logs(self) -> None:
         """Fail if txrocket has logged a fault since the last check."""

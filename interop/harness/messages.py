@@ -61,6 +61,10 @@ def numbered(topic: str, count: int, start: int = 0) -> list[Message]:
     ]
 
 
+def bodies(received: list[Received]) -> list[bytes]:
+    return sorted(each.body for each in received)
+
+
 def contents(received: list[Received]) -> list[Message]:
     """What was sent, in the order of the bodies, as queues are read in no fixed order."""
     return sorted((each.message for each in received), key=lambda message: message.body)

@@ -60,12 +60,12 @@ def routed_brokers(namesrv: str, topic: str) -> set[str]:
     return {queues["brokerName"] for queues in parse_fastjson(body.decode())["queueDatas"]}
 
 
-def create_topic(broker: str, topic: str, queues: int) -> None:
+def create_topic(broker: str, topic: str, read_queues: int, write_queues: int) -> None:
     fields = {
         "topic": topic,
         "defaultTopic": "TBW102",
-        "readQueueNums": queues,
-        "writeQueueNums": queues,
+        "readQueueNums": read_queues,
+        "writeQueueNums": write_queues,
         "perm": 6,
         "topicFilterType": "SINGLE_TAG",
         "topicSysFlag": 0,

@@ -88,8 +88,11 @@ class Process:
             raise RuntimeError(f"{self.name} closed its output:\n{self.log_tail()}")
         return line.rstrip("\n")
 
+    def log_lines(self) -> list[str]:
+        return self._log.read_text(errors="replace").splitlines()
+
     def log_tail(self, lines: int = 30) -> str:
-        return "\n".join(self._log.read_text(errors="replace").splitlines()[-lines:])
+        return "\n".join(self.log_lines()[-lines:])
 
     def unread_log(self) -> str:
         """What has been logged since the last call."""

@@ -80,9 +80,12 @@ class Broker(Server):
         # The VIP channel is two below the port, and replication one above.
         super().__init__(kind, "broker", folder, free_port(-2, +1), conf)
 
-    def create_topic(self, topic: str, queues: int = 4) -> None:
+    def create_topic(self, topic: str, queues: int = 4, read_queues: int | None = None) -> None:
         """Create a topic and wait for its route."""
-        probe.create_topic(self.address, topic, queues)
+        probe.create_topic(self.address, topic, read_queues or queues, queues)
+        self.wait_for_route(topic)
+
+    def wait_for_route(self, topic: str) -> None:
         wait_until(
             lambda: all(
                 self.broker_name in probe.routed_brokers(namesrv.address, topic)
@@ -97,6 +100,18 @@ class Broker(Server):
 
     def max_offset(self, topic: str, queue_id: int = 0) -> int:
         return probe.max_offset(self.address, topic, queue_id)
+
+    def offset_id(self, commit_log_offset: int) -> str:
+        """The id by which clients ask for the record at this place in the log."""
+        return f"7F000001{self.port:08X}{commit_log_offset:016X}"
+
+    def saved_offsets(self, topic: str, group: str) -> dict[str, int] | None:
+        """A group's offsets in the broker's file, which is missing while it is being replaced."""
+        try:
+            text = (self.store / "config" / "consumerOffset.json").read_text()
+        except FileNotFoundError:
+            return None
+        return probe.parse_fastjson(text)["offsetTable"].get(f"{topic}@{group}") if text else None
 
     def _answers(self) -> bool:
         # A name server may still list the run before this one.

@@ -7,6 +7,10 @@ from typing import TypeVar
 T = TypeVar("T")
 
 
+def now_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
 def wait_until(condition: Callable[[], T | None], what: str, timeout_s: float = 30) -> T:
     """Return the first true value of `condition`, or raise `TimeoutError` naming `what`."""
     deadline = time.monotonic() + timeout_s

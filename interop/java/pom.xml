@@ -11,6 +11,10 @@
     <module>driver</module>
     <module>client-4.7.1</module>
     <module>client-4.9.7</module>
+    <module>client-5.3.3</module>
+    <module>spring-shop</module>
+    <module>client-spring-2.0.4</module>
+    <module>client-spring-2.3.6</module>
     <module>apache-4.9.7</module>
   </modules>
 

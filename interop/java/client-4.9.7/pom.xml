@@ -7,7 +7,7 @@
     <version>0</version>
   </parent>
   <artifactId>client-4.9.7</artifactId>
-  <description>The driver on client 4.9.7, with the admin tools and the benchmark loads.</description>
+  <description>The driver on client 4.9.7, with the admin tools, the SQL92 filter and the benchmark loads.</description>
 
   <dependencies>
     <dependency>
@@ -23,6 +23,11 @@
     <dependency>
       <groupId>org.apache.rocketmq</groupId>
       <artifactId>rocketmq-tools</artifactId>
+      <version>4.9.7</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-filter</artifactId>
       <version>4.9.7</version>
     </dependency>
   </dependencies>

@@ -3,6 +3,8 @@ package txrocket.interop;
 import java.util.List;
 import java.util.Map;
 import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
+import org.apache.rocketmq.common.message.MessageConst;
 
 /** A message to send, as the harness describes it. */
 public final class Draft {
@@ -15,7 +17,13 @@ public final class Draft {
 
     Message toMessage() {
         Message message = new Message(topic, tag, String.join(" ", keys), flag, body, true);
-        properties.forEach(message::putUserProperty);
+        properties.forEach((name, value) -> {
+            if (MessageConst.STRING_HASH_SET.contains(name)) {
+                MessageAccessor.putProperty(message, name, value); // As its setter would.
+            } else {
+                message.putUserProperty(name, value);
+            }
+        });
         return message;
     }
 }

@@ -17,7 +17,7 @@ final class Json {
 
     static {
         ObjectSerializer asReceived = (out, message, field, type, features) ->
-            out.write(Map.of("$received", describe((MessageExt) message)));
+            out.write(snapshot((MessageExt) message));
         CONFIG.put(MessageExt.class, asReceived);
         CONFIG.put(MessageClientExt.class, asReceived);
     }
@@ -36,13 +36,18 @@ final class Json {
         return JSON.parseObject(write(parsed), type);
     }
 
+    /** A message as it is now, for one that the client goes on to change. */
+    static Object snapshot(MessageExt message) {
+        return Map.of("$received", describe(message));
+    }
+
     private static Map<String, Object> describe(MessageExt message) {
         InetSocketAddress host = (InetSocketAddress) message.getStoreHost();
         Map<String, Object> fields = new HashMap<>();
         fields.put("topic", message.getTopic());
         fields.put("body", message.getBody());
         fields.put("flag", message.getFlag());
-        fields.put("properties", message.getProperties());
+        fields.put("properties", new HashMap<>(message.getProperties()));
         fields.put("message_id", message.getMsgId());
         fields.put("queue_id", message.getQueueId());
         fields.put("queue_offset", message.getQueueOffset());

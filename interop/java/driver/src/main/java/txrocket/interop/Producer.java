@@ -1,14 +1,20 @@
 package txrocket.interop;
 
+import static java.nio.charset.StandardCharsets.UTF_8;
+
 import java.util.ArrayList;
 import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.FutureTask;
 import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
+import org.apache.rocketmq.client.utils.MessageUtil;
+import org.apache.rocketmq.common.message.Message;
+import org.apache.rocketmq.common.message.MessageAccessor;
 import org.apache.rocketmq.common.message.MessageQueue;
 import org.apache.rocketmq.remoting.protocol.SerializeType;
 
@@ -16,10 +22,13 @@ import org.apache.rocketmq.remoting.protocol.SerializeType;
 public final class Producer implements AutoCloseable {
     private final Wiretap wiretap;
     private final DefaultMQProducer producer;
+    private FutureTask<Message> request;
 
-    public Producer(SerializeType encoding, Map<String, Object> settings) throws Throwable {
+    public Producer(SerializeType encoding, boolean traced, Map<String, Object> settings)
+            throws Throwable {
         wiretap = new Wiretap(encoding);
-        producer = new DefaultMQProducer(wiretap);
+        producer =
+            new DefaultMQProducer((String) settings.get("producerGroup"), wiretap, traced, null);
         // A second try would hide a failure of the first.
         producer.setRetryTimesWhenSendFailed(0);
         producer.setRetryTimesWhenSendAsyncFailed(0);
@@ -52,6 +61,24 @@ public final class Producer implements AutoCloseable {
 
     public SendResult sendBatch(List<Draft> drafts) throws Exception {
         return producer.send(drafts.stream().map(Draft::toMessage).collect(Collectors.toList()));
+    }
+
+    /** Sends a request, and waits for its reply in the background. */
+    public void startRequest(Draft draft, long timeoutMs) throws Throwable {
+        Heartbeat.send(producer, draft.topic);
+        request = new FutureTask<>(() -> producer.request(draft.toMessage(), timeoutMs));
+        new Thread(request).start();
+    }
+
+    public String awaitReplyText() throws Exception {
+        return new String(request.get().getBody(), UTF_8);
+    }
+
+    /** Replies to the request that arrived with these properties. */
+    public SendResult reply(Map<String, String> requestProperties, byte[] body) throws Exception {
+        Message received = new Message();
+        MessageAccessor.setProperties(received, requestProperties);
+        return producer.send(MessageUtil.createReplyMessage(received, body));
     }
 
     public List<MessageQueue> writableQueues(String topic) throws Exception {

@@ -108,7 +108,12 @@ public final class PullConsumer implements AutoCloseable {
     }
 
     public MessageExt view(String offsetMessageId) throws Exception {
-        return consumer.viewMessage(offsetMessageId);
+        return consumer.viewMessage(topic, offsetMessageId);
+    }
+
+    public List<MessageExt> findByKey(String key, int maxCount, long fromMs, long untilMs)
+            throws Exception {
+        return consumer.queryMessage(topic, key, maxCount, fromMs, untilMs).getMessageList();
     }
 
     @Override

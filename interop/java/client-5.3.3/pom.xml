@@ -1,0 +1,24 @@
+<?xml version="1.0" encoding="UTF-8"?>
+<project xmlns="http://maven.apache.org/POM/4.0.0">
+  <modelVersion>4.0.0</modelVersion>
+  <parent>
+    <groupId>txrocket</groupId>
+    <artifactId>interop</artifactId>
+    <version>0</version>
+  </parent>
+  <artifactId>client-5.3.3</artifactId>
+  <description>The driver on the remoting client 5.3.3, with its timer calls.</description>
+
+  <dependencies>
+    <dependency>
+      <groupId>txrocket</groupId>
+      <artifactId>driver</artifactId>
+      <version>0</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-client</artifactId>
+      <version>5.3.3</version>
+    </dependency>
+  </dependencies>
+</project>
