@@ -124,7 +124,7 @@ def test_a_record_agrees_with_its_send_result(java, broker, topic):
     assert record.store_timestamp_ms == pytest.approx(record.born_timestamp_ms, abs=5000)
 
 
-def test_a_batch_lies_in_one_queue_in_order(java, topic):
+def test_a_batch_lies_in_one_queue_in_order(java, driver, kind, topic):
     messages = numbered(topic, 5)
     result = java.producer().sendBatch(messages)
     records = receive(java.consumer("PullConsumer", topic), 5)
@@ -132,7 +132,12 @@ def test_a_batch_lies_in_one_queue_in_order(java, topic):
     assert [record.message for record in records] == messages
     assert {record.queue_id for record in records} == {result["messageQueue"]["queueId"]}
     assert [record.queue_offset for record in records] == [0, 1, 2, 3, 4]
-    assert [record.message_id for record in records] == result["msgId"].split(",")
+    ids = [record.message_id for record in records]
+    if (kind.name, driver.version) == ("apache", "5.3.3"):
+        # This client gives the batch an id too, which Apache writes over those of its messages.
+        assert len(set(ids)) == 1
+    else:
+        assert ids == result["msgId"].split(",")
     offsets = [int(offset_id[-16:], 16) for offset_id in result["offsetMsgId"].split(",")]
     assert [record.commit_log_offset for record in records] == offsets
 

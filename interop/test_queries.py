@@ -4,7 +4,7 @@ import time
 
 from interop.harness.clients import receive
 from interop.harness.driver import JavaError
-from interop.harness.marks import one_client
+from interop.harness.marks import clients, one_client
 from interop.harness.messages import Message, contents, numbered
 from interop.harness.waiting import now_ms, wait_until
 
@@ -82,18 +82,30 @@ def test_keys_with_equal_hashes(java, kind, topic):
     assert contents(find(consumer, "Aa", max_count=1)) == expected
 
 
-def test_the_traces_of_a_message_are_found_by_its_id(java, broker, topic, group):
-    sent = java.producer(traced=True).send(Message(topic, b"hello", "paid", ("key",)))
-    receive(java.listener(topic, group=group, traced=True), 1)
+def trace_steps(java, message_id, names):
+    """Wait for the named steps of a message's trace, and return the fields of each."""
     tracer = java.consumer("PullConsumer", TRACE_TOPIC)
 
     def all_steps():
-        text = "".join(record.body.decode() for record in find(tracer, sent["msgId"]))
-        entries = [entry.split("\x01") for entry in text.split("\x02") if sent["msgId"] in entry]
-        steps = {name: fields for name, *fields in entries}
-        return steps if set(steps) == {"Pub", "SubBefore", "SubAfter"} else None
+        text = "".join(record.body.decode() for record in find(tracer, message_id))
+        entries = [entry.split("\x01") for entry in text.split("\x02") if message_id in entry]
+        steps = {name: set(fields) for name, *fields in entries}
+        return [steps[name] for name in names] if set(names) <= set(steps) else None
 
-    steps = wait_until(all_steps, "the traces of the send and of the consumption")
-    assert {topic, "paid", "key", broker.address, sent["offsetMsgId"]} <= set(steps["Pub"])
-    assert group in steps["SubBefore"]
-    assert "true" in steps["SubAfter"]
+    return wait_until(all_steps, f"the trace steps {names}")
+
+
+def test_the_trace_of_a_send_is_found_by_its_id(java, broker, topic):
+    sent = java.producer(traced=True).send(Message(topic, b"hello", "paid", ("key",)))
+    [published] = trace_steps(java, sent["msgId"], ["Pub"])
+    assert {topic, "paid", "key", broker.address, sent["offsetMsgId"]} <= published
+
+
+# A 5.x consumer traces only messages stored with MSG_REGION, which 4.x brokers do not add.
+@clients("4.9.7", "4.7.1")
+def test_the_trace_of_a_consumption_is_found_by_its_id(java, topic, group):
+    sent = java.producer().send(Message(topic, b"hello", keys=("key",)))
+    receive(java.listener(topic, group=group, traced=True), 1)
+    before, after = trace_steps(java, sent["msgId"], ["SubBefore", "SubAfter"])
+    assert {group, "key"} <= before
+    assert {"true", "key"} <= after

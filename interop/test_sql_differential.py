@@ -11,6 +11,7 @@ SEED = 92
 EXPRESSIONS = 3000
 PROPERTY_SETS = 12
 
+KNOWN_DIFFERENCES = ("trailing rubbish", "zero float", "comment to the end")
 REFUSED = "refused"
 ACCEPTED = "accepted, whatever it selects"
 
@@ -80,11 +81,9 @@ def test_we_select_what_apache_selects_but_for_the_known_differences(tools):
             if not (ours != REFUSED if expected == ACCEPTED else ours == expected):
                 disagreements.append(describe(expression, property_sets, expected, ours))
 
-    print(classes, outcomes)
     assert not disagreements, "\n".join(sorted(disagreements, key=len)[:30])
     # Agreement would mean little if nearly everything were refused, or nothing matched.
     assert classes["valid"] > EXPRESSIONS * 0.4
     assert classes["invalid"] > EXPRESSIONS * 0.1
-    assert min(classes["trailing rubbish"], classes["zero float"]) >= 10
-    assert classes["comment to the end"] >= 10
+    assert all(classes[name] >= 10 for name in KNOWN_DIFFERENCES)
     assert min(outcomes[True], outcomes[False]) > outcomes.total() * 0.2

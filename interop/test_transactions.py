@@ -61,16 +61,17 @@ def test_another_producer_of_the_group_is_asked_when_the_sender_has_gone(
 
 
 @one_client
-def test_no_check_comes_during_the_immunity_time(java, topic):
+def test_no_check_comes_during_the_immunity_time(java, kind, topic):
     producer = java.transaction_producer(topic)
     producer.answerChecksWith(COMMIT)
-    # Longer than all the checks would take, had the rounds of waiting counted as checks.
-    immunity = {"CHECK_IMMUNITY_TIME_IN_SECONDS": "3"}
+    # Apache counts each round of waiting as a check, and would give up within 5 s.
+    immunity_s = {"apache": 2, "txrocket": 5}[kind.name]
+    immunity = {"CHECK_IMMUNITY_TIME_IN_SECONDS": str(immunity_s)}
     producer.send(Message(topic, b"immune", properties=immunity), UNKNOWN)
 
     [check] = receive(producer, 1)
-    assert now_ms() - check.born_timestamp_ms >= 3000
-    assert check.properties["TRANSACTION_CHECK_TIMES"] == "1"
+    assert now_ms() - check.born_timestamp_ms >= immunity_s * 1000
+    assert (check.properties["TRANSACTION_CHECK_TIMES"] == "1") == (kind.name == "txrocket")
     assert bodies(receive(java.consumer("PullConsumer", topic), 1)) == [b"immune"]
 
 

@@ -10,7 +10,8 @@ final class Heartbeat {
     private Heartbeat() {}
 
     static void send(ClientConfig client, String topic) throws Throwable {
-        MQClientInstance instance = MQClientManager.getInstance().getOrCreateMQClientInstance(client);
+        MQClientInstance instance =
+            MQClientManager.getInstance().getOrCreateMQClientInstance(client);
         instance.updateTopicRouteInfoFromNameServer(topic);
         // By reflection, as its return type differs between versions.
         Reflection.call(instance, "sendHeartbeatToAllBrokerWithLock", List.of());

@@ -7,9 +7,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.Set;
 import java.util.concurrent.CompletableFuture;
-import java.util.concurrent.FutureTask;
 import java.util.stream.Collectors;
 import org.apache.rocketmq.client.producer.DefaultMQProducer;
+import org.apache.rocketmq.client.producer.RequestCallback;
 import org.apache.rocketmq.client.producer.SendCallback;
 import org.apache.rocketmq.client.producer.SendResult;
 import org.apache.rocketmq.client.utils.MessageUtil;
@@ -22,7 +22,7 @@ import org.apache.rocketmq.remoting.protocol.SerializeType;
 public final class Producer implements AutoCloseable {
     private final Wiretap wiretap;
     private final DefaultMQProducer producer;
-    private FutureTask<Message> request;
+    private Reply reply;
 
     public Producer(SerializeType encoding, boolean traced, Map<String, Object> settings)
             throws Throwable {
@@ -63,15 +63,16 @@ public final class Producer implements AutoCloseable {
         return producer.send(drafts.stream().map(Draft::toMessage).collect(Collectors.toList()));
     }
 
-    /** Sends a request, and waits for its reply in the background. */
+    /** Sends a request without waiting for its reply. */
     public void startRequest(Draft draft, long timeoutMs) throws Throwable {
         Heartbeat.send(producer, draft.topic);
-        request = new FutureTask<>(() -> producer.request(draft.toMessage(), timeoutMs));
-        new Thread(request).start();
+        reply = new Reply();
+        // With a callback, because the blocking call of 5.3.3 gives up as soon as it has sent.
+        producer.request(draft.toMessage(), reply, timeoutMs);
     }
 
     public String awaitReplyText() throws Exception {
-        return new String(request.get().getBody(), UTF_8);
+        return new String(reply.get().getBody(), UTF_8);
     }
 
     /** Replies to the request that arrived with these properties. */
@@ -92,6 +93,20 @@ public final class Producer implements AutoCloseable {
     @Override
     public void close() {
         producer.shutdown();
+    }
+
+    private static final class Reply extends CompletableFuture<Message> implements RequestCallback {
+        @Override
+        public void onSuccess(Message message) {
+            if (message != null) { // Some versions also call this when the request is stored.
+                complete(message);
+            }
+        }
+
+        @Override
+        public void onException(Throwable error) {
+            completeExceptionally(error);
+        }
     }
 
     private static final class Outcome extends CompletableFuture<SendResult>
