@@ -24,7 +24,8 @@ def start(tmp_path):
         started.append(process := subprocess.Popen(command, cwd=tmp_path, **pipes))
         printed = ""
         while until not in printed:
-            assert (line := process.stdout.readline()), printed
+            line = process.stdout.readline()
+            assert line, printed
             printed += line
         return process, printed
 

@@ -23,7 +23,7 @@ from txrocket.wire.records import decode_record
 
 DATA = Path(__file__).parent / "data"
 EXPECTED = json.loads((DATA / "apache-4.9.7.expected.json").read_text())
-CONF = {key: value for key, value in EXPECTED["conf"].items() if key != "transactionCheckInterval"}
+CONF = EXPECTED["conf"]
 WRITTEN_S = EXPECTED["messages"][0]["storeTimestamp"] / 1000 + 60
 FIRST = "0" * 20
 
@@ -190,3 +190,19 @@ def test_abort_is_there_while_running_and_a_stop_leaves_no_stray_files(rig, clie
         == [FIRST]
     )
     assert (rig.disk.size(ROOT / "checkpoint"), rig.disk.read_all(ROOT / "lock")) == (4096, b"lock")
+
+
+def test_apaches_pending_delay_and_open_transaction_are_taken_over():
+    rig = Rig(apache_disk(), WRITTEN_S, **CONF | {"transactionCheckInterval": 1000})
+    rig.client.join_producers("tx_orders")
+    rig.advance(1.5)
+    (check,) = rig.client.requests(39)
+    (still_open,) = [t["half"] for t in EXPECTED["transactions"] if t["state"] == "open"]
+    assert check.fields["offsetMsgId"] == still_open["offsetMsgId"]
+
+    (delayed,) = EXPECTED["pendingDelayed"]
+    rig = rig.restarted(later_s=delayed["deliverAt"] / 1000 - rig.clock.seconds() - 1)
+    assert rig.client.by_key("delayed-pending", "orders") == []
+    rig.advance(1.01)
+    (arrived,) = rig.client.by_key("delayed-pending", "orders")
+    assert arrived.store_timestamp_ms == delayed["deliverAt"]

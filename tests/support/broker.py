@@ -11,6 +11,7 @@ from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
+from txrocket.store.disk import DiskUsage
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.bodies import ConsumerData, HeartbeatData, ProducerData, Subscription
@@ -60,6 +61,29 @@ class Rig:
     def connect(self, ip="127.0.0.1"):
         return Client(self.broker.handlers, self.clock, self.settle, ip)
 
+    def expire_old_files(self):
+        """Fill some log files, then make the disk so full that all that may go goes."""
+        self.client.send_numbered(3, size=40_000, topic="Filler")
+        self.advance(5)
+        roomy, self.disk.disk_usage = self.disk.disk_usage, DiskUsage(95, 5)
+        self.advance(10)
+        self.disk.disk_usage = roomy
+        self.advance(10)
+
+    @property
+    def log_start(self):
+        return int(self.disk.names(ROOT / "commitlog")[0])
+
+    def step_clock(self):
+        """Make the calls that are due, but not those that they bring about."""
+        for call in [
+            c for c in self.clock.getDelayedCalls() if c.getTime() <= self.clock.seconds()
+        ]:
+            if call.active():
+                function, arguments = call.func, call.args
+                call.cancel()
+                function(*arguments)
+
     def stop(self):
         self.machine.wait(self.broker.stop())
 
@@ -98,6 +122,11 @@ def log_offset(receipt):
     return int(receipt.fields["msgId"][-16:], 16)
 
 
+def decision_request(receipt, decision=8):
+    offsets = int(receipt.fields["queueOffset"]), log_offset(receipt)
+    return requests.EndTransaction("shop", *offsets, decision)
+
+
 class Client(Peer):
     def create_topic(self, topic="Orders", reads=4, writes=None, **fields):
         self.ok(requests.UpdateTopic(topic, reads, reads if writes is None else writes, **fields))
@@ -111,6 +140,18 @@ class Client(Peer):
         for body in numbered:
             self.send(body, **more)
         return numbered
+
+    def send_half(self, body=b"half", topic="Orders", queue=0, **properties):
+        properties = {"TRAN_MSG": "true", "PGROUP": "shop"} | properties
+        return self.ok(send_request(topic, queue, properties, sys_flag=4), body)
+
+    def decide(self, receipt, decision=8):
+        return self.call(decision_request(receipt, decision))
+
+    def by_key(self, key, topic="Orders", **fields):
+        reply = self.call(requests.QueryByKey(topic, key, **fields))
+        assert reply.code in (0, 22), reply.remark
+        return list(decode_records(reply.body))
 
     def pull(self, *arguments, **keywords):
         return self.call(pull_request(*arguments, **keywords))
@@ -131,7 +172,7 @@ class Client(Peer):
             Subscription(topic, expression, version, kind)
             for topic, expression in (wants or {"Orders": "*"}).items()
         ]
-        consumer = ConsumerData(group, subscription_data_set=subscriptions, **fields)
+        consumer = ConsumerData(group, **{"subscription_data_set": subscriptions} | fields)
         return self.ok(requests.Heartbeat(), fastjson.encode(HeartbeatData(client_id, [consumer])))
 
     def join_producers(self, group="shop", client_id="p1"):

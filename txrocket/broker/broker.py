@@ -1,21 +1,39 @@
 """Wires the parts of a broker together, short of its sockets."""
 
+from contextlib import suppress
+
+from twisted.internet.defer import Deferred
+
+from txrocket._coalesced import Coalesced
 from txrocket._errors import StartError
 from txrocket._timing import Repeater
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.delays import Delays
 from txrocket.broker.groups import Groups
 from txrocket.broker.holds import Holds
 from txrocket.broker.intake import Intake, StoreHost
+from txrocket.broker.locks import Locks
 from txrocket.broker.members import Members
 from txrocket.broker.offsets import Offsets
+from txrocket.broker.open_transactions import OpenTransactions
+from txrocket.broker.progress import Progress
 from txrocket.broker.pull import Pulls
 from txrocket.broker.queries import Queries
+from txrocket.broker.rates import Rates
 from txrocket.broker.registrar import Registrar
+from txrocket.broker.replies import Replies
+from txrocket.broker.retries import Retries
+from txrocket.broker.routing import Routing
+from txrocket.broker.selections import Selections
 from txrocket.broker.send import Sends
+from txrocket.broker.timer_admin import TimerAdmin
+from txrocket.broker.timers import Timers
 from txrocket.broker.topic_admin import TopicAdmin
 from txrocket.broker.topics import Topics
+from txrocket.broker.transactions import Transactions
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
+from txrocket.store.errors import StoreUnavailable
 from txrocket.store.store import Store
 from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
@@ -29,37 +47,56 @@ class Broker:
     def __init__(
         self, machine: Machine, config: BrokerConfig, pool: ConnectionPool, store_host: StoreHost
     ) -> None:
-        clock = machine.clock
-        self.store = store = Store(machine, config)
-        lookup = store.lookup
+        self.store = Store(machine, config)
         try:
-            self.topics = topics = Topics(machine, config, store.ignores_case)
-            offsets = Offsets(machine, config, lookup)
-            groups = Groups(machine, config, offsets)
-            topics.restore(queue.key for queue in lookup.queues())
-            if not store.was_stopped_cleanly:
-                offsets.pull_back()
-            if not offsets.file.is_saved:
-                offsets.file.save_now()
+            self._wire(machine, config, pool, store_host)
         except OSError as error:
-            store.abandon()
+            self.store.abandon()
             raise StartError(f"cannot open the store {config.root}: {error}") from None
-        self.registrar = Registrar(clock, config, topics, pool)
+
+    def _wire(
+        self, machine: Machine, config: BrokerConfig, pool: ConnectionPool, store_host: StoreHost
+    ) -> None:
+        clock, store, lookup = machine.clock, self.store, self.store.lookup
+        self.topics = topics = Topics(machine, config, store.ignores_case)
+        topics.restore(queue.key for queue in lookup.queues())
+        offsets = Offsets(machine, config, lookup)
+        if not store.was_stopped_cleanly:
+            offsets.pull_back()
+        groups = Groups(machine, config, offsets)
         self.members = members = Members(clock, config, groups, topics)
+        self.registrar = Registrar(clock, config, topics, pool)
         self.holds = holds = Holds(clock)
         store.on_growth(holds.queue_grew)
         store.retention.count_unread = offsets.count_unread
         topics.on_change(offsets.topic_changed)
 
+        routing = Routing(clock, config, topics, lookup)
+        retries = Retries(config, store, topics, groups, routing)
+        intake = Intake(config, topics, routing, retries)
+        delays = Delays(machine, config, store, routing)
+        ledger = OpenTransactions(machine, config, store, offsets, routing)
+        self.timers = timers = Timers(machine, config, store, routing)
+        transactions = Transactions(clock, config, store, topics, members, routing, ledger)
+        selections, locks, pulled = Selections(config), Locks(clock), Rates(clock)
+
         self.handlers = Handlers()
         for part in (
-            Sends(config, store, topics, Intake(config, topics), store_host),
-            Pulls(config, lookup, topics, groups, members, offsets, holds),
-            Queries(lookup),
+            Sends(config, store, topics, intake, store_host),
+            Pulls(config, lookup, topics, groups, members, offsets, holds, selections, pulled),
+            Queries(config, lookup),
+            Progress(config, lookup, topics, members, offsets, pulled),
+            Replies(clock, config, store, members, intake, store_host),
+            TimerAdmin(store, timers, routing),
             TopicAdmin(config, topics, store, offsets, self.registrar),
+            delays,
             groups,
+            locks,
             members,
             offsets,
+            retries,
+            selections,
+            transactions,
         ):
             part.serve(self.handlers)
         config_version = fastjson.encode(DataVersion(0, topics.version.timestamp)).decode()
@@ -68,16 +105,21 @@ class Broker:
             lambda *_: response(config.as_properties(), version=config_version),
         )
 
-        self._state_files = [topics.file, groups.file, offsets.file]
-        self._repeaters = [
+        self._transactions = transactions
+        self._schedulers: tuple[Delays, Timers, OpenTransactions] = delays, timers, ledger
+        self._progress_saves = Coalesced(lambda: Deferred.fromCoroutine(self._save_progress()))
+        self._state_files = topics.file, groups.file, offsets.file
+        self._repeaters = (
             members.scanner,
+            locks.sweeper,
+            pulled.sampler,
             Repeater(clock, config.offset_save_interval_ms / 1000, self._save_state),
-        ]
+            Repeater(clock, config.progress_save_interval_ms / 1000, self._progress_saves.run),
+        )
 
     def start(self) -> None:
-        self.store.start()
-        for repeater in self._repeaters:
-            repeater.start()
+        for part in (self.store, *self._schedulers, self._transactions, *self._repeaters):
+            part.start()
         self._save_state()
         self.registrar.start()
 
@@ -85,10 +127,21 @@ class Broker:
         for file in self._state_files:
             file.save_quietly()
 
+    async def _save_progress(self) -> None:
+        for scheduler in self._schedulers:
+            with suppress(StoreUnavailable):  # logged where it arose, and the log has it all
+                await scheduler.save()
+
     async def stop(self) -> None:
         """For when no more requests come in. Those that wait for the disk still get answers."""
         for repeater in self._repeaters:
             repeater.stop()
+        # These two may be waiting on a scheduler, so they end first.
+        await self.store.retention.stop()
+        await self._transactions.stop()
+        for scheduler in self._schedulers:
+            await scheduler.stop()
+        await self._progress_saves.run()
         for file in self._state_files:
             await file.save_quietly()
         await self.store.close()

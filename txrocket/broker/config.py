@@ -77,6 +77,18 @@ class BrokerConfig(ServerConfig, StoreConfig):
     offset_save_interval_ms: int = setting("flushConsumerOffsetInterval", values.integer(1), "5000")
     young_log_percent: int = setting("accessMessageInMemoryMaxRatio", values.integer(0, 100), "40")
 
+    sql_enabled: bool = setting("enablePropertyFilter", values.boolean, "true")
+    filter_retries: bool = setting("filterSupportRetry", values.boolean, "false")
+    store_replies: bool = setting("storeReplyMessageEnable", values.boolean, "true")
+    max_query_count: int = setting("maxMsgsNumBatch", values.integer(1), "64")
+    unique_query_count: int = setting("defaultQueryMaxNum", values.integer(1), "32")
+    progress_save_interval_ms: int = setting("flushDelayOffsetInterval", values.integer(1), "10000")
+
+    reject_transactions: bool = setting("rejectTransactionMessage", values.boolean, "false")
+    transaction_timeout_ms: int = setting("transactionTimeOut", values.integer(), "6000")
+    check_interval_ms: int = setting("transactionCheckInterval", values.integer(1), "60000")
+    max_checks: int = setting("transactionCheckMax", values.integer(), "15")
+
     long_polling: bool = setting("longPollingEnable", values.boolean, "true")
     short_poll_ms: int = setting("shortPollingTimeMills", values.integer(), "1000")
     max_pull_count: int = setting("maxTransferCountOnMessageInMemory", values.integer(1), "32")

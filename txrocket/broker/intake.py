@@ -4,6 +4,8 @@ import random
 from collections.abc import Callable
 
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.retries import Retries
+from txrocket.broker.routing import ROUTING_PROPERTIES, Routing, asks_to_wait
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.wire import names
@@ -11,7 +13,7 @@ from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
 from txrocket.wire.errors import BadRequest, IllegalMessage, Refusal
 from txrocket.wire.frames import MAX_FRAME_BYTES
-from txrocket.wire.properties import CLUSTER, DELAY, TRAN_MSG, WAIT, parse_properties
+from txrocket.wire.properties import CLUSTER, WAIT, parse_properties
 from txrocket.wire.records import Record, decode_batch
 from txrocket.wire.requests import Send
 
@@ -19,12 +21,16 @@ StoreHost = Callable[[Connection], bytes]
 
 
 class Intake:
-    def __init__(self, config: BrokerConfig, topics: Topics) -> None:
+    def __init__(
+        self, config: BrokerConfig, topics: Topics, routing: Routing, retries: Retries
+    ) -> None:
+        self._routing = routing
+        self._retries = retries
         self._config = config
         self._topics = topics
 
-    def records(self, send: Send, body: bytes, born_host: bytes, store_host: bytes) -> list[Record]:
-        """The messages of a send, as bound for the queue that their producer chose."""
+    def record(self, send: Send, body: bytes, born_host: bytes, store_host: bytes) -> Record:
+        """A send as one record, bound for the queue that its producer chose."""
         config = self._config
         if len(body) > config.max_body_bytes:
             raise IllegalMessage(
@@ -49,7 +55,7 @@ class Intake:
         properties = parse_properties(send.properties)
         properties.pop(WAIT, None)  # the broker's settings decide what a reply waits for
         properties[CLUSTER] = config.cluster
-        record = Record(
+        return Record(
             topic.topic_name,
             queue_id,
             body,
@@ -61,9 +67,21 @@ class Intake:
             store_host,
             send.reconsume_times,
         )
-        if sys_flag & MessageFlag.PREPARED or TRAN_MSG in properties or DELAY in properties:
-            raise IllegalMessage("this broker has no delayed or transactional messages")
-        return _unpack_batch(record, len(send.properties)) if send.batch else [record]
+
+    def route(self, record: Record, send: Send, version: int) -> list[Record]:
+        """The records to store for a send: those of its batch, or itself where it has to wait."""
+        if send.batch:
+            records = _unpack_batch(record, len(send.properties))
+        else:
+            records = [record]
+            is_dead = record.topic.startswith(names.RETRY_PREFIX) and self._retries.divert_if_spent(
+                record, send.max_reconsume_times, version
+            )
+            if not (is_dead or ROUTING_PROPERTIES.isdisjoint(record.properties)):
+                self._routing.divert(record, send.producer_group)
+        if record.sys_flag & MessageFlag.PREPARED:  # Apache acknowledges it and never delivers it
+            raise IllegalMessage("a transaction's sysFlag needs TRAN_MSG=true and a single message")
+        return records
 
     def _create_topic(self, send: Send) -> TopicConfig:
         names.check_topic_name(send.topic)
@@ -102,6 +120,8 @@ def _unpack_batch(batch: Record, shared_length: int) -> list[Record]:
         properties = batch.properties | entry.properties
         properties.pop(WAIT, None)
         properties[CLUSTER] = batch.properties[CLUSTER]
+        if asks_to_wait(properties):
+            raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
         records.append(
             Record(
                 batch.topic,

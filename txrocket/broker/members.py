@@ -81,6 +81,8 @@ class Members:
         self._topics = topics
         self.consumers: dict[str, ConsumerGroup] = {}
         self.producers: dict[str, dict[Connection, Member]] = {}
+        self.clients: dict[str, Member] = {}  # by id, whatever their groups
+        self._client_ids: dict[Connection, str] = {}
         self._joined: dict[Connection, set[str]] = {}  # the groups, of either kind, it may be in
         self.scanner = Repeater(clock, SCAN_INTERVAL_S, self._expire)
 
@@ -100,6 +102,8 @@ class Members:
             command.version,
             self._clock.seconds(),
         )
+        self._forget_client(connection)
+        self.clients[client.client_id], self._client_ids[connection] = client, client.client_id
         joined = self._joined.setdefault(connection, set())
         for producer in heartbeat.producer_data_set or ():
             joined.add(producer.group_name)
@@ -111,7 +115,8 @@ class Members:
             }
             self._prepare_group(consumer)
             self._join(consumer, attrs.evolve(client, subscriptions=subscriptions))
-        return response()
+        # Without this field a client must assume that a delivery time would be ignored.
+        return response(timers=True)
 
     def _prepare_group(self, consumer: ConsumerData) -> None:
         settings = self._groups.find(consumer.group_name)
@@ -140,7 +145,13 @@ class Members:
             self._leave_consumers(request.consumer_group, call.connection)
         return response()
 
+    def _forget_client(self, connection: Connection) -> None:
+        client = self.clients.get(self._client_ids.pop(connection, ""))
+        if client and client.connection is connection:
+            del self.clients[client.client_id]
+
     def _disconnected(self, connection: Connection) -> None:
+        self._forget_client(connection)
         for name in self._joined.pop(connection, ()):
             self._leave_producers(name, connection)
             self._leave_consumers(name, connection)

@@ -105,6 +105,8 @@ class Offsets:
                     )
                     offsets[queue_id] = end
                     self.file.note_change()
+        if not self.file.is_saved:  # before new messages make the old offsets look right
+            self.file.save_now()
 
     def count_unread(self, stretches: dict[QueueKey, range]) -> int:
         """How many of these messages some group that reads their topic has not got to."""

@@ -10,15 +10,18 @@ from txrocket.broker.groups import Groups
 from txrocket.broker.holds import Holds
 from txrocket.broker.members import Members
 from txrocket.broker.offsets import Offsets
-from txrocket.broker.selections import compile_selection
+from txrocket.broker.rates import Rates
+from txrocket.broker.selections import Selections
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.errors import QueueFileMissing
 from txrocket.store.lookup import Lookup, Selection
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
 from txrocket.wire.errors import BadRequest, Refusal, quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES, Command
+from txrocket.wire.names import RETRY_PREFIX
 from txrocket.wire.requests import LitePull, Pull
 
 _log = Logger()
@@ -48,6 +51,8 @@ class Pulls:
         members: Members,
         offsets: Offsets,
         holds: Holds,
+        selections: Selections,
+        pulled: Rates,
     ) -> None:
         self._config = config
         self._lookup = lookup
@@ -56,6 +61,8 @@ class Pulls:
         self._members = members
         self._offsets = offsets
         self._holds = holds
+        self._selections = selections
+        self._pulled = pulled
 
     def serve(self, handlers: Handlers) -> None:
         for kind in PULLS:
@@ -69,6 +76,10 @@ class Pulls:
         result = await self._read(pull, pull.queue_offset, selection)
         if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
             result = await self._hold(pull, call.connection)
+        if result.records:
+            self._pulled.current[pull.consumer_group, pull.topic] += len(result.records)
+        if selection.test:
+            call.connection.yield_turn()
         if result.code == _MOVED:
             _log.warn(
                 "Group {pull.consumer_group} asked for offset {pull.queue_offset} of {pull.topic} "
@@ -103,7 +114,7 @@ class Pulls:
         if pull.sys_flag & PullFlag.CLASS_FILTER:
             raise BadRequest("this broker has no class filters; use tags or SQL92")
         if pull.sys_flag & PullFlag.HAS_SUBSCRIPTION:
-            return compile_selection(pull.expression_type, pull.subscription)
+            return self._selections.compile(pull.expression_type, pull.subscription)
         return self._registered_selection(pull, group)
 
     def _registered_selection(self, pull: Pull, settings: GroupConfig) -> Selection:
@@ -111,7 +122,7 @@ class Pulls:
         if group and not settings.consume_broadcast_enable and group.latest.broadcasts:
             raise _forbidden(f"broadcasting is switched off for group {pull.consumer_group}")
         subscription = group.subscriptions.get(pull.topic) if group else None
-        if subscription is None:
+        if group is None or subscription is None:
             raise Refusal(
                 ResponseCode.SUBSCRIPTION_NOT_EXIST,
                 f"group {pull.consumer_group} has not subscribed to {quoted(pull.topic)}; either "
@@ -122,7 +133,9 @@ class Pulls:
                 ResponseCode.SUBSCRIPTION_NOT_LATEST,
                 "the pull's subscription is newer than the last heartbeat's",
             )
-        return compile_selection(subscription.expression_type, subscription.sub_string)
+        if pull.topic.startswith(RETRY_PREFIX) and self._config.filter_retries:
+            return self._selections.for_retries(group.subscriptions)
+        return self._selections.compile(subscription.expression_type, subscription.sub_string)
 
     async def _read(self, pull: Pull, offset: int, selection: Selection) -> _Result:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
@@ -138,14 +151,14 @@ class Pulls:
         max_count = max(min(pull.max_msg_nums, config.max_pull_count), 1)
         max_bytes = min(config.max_pull_bytes, MAX_FRAME_BYTES // 2)
         max_bytes = min(max_bytes, pull.max_msg_bytes or max_bytes)
-        found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
+        try:
+            found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
+        except QueueFileMissing:
+            return _Result(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
         if found.records:
             return _Result(_FOUND, "FOUND", found.next_offset, found.records)
         if offset < queue.start:
             return _Result(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
-        if found.next_offset == offset:
-            # The queue's file is gone. Skipping it would lose what a restart can rebuild.
-            return _Result(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
         return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
 
     async def _hold(self, pull: Pull, connection: Connection) -> _Result:

@@ -1,14 +1,17 @@
 """Requests that look something up in the store."""
 
+from txrocket.broker.config import BrokerConfig
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
 from txrocket.wire import requests
-from txrocket.wire.errors import BadRequest
-from txrocket.wire.frames import Command, response
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.frames import MAX_FRAME_BYTES, Command, response
 
 
 class Queries:
-    def __init__(self, lookup: Lookup) -> None:
+    def __init__(self, config: BrokerConfig, lookup: Lookup) -> None:
+        self._config = config
         self._lookup = lookup
 
     def serve(self, handlers: Handlers) -> None:
@@ -17,6 +20,7 @@ class Queries:
         handlers.add(requests.SearchOffset, self._offset_for_time)
         handlers.add(requests.GetEarliestTime, self._earliest_time)
         handlers.add(requests.ViewMessage, self._view)
+        handlers.add(requests.QueryByKey, self._by_key)
 
     def _min_offset(self, request: requests.GetMinOffset, _: Call) -> Command:
         return response(offset=self._lookup.offsets(request.topic, request.queue_id).start)
@@ -39,3 +43,26 @@ class Queries:
         if data is None:
             raise BadRequest(f"no message begins at offset {request.offset} of the commit log")
         return response(bytes(data))
+
+    async def _by_key(self, request: requests.QueryByKey, _: Call) -> Command:
+        config = self._config
+        if not config.index_enabled:
+            raise BadRequest("this broker keeps no keys (messageIndexEnable in broker.conf)")
+        count = config.unique_query_count if request.is_unique_key else request.max_num
+        found = await self._lookup.by_key(
+            request.topic,
+            request.key,
+            range(request.begin_timestamp, request.end_timestamp + 1),
+            max(min(count, config.max_query_count), 1),
+            MAX_FRAME_BYTES // 2,
+        )
+        if not found:
+            raise Refusal(
+                ResponseCode.QUERY_NOT_FOUND,
+                f"topic {quoted(request.topic)} has no message with key {quoted(request.key)} "
+                "in that span of time",
+            )
+        last_ms, last_offset = self._lookup.last_indexed
+        return response(
+            b"".join(found), indexLastUpdateTimestamp=last_ms, indexLastUpdatePhyoffset=last_offset
+        )

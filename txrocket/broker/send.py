@@ -35,22 +35,22 @@ class Sends:
         self._topics_file = topics.file
         self._intake = intake
         self._store_host = store_host
-        self._receipts = ReceiptEncoder(config.region, config.trace_on)
+        self._receipts = ReceiptEncoder(config.name, config.region, config.trace_on)
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add_run(list(_KINDS.values()), self._send)
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
-        store = self._store
+        store, intake = self._store, self._intake
         born_host, store_host = connection.peer_host, self._store_host(connection)
         accepted: list[Stored] = []
-        make_records, stage = self._intake.records, store.stage
         for command in commands:
             try:
                 send = read_request(command, _KINDS[command.code])
-                records = make_records(send, command.body, born_host, store_host)
-                queue_id = records[0].queue_id
-                stage(records)
+                record = intake.record(send, command.body, born_host, store_host)
+                queue_id = record.queue_id
+                records = intake.route(record, send, command.version)
+                store.stage(records)
             except Exception as error:
                 connection.write(answer(command, error_response(command, error)))
             else:

@@ -90,10 +90,12 @@ class Topics:
                         "and the store's file system cannot keep such folders apart"
                     )
 
-    def ensure(self, name: str, queues: int, sys_flag: int = 0) -> TopicConfig:
+    def ensure(
+        self, name: str, queues: int, sys_flag: int = 0, perm: int = Perm.READ_WRITE
+    ) -> TopicConfig:
         """The topic of that name, created if need be."""
         return self.by_name.get(name) or self.put(
-            TopicConfig(name, queues, queues, topic_sys_flag=sys_flag)
+            TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag)
         )
 
     def create_from(self, template_name: str, name: str, queues: int, sys_flag: int) -> TopicConfig:
@@ -106,6 +108,9 @@ class Topics:
         return self.put(
             TopicConfig(name, queues, queues, perm, template.topic_filter_type, sys_flag)
         )
+
+    def is_being_deleted(self, name: str) -> bool:
+        return name in self._being_deleted
 
     def begin_deleting(self, name: str) -> None:
         self._being_deleted.add(name)

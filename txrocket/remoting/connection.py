@@ -208,6 +208,11 @@ class Connection(Protocol):
             self._pauses.remove(reason)
             self._serve()
 
+    def yield_turn(self) -> None:
+        """Let other connections be served before this one's next request."""
+        self.pause("turn")
+        self._clock.callLater(0, self.resume, "turn")
+
     def count_unanswered(self, count: int, size: int) -> None:
         """Note requests that have begun to wait or, with negative figures, have ended."""
         self._unanswered_count += count

@@ -108,3 +108,7 @@ class StoreConfig(Config):
     @property
     def sync_flush(self) -> bool:
         return self.flush_type == "SYNC_FLUSH"
+
+    def delay_ms(self, level: int) -> int:
+        """A level beyond the last waits as long as the last."""
+        return self.delay_levels_ms[min(level, len(self.delay_levels_ms)) - 1]

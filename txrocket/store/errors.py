@@ -9,3 +9,7 @@ class StoreUnavailable(Refusal):
 
     def __init__(self, remark: str) -> None:
         super().__init__(ResponseCode.SERVICE_NOT_AVAILABLE, remark)
+
+
+class QueueFileMissing(StoreUnavailable):
+    """Readers stay where they are, as skipping would lose what a restart can rebuild."""

@@ -4,14 +4,19 @@ from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
+from twisted.logger import Logger
+
 from txrocket.store.config import StoreConfig
 from txrocket.store.contents import Contents
+from txrocket.store.errors import QueueFileMissing
 from txrocket.store.log import CommitLog
-from txrocket.store.queues import ENTRY, ConsumeQueue
+from txrocket.store.queues import ENTRY, ConsumeQueue, QueueKey
 from txrocket.store.scan import MAX_RECORD_BYTES, report_damage
 from txrocket.store.segments import Reader
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import Record, decode_record, is_intact
+
+_log = Logger()
 
 MAX_SCANNED_ENTRIES: Final = 800
 # What one read may load in order to test it, so that other clients get their turn.
@@ -23,6 +28,7 @@ class Selection(NamedTuple):
 
     codes: Container[int] | None = None
     test: Callable[[dict[str, str]], bool] | None = None
+    max_scanned: int = MAX_SCANNED_ENTRIES
 
 
 EVERYTHING: Final = Selection()
@@ -39,11 +45,13 @@ class Lookup:
     ) -> None:
         self._log = log
         self._queues = contents.queues
+        self._contents = contents
         self._index = contents.index
         self._reader = reader
         self._sync_flush = config.sync_flush
         # Every group that passes a damaged record would otherwise report it again.
         self._report_damage = lru_cache(maxsize=1024)(partial(report_damage, log.files))
+        self._report_missing = lru_cache(maxsize=1024)(_report_missing)
 
     @property
     def log_end(self) -> int:
@@ -60,11 +68,20 @@ class Lookup:
         queue = self.queue(topic, queue_id)
         return range(queue.start, queue.visible_end) if queue else range(0)
 
+    def was_deleted_after(self, topic: str, log_offset: int) -> bool:
+        return log_offset < self._contents.deletions.get(topic, 0)
+
     async def entries(
         self, queue: ConsumeQueue, offset: int, limit: int
     ) -> list[tuple[int, int, int]]:
         """The log offset, size and code of up to `limit` records."""
-        return list(ENTRY.iter_unpack(await queue.entries(self._reader, offset, limit)))
+        is_due = limit > 0 and offset < queue.visible_end
+        packed = await queue.entries(self._reader, offset, limit)
+        if is_due and not packed and offset >= queue.start:
+            if self._queues.get(queue.key) is queue:
+                self._report_missing(queue)
+            raise QueueFileMissing(f"a file of queue {queue.key[1]} of {queue.key[0]} is missing")
+        return list(ENTRY.iter_unpack(packed))
 
     async def read(
         self,
@@ -75,8 +92,8 @@ class Lookup:
         selection: Selection = EVERYTHING,
     ) -> Slice:
         """Selected records from `offset` on: within both limits, yet never none for their sake."""
-        codes, test = selection
-        scan_count = max_count if selection is EVERYTHING else max(MAX_SCANNED_ENTRIES, max_count)
+        codes, test, max_scanned = selection
+        scan_count = max_count if selection is EVERYTHING else max_scanned
         load_count, load_bytes = (scan_count, MAX_TESTED_BYTES) if test else (max_count, max_bytes)
         places: list[tuple[int, int]] = []
         queue_offsets = []
@@ -115,6 +132,15 @@ class Lookup:
         found = await self.read(queue, offset, max_count=1)
         return decode_record(found.records[0]) if found.records else None
 
+    async def take(self, key: QueueKey, offsets: range, limit: int) -> tuple[list[Record], range]:
+        """The first records that remain of `offsets`, and the offsets after them."""
+        queue = self._queues.get(key)
+        first = max(offsets.start, queue.start) if queue else offsets.stop
+        if queue is None or first >= offsets.stop:
+            return [], range(0)
+        found = await self.read(queue, first, min(limit, offsets.stop - first))
+        return list(map(decode_record, found.records)), range(found.next_offset, offsets.stop)
+
     async def at_log_offset(self, log_offset: int) -> memoryview | None:
         """The record that begins there, if one does."""
         if not self._log.start <= log_offset < self.log_end:
@@ -152,6 +178,18 @@ class Lookup:
                 low = middle + 1
         return low
 
+    async def offset_for_log_offset(self, queue: ConsumeQueue, log_offset: int) -> int:
+        """The first message that lies at or beyond `log_offset`, else the queue's end."""
+        low, high = queue.start, queue.visible_end
+        while low < high:
+            middle = (low + high) // 2
+            entries = await self.entries(queue, middle, 1)
+            if entries and entries[0][0] >= log_offset:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
     async def by_key(
         self, topic: str, key: str, times_ms: range, max_count: int, max_bytes: int
     ) -> list[memoryview]:
@@ -176,3 +214,7 @@ class Lookup:
             return 0, 0
         header = self._index.files[-1].header
         return header.last_timestamp_ms, header.last_log_offset
+
+
+def _report_missing(queue: ConsumeQueue) -> None:
+    _log.error("A file is gone from {folder}; a restart rebuilds it", folder=queue.files.folder)

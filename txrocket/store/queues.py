@@ -8,8 +8,8 @@ from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.disk import IDisk, make_folders
 from txrocket.store.segments import Reader, Segments
 from txrocket.wire.hashing import tag_hash
-from txrocket.wire.names import SCHEDULE_TOPIC
-from txrocket.wire.properties import TAGS
+from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
+from txrocket.wire.properties import TAGS, TIMER_OUT_MS
 from txrocket.wire.records import Record
 
 # Log offset, record size, and the tag's hash or, for a message that waits, its due time.
@@ -17,6 +17,7 @@ ENTRY: Final = struct.Struct(">qiq")
 # Stands in a first file for messages that expired before the queue was built.
 FILLER_SIZE: Final = 0x7FFFFFFF
 _FILLER: Final = ENTRY.pack(0, FILLER_SIZE, 0)
+_TIMED_TOPICS: Final = frozenset({SCHEDULE_TOPIC, TIMER_TOPIC})
 
 QueueKey = tuple[str, int]
 
@@ -162,7 +163,9 @@ class Queues(dict[QueueKey, ConsumeQueue]):
             del self[key]
 
     def entry_code(self, record: Record) -> int:
+        if record.topic not in _TIMED_TOPICS:
+            return tag_hash(record.properties.get(TAGS, ""))
         if record.topic == SCHEDULE_TOPIC:
-            delays_ms = self._config.delay_levels_ms
-            return record.store_timestamp_ms + delays_ms[min(record.queue_id, len(delays_ms) - 1)]
-        return tag_hash(record.properties.get(TAGS, ""))
+            return record.store_timestamp_ms + self._config.delay_ms(level=record.queue_id + 1)
+        due = record.properties.get(TIMER_OUT_MS, "")
+        return int(due) if due.isdecimal() and len(due) < 19 else 0

@@ -20,6 +20,7 @@ from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.store.scan import Found, LogScan
 from txrocket.store.segments import Reader
 from txrocket.store.workers import Machine
+from txrocket.wire.names import INTERNAL_TOPICS
 
 _log = Logger()
 
@@ -36,6 +37,7 @@ class Retention:
         contents: Contents,
         reader: Reader,
         checkpointer: Checkpointer,
+        synced: Callable[[], Deferred[bool]],
     ) -> None:
         self._machine = machine
         self._config = config
@@ -43,6 +45,7 @@ class Retention:
         self._contents = contents
         self._reader = reader
         self._checkpointer = checkpointer
+        self._synced = synced
         self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._clean()).addErrback(_report))
         self._is_stopped = False
         # Each is asked whether all below a log offset may go, and may first move what it needs.
@@ -85,11 +88,13 @@ class Retention:
 
     async def _clean(self) -> None:
         """One file at a time, so that no more goes than the disk's state calls for."""
+        # Guards may store things again, and what they store has to wait for a later run.
+        limit = self._checkpointer.checkpointed_end
         while not self._is_stopped:
             usage = await self._machine.housekeeper.run(self._usage)
             self._judge(usage)
             new_start = self._log.start + self._config.log_file_bytes
-            if new_start > self._checkpointer.checkpointed_end:
+            if new_start > limit:
                 return
             expired = self._is_time_to_expire(usage) and await self._has_expired(new_start)
             if not (expired or self._must_force(usage)):
@@ -97,6 +102,7 @@ class Retention:
             for may_go in self.guards:
                 if not await may_go(new_start):
                     return
+            await self._synced()  # what they stored must be safe before its source goes
             gone = await self._delete_before(new_start)
             if not expired:
                 _log.warn(
@@ -140,7 +146,8 @@ class Retention:
         gone = {}
         for queue, start in starts.items():
             if start > queue.start and contents.queues.get(queue.key) is queue:
-                gone[queue.key] = range(queue.start, start)
+                if queue.key[0] not in INTERNAL_TOPICS:
+                    gone[queue.key] = range(queue.start, start)
                 queue.start = start
                 contents.expired_queues.append(queue)
         self._log.start = new_start

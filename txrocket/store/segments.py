@@ -6,9 +6,13 @@ from pathlib import Path
 from typing import Final
 
 from twisted.internet.defer import Deferred
+from twisted.logger import Logger
 
 from txrocket.store.disk import IDisk, IFile
+from txrocket.store.errors import StoreUnavailable
 from txrocket.store.workers import IWorker
+
+_log = Logger()
 
 MAX_OPEN_FILES: Final = 256
 
@@ -67,6 +71,7 @@ class Reader:
         self._worker = worker
         self._open: OrderedDict[tuple[Segments, int], IFile] = OrderedDict()
         self._closings = 0
+        self._is_failing = False
 
     async def read(
         self, segments: Segments, spans: Sequence[tuple[int, int]]
@@ -99,7 +104,15 @@ class Reader:
             ]
 
         closings = self._closings
-        data = await self._worker.run(read)
+        try:
+            data = await self._worker.run(read)
+        except OSError as error:
+            # Not damage to step over: the next try may work.
+            if not self._is_failing:
+                _log.error("Cannot read from {folder}: {e}", folder=segments.folder, e=error)
+            self._is_failing = True
+            raise StoreUnavailable(f"reading the store failed ({error.strerror})") from None
+        self._is_failing = False
         for base, file in files.items():
             if file and closings == self._closings:
                 self.keep(segments, base, file)

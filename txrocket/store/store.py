@@ -52,7 +52,9 @@ class Store:
             machine.housekeeper, log, contents, self._flusher, checkpointed_end, self._admit_waiting
         )
         self.lookup = Lookup(log, contents, reader, config)
-        self.retention = Retention(machine, config, log, contents, reader, self._checkpointer)
+        self.retention = Retention(
+            machine, config, log, contents, reader, self._checkpointer, self.synced
+        )
 
         self._staged: list[Record] = []
         self._staged_ms = 0
@@ -95,15 +97,18 @@ class Store:
         self._growth_observers.append(observer)
 
     def append(self, records: Sequence[Record]) -> None:
-        self.stage(records)
+        """For the broker's own copies. They pass the disk's watermark, as they are of messages
+        already acknowledged, and storing them is what lets old files go.
+        """
+        self.stage(records, is_new=False)
         self.write()
 
-    def stage(self, records: Sequence[Record]) -> None:
+    def stage(self, records: Sequence[Record], is_new: bool = True) -> None:
         """Give all of `records`, or none, their offsets and time. `write` must follow at once."""
         log, queues = self._log, self._contents.queues
         staged_count, staged_end = len(self._staged), log.staged_end
         if not staged_count:
-            self._check_writable()
+            self._check_writable(is_new)
             self._staged_ms = now_ms(self._machine.clock)
         try:
             for record in records:
@@ -124,8 +129,8 @@ class Store:
         while len(self._staged_queues) > kept:
             self._staged_queues.pop().pop()
 
-    def _check_writable(self) -> None:
-        refusal = self._flusher.failure or self.retention.refusal
+    def _check_writable(self, is_new: bool) -> None:
+        refusal = self._flusher.failure or (self.retention.refusal if is_new else None)
         if self._checkpointer.failure and self._checkpointer.is_overdue:
             refusal = refusal or self._checkpointer.failure
         if self._is_closed:
@@ -160,6 +165,11 @@ class Store:
     def is_safe(self) -> bool:
         """Whether all that is written may be acknowledged."""
         return not self._sync_flush or self._log.synced_end == self._log.end
+
+    async def safe(self) -> None:
+        """Return when all that is written may be acknowledged, or raise StoreUnavailable."""
+        if not self.is_safe:
+            await self._flusher.synced()
 
     def synced(self, patient: bool = True) -> Deferred[bool]:
         """Fire True when all written so far outlives a power cut, or fail with StoreUnavailable.

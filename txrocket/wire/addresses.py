@@ -1,6 +1,7 @@
 """Network addresses: as `host:port` text, packed into a record, and inside a message id."""
 
 import ipaddress
+import re
 import struct
 
 from txrocket.wire.errors import Malformed, quoted
@@ -37,3 +38,9 @@ def unpack_host(packed: bytes) -> tuple[str, int]:
 def offset_message_id(store_host: bytes, log_offset: int) -> str:
     """The id in a send response. Clients take it apart to find the record again."""
     return (store_host + log_offset.to_bytes(8, "big")).hex().upper()
+
+
+def log_offset_of_id(message_id: str) -> int | None:
+    """None unless it has the form of an offset message id."""
+    is_id = re.fullmatch("[0-9A-Fa-f]{32}|[0-9A-Fa-f]{56}", message_id)
+    return int(message_id[-16:], 16) if is_id else None

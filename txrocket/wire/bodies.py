@@ -101,6 +101,10 @@ class Subscription(Body):
     class_filter_mode: bool = False
 
 
+class SubscriptionCheck(Body):
+    subscription_data: Subscription | None = None
+
+
 class ConsumerData(Body):
     group_name: str
     # Most clients name these three; the C++ client numbers them.
@@ -129,6 +133,16 @@ class MemberList(Body):
     consumer_id_list: list[str]
 
 
+class QueuesToLock(Body):
+    consumer_group: str
+    client_id: str
+    mq_set: list[MessageQueue]
+
+
+class LockedQueues(Body):
+    queues: list[MessageQueue] = field(name="lockOKMQSet")
+
+
 class GroupConfig(Body):
     group_name: str
     consume_enable: bool = True
@@ -151,6 +165,21 @@ class GroupTable(Body):
 
 class ConsumerOffsets(Body):
     offset_table: dict[str, dict[int, int]]  # "topic@group", then queue id
+
+
+class DelayOffsets(Body):
+    offset_table: dict[int, int]  # by level
+
+
+class QueueProgress(Body):
+    broker_offset: int
+    consumer_offset: int
+    last_timestamp: int
+
+
+class ConsumeStats(Body):
+    offset_table: dict[MessageQueue, QueueProgress]
+    consume_tps: float = 0.0
 
 
 class QueueRange(Body):

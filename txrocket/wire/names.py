@@ -20,6 +20,9 @@ TRACE_TOPIC: Final = "RMQ_SYS_TRACE_TOPIC"
 SELF_TEST_TOPIC: Final = "SELF_TEST_TOPIC"
 OFFSET_MOVED_TOPIC: Final = "OFFSET_MOVED_EVENT"
 BENCHMARK_TOPIC: Final = "BenchmarkTest"
+# txrocket's own. Apache takes every name with this prefix for a system topic.
+TIMER_TOPIC: Final = "rmq_sys_txrocket_timers"
+PROGRESS_TOPIC: Final = "rmq_sys_txrocket_delay_progress"
 
 # Topics that only the broker itself writes to.
 INTERNAL_TOPICS: Final = frozenset(
@@ -30,6 +33,8 @@ INTERNAL_TOPICS: Final = frozenset(
         UNDECIDED_TOPIC,
         SELF_TEST_TOPIC,
         OFFSET_MOVED_TOPIC,
+        TIMER_TOPIC,
+        PROGRESS_TOPIC,
     }
 )
 SYSTEM_TOPICS: Final = INTERNAL_TOPICS | {TEMPLATE_TOPIC, TRACE_TOPIC, BENCHMARK_TOPIC}

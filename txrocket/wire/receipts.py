@@ -4,6 +4,9 @@ from txrocket.wire import fastjson
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.codes import VERSION
 from txrocket.wire.frames import RESPONSE, Command, encode_frame, frame_json
+from txrocket.wire.names import TIMER_TOPIC
+from txrocket.wire.properties import REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY
+from txrocket.wire.recall import recall_handle
 from txrocket.wire.records import Record
 
 # A request, its stored records, and the queue that their sender is told of.
@@ -11,7 +14,8 @@ Stored = tuple[Command, list[Record], int]
 
 
 class ReceiptEncoder:
-    def __init__(self, region: str, trace_on: bool) -> None:
+    def __init__(self, broker_name: str, region: str, trace_on: bool) -> None:
+        self._broker_name = broker_name
         self._constant_fields = {"MSG_REGION": region, "TRACE_ON": str(trace_on).lower()}
         constants = fastjson.encode(self._constant_fields)[1:-1].decode().replace("%", "%%")
         self._template = (
@@ -27,6 +31,11 @@ class ReceiptEncoder:
             "queueId": str(queue_id),
             "queueOffset": str(records[0].queue_offset),
         }
+        if records[0].topic == TIMER_TOPIC:
+            timer = records[0].properties
+            place["recallHandle"] = recall_handle(
+                timer[REAL_TOPIC], self._broker_name, timer[TIMER_OUT_MS], timer[UNIQ_KEY]
+            )
         return place | self._constant_fields
 
     def encode(self, code: int, store_host: bytes, sends: list[Stored]) -> bytes:
@@ -36,7 +45,7 @@ class ReceiptEncoder:
         frames = []
         for request, records, queue_id in sends:
             record = records[0]
-            if request.binary or len(records) > 1:
+            if request.binary or len(records) > 1 or record.topic == TIMER_TOPIC:
                 reply = Command(code, self.fields(records, queue_id), opaque=request.opaque)
                 reply.flag, reply.binary = RESPONSE, request.binary
                 frames.append(encode_frame(reply))

@@ -175,6 +175,67 @@ class SendBatch(SendV2):
     code = 320
 
 
+class SendReply(Send):
+    code = 324
+
+
+class SendReplyV2(SendV2):
+    code = 325
+
+
+class SendBack(Request):
+    code = 36
+    offset: Int64
+    group: str
+    delay_level: Int32 = 0
+    unit_mode: bool = False
+    max_reconsume_times: Int32 | None = None
+
+
+class EndTransaction(Request):
+    code = 37
+    producer_group: str
+    tran_state_table_offset: Int64
+    commit_log_offset: Int64
+    commit_or_rollback: Int32
+
+
+class ResumeCheck(Request):
+    code = 323
+    msg_id: str
+
+
+class RecallMessage(Request):
+    code = 370
+    topic: str
+    recall_handle: str
+
+
+class ListTimers(Request):
+    """txrocket's own, as is `CancelTimer`."""
+
+    code = 9001
+    topic: str | None = None
+    offset: Annotated[int, msgspec.Meta(ge=0)] = 0
+    max_num: Count = 32
+
+
+class CancelTimer(Request):
+    code = 9002
+    topic: str
+    msg_id: str
+
+
+class QueryByKey(Request):
+    code = 12
+    topic: str
+    key: str
+    max_num: Int32 = 32
+    begin_timestamp: Int64 = 0
+    end_timestamp: Int64 = 2**63 - 1
+    is_unique_key: bool = field(name="_UNIQUE_KEY_QUERY", default=False)
+
+
 class AboutQueue(Request):
     topic: str
     queue_id: Int32
@@ -237,6 +298,24 @@ class GetAllOffsets(Request):
     code = 43
 
 
+class GetDelayOffsets(Request):
+    code = 45
+
+
+class GetProgress(Request):
+    code = 208
+    consumer_group: str
+    topic: str | None = None
+
+
+class ResetOffsets(Request):
+    code = 222
+    topic: str
+    group: str
+    timestamp: Int64
+    is_force: bool = False
+
+
 # To a broker: clients and groups
 
 
@@ -254,6 +333,18 @@ class UnregisterClient(Request):
 class ListMembers(Request):
     code = 38
     consumer_group: str
+
+
+class LockQueues(Request):
+    code = 41
+
+
+class UnlockQueues(Request):
+    code = 42
+
+
+class CheckSubscription(Request):
+    code = 46
 
 
 class UpdateGroup(Request):
@@ -312,3 +403,23 @@ class GetBrokerConfig(Request):
 class MembersChanged(Request):
     code = 40
     consumer_group: str
+
+
+class CheckTransaction(Request):
+    code = 39
+    tran_state_table_offset: Int64
+    commit_log_offset: Int64
+    msg_id: str
+    transaction_id: str
+    offset_msg_id: str
+
+
+class MoveOffsets(ResetOffsets):
+    code = 220
+
+
+class PushReply(Send):
+    code = 326
+    born_host: str = ""
+    store_host: str = ""
+    store_timestamp: Int64 = 0
