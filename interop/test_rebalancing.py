@@ -60,8 +60,10 @@ def test_members_beyond_the_number_of_queues_are_idle(java, broker, group):
     topic = unique_name("topic")
     broker.create_topic(topic, queues=2)
     members = [java.listener(topic, group=group) for _ in range(3)]
-    wait_for_shares(members, [0, 1, 1])
-    idle, *busy = sorted(members, key=lambda member: len(member.share()))
+    # Queues are dealt out in the order of the client ids.
+    *busy, idle = members = sorted(members, key=lambda member: member.clientId())
+    dealt = [[broker.queue(topic, 0)], [broker.queue(topic, 1)], []]
+    wait_until(lambda: [member.share() for member in members] == dealt, "the final shares")
 
     messages = numbered(topic, 2)
     send_one_to_each_queue(java.producer(), broker, messages)
@@ -85,6 +87,8 @@ def test_a_later_subscription_replaces_an_earlier_one(java, kind, broker, topic,
     wait_for_shares([earlier, later], [2, 2])
 
     producer = java.producer()
+    # A rebalance renews the version of each subscription, so either might count as the later.
+    later.resubscribe("paid")
     for tag in ("new", "paid"):
         send_one_to_each_queue(producer, broker, [Message(topic, tag.encode(), tag)] * 4)
     # The broker now sends only "paid", which the earlier member's own filter drops.

@@ -75,6 +75,11 @@ public final class PushConsumer implements AutoCloseable {
             .collect(Collectors.toList());
     }
 
+    /** Subscribes anew by tags, and tells the brokers. */
+    public void resubscribe(String tags) throws Exception {
+        consumer.subscribe(topic, tags);
+    }
+
     public String clientId() {
         return consumer.buildMQClientId();
     }
