@@ -3,6 +3,7 @@
 import click
 
 from txrocket import __version__
+from txrocket.cli.store import store
 from txrocket.cli.up import up
 
 
@@ -12,4 +13,5 @@ def main() -> None:
     """RocketMQ 4.x in Python."""
 
 
+main.add_command(store)
 main.add_command(up)
