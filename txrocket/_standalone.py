@@ -10,16 +10,16 @@ from txrocket._settings.sources import Entry
 from txrocket.broker.addressing import default_bind_host
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.server import BrokerServer, advertised_store_host
+from txrocket.broker.topics import USUAL_QUEUES
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.directory import RoutePolicy
 from txrocket.namesrv.server import NameServer
+from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.server import LOOPBACK, is_wildcard
 from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX, is_topic_name
 
 MIN_FREE_BYTES: Final = 256 * 1024 * 1024
-# As many as a Java producer's first send would create.
-NEW_TOPIC_QUEUES: Final = 4
 
 
 def configure(
@@ -65,10 +65,13 @@ class Standalone:
         fixed_host = config.advertised_host
         hosts = config.bind_hosts or (default_bind_host(fixed_host),)
         config.bind_hosts = self._namesrv_config.bind_hosts = hosts
-        self.namesrv = NameServer(self._reactor, self._namesrv_config)
+        capacity = Capacity()  # one, as open files are the process's
+        self.namesrv = NameServer(self._reactor, self._namesrv_config, capacity=capacity)
         self.namesrv.start()
         config.name_servers = (self.namesrv_address, *config.name_servers)
-        self.broker = BrokerServer(self._reactor, config, lambda client: store_host(client))
+        self.broker = BrokerServer(
+            self._reactor, config, lambda client: store_host(client), capacity
+        )
         try:
             self.broker.start()
         except BaseException:
@@ -111,7 +114,7 @@ class _DevelopmentRoutes(RoutePolicy):
             and not topics.is_system(topic)
             and not topic.startswith((RETRY_PREFIX, DEAD_LETTER_PREFIX))
         ):
-            topics.ensure(topic, min(NEW_TOPIC_QUEUES, self._config.template_queues))
+            topics.ensure(topic, min(USUAL_QUEUES, self._config.template_queues))
             await self._broker.registrar.caught_up()
 
     def address_for(self, client: Connection, broker_address: str) -> str:

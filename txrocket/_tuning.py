@@ -1,9 +1,15 @@
 """Process-wide settings, for the entry points that own their process."""
 
 import gc
+import resource
+from contextlib import suppress
 
 
 def tune_process() -> None:
+    # As a JVM does. The usual soft limit would leave room for some 600 connections.
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.freeze()  # all that was imported lives for good, so collections can leave it alone
     gc.set_threshold(10_000)
     # glibc gives large blocks back to the kernel at once, and so takes page faults on every

@@ -75,6 +75,7 @@ class ServerService(Service):
     def startService(self) -> None:
         from twisted.internet import reactor
 
+        tune_process()
         try:
             self._server = self._build(reactor)
             self._server.start()
@@ -84,7 +85,6 @@ class ServerService(Service):
             if self._options.parent and (pidfile := self._options.parent.get("pidfile")):
                 os.unlink(pidfile)
             raise _exit(error) from None
-        tune_process()
         Service.startService(self)
 
     def stopService(self) -> Deferred[None]:

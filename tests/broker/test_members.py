@@ -4,7 +4,14 @@ import pytest
 
 from tests.support.broker import Rig
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import GroupConfig, GroupTable, MemberList, TopicTable
+from txrocket.wire.bodies import (
+    GroupConfig,
+    GroupTable,
+    HeartbeatData,
+    MemberList,
+    ProducerData,
+    TopicTable,
+)
 
 
 def members(client, group="billing"):
@@ -121,3 +128,17 @@ def test_a_later_subscription_replaces_an_earlier_with_a_warning_until_it_leaves
     assert {record.properties["TAGS"] for record in first.read_all(tags=None)} == {"tag2"}
     second.hang_up()
     assert {record.properties["TAGS"] for record in first.read_all(tags=None)} == {"tag1"}
+
+
+def test_what_one_client_can_have_remembered_is_bounded(client, monkeypatch):
+    def refusal(*groups, client_id="p1"):
+        heartbeat = HeartbeatData(client_id, [], [ProducerData(group) for group in groups])
+        return client.call(requests.Heartbeat(), fastjson.encode(heartbeat)).remark
+
+    monkeypatch.setattr("txrocket.broker.members.MAX_GROUPS_A_CONNECTION", 2)
+    assert "1024 characters" in refusal(client_id="x" * 1025)
+    assert "bytes" in refusal(client_id="x" * 2**22)
+    assert refusal("a", "b") is None
+    assert "at most 2 groups" in refusal("c")
+    client.ok(requests.UnregisterClient("p1", producer_group="a"))
+    assert refusal("c") is None

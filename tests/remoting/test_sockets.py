@@ -8,6 +8,7 @@ from twisted.internet import reactor
 from twisted.internet.defer import Deferred, gatherResults
 
 from txrocket._errors import StartError
+from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
 from txrocket.remoting.pool import ConnectionPool
@@ -37,7 +38,7 @@ async def listen():
     """Starts a server that echoes bodies, and gives its address."""
     handlers = Handlers()
     handlers.add(GetRoute, lambda _, call: response(call.command.body, peer=call.connection.peer))
-    server = Server(reactor, handlers, idle_timeout_s=120)
+    server = Server(reactor, handlers, 120, Capacity())
 
     def listen(host="127.0.0.1"):
         (sockets,) = bind([host], 0)

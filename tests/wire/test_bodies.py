@@ -20,7 +20,9 @@ def test_integer_keys_round_trip_bare_and_quoted(table):
         assert fastjson.decode(encode(table), dict[str, dict[int, str]]) == table
 
 
-@given(st.dictionaries(st.builds(MessageQueue, TRICKY, NUMBERS, TRICKY), NUMBERS, max_size=3))
+@given(
+    st.dictionaries(st.builds(MessageQueue, TRICKY, st.integers(0, 9), TRICKY), NUMBERS, max_size=3)
+)
 def test_queue_keys_round_trip(table):
     read = fastjson.decode(fastjson.encode_bare(table), dict[str, int])
     assert {fastjson.decode(key.encode(), MessageQueue): at for key, at in read.items()} == table

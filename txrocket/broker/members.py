@@ -15,16 +15,18 @@ from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.remoting.errors import Unanswered
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import ConsumerData, HeartbeatData, MemberList, Subscription
+from txrocket.wire.bodies import ConsumerData, HeartbeatData, MemberList, ProducerData, Subscription
 from txrocket.wire.codes import TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
-from txrocket.wire.names import RETRY_PREFIX, is_topic_name
+from txrocket.wire.names import MAX_NAME_LENGTH, RETRY_PREFIX, is_topic_name
 
 _log = Logger()
 
 SCAN_INTERVAL_S: Final = 10
 EXPIRY_S: Final = 120
+MAX_HEARTBEAT_BYTES: Final = 4 * 1024 * 1024
+MAX_GROUPS_A_CONNECTION: Final = 10_000
 
 
 @attrs.define(eq=False)
@@ -94,7 +96,10 @@ class Members:
 
     def _heartbeat(self, _: requests.Heartbeat, call: Call) -> Command:
         connection, command = call
+        if len(command.body) > MAX_HEARTBEAT_BYTES:
+            raise BadRequest(f"a heartbeat has at most {MAX_HEARTBEAT_BYTES} bytes")
         heartbeat = fastjson.decode(command.body, HeartbeatData)
+        self._check_groups(heartbeat, self._joined.get(connection, set()))
         client = Member(
             connection,
             heartbeat.client_id,
@@ -117,6 +122,15 @@ class Members:
             self._join(consumer, attrs.evolve(client, subscriptions=subscriptions))
         # Without this field a client must assume that a delivery time would be ignored.
         return response(timers=True)
+
+    def _check_groups(self, heartbeat: HeartbeatData, joined: set[str]) -> None:
+        parts: list[ProducerData | ConsumerData] = [*(heartbeat.producer_data_set or ())]
+        parts += heartbeat.consumer_data_set or ()
+        names = {part.group_name for part in parts}
+        if len(joined | names) > MAX_GROUPS_A_CONNECTION:
+            raise BadRequest(f"a connection may be in at most {MAX_GROUPS_A_CONNECTION} groups")
+        if max(map(len, [heartbeat.client_id, *names])) > MAX_NAME_LENGTH:
+            raise BadRequest(f"a client id or group name has at most {MAX_NAME_LENGTH} characters")
 
     def _prepare_group(self, consumer: ConsumerData) -> None:
         settings = self._groups.find(consumer.group_name)
@@ -143,6 +157,11 @@ class Members:
             self._leave_producers(request.producer_group, call.connection)
         if request.consumer_group is not None:
             self._leave_consumers(request.consumer_group, call.connection)
+        for name in filter(None, (request.producer_group, request.consumer_group)):
+            group = self.consumers.get(name)
+            is_consumer = group is not None and call.connection in group.members
+            if not (is_consumer or call.connection in self.producers.get(name, ())):
+                self._joined.get(call.connection, set()).discard(name)
         return response()
 
     def _forget_client(self, connection: Connection) -> None:

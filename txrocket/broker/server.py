@@ -9,6 +9,7 @@ from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.intake import StoreHost
 from txrocket.broker.pull import PULLS
+from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
@@ -26,11 +27,16 @@ class BrokerServer:
     """`store_host`, if given, chooses the address in each record in place of `brokerIP1`."""
 
     def __init__(
-        self, reactor: Any, config: BrokerConfig, store_host: StoreHost | None = None
+        self,
+        reactor: Any,
+        config: BrokerConfig,
+        store_host: StoreHost | None = None,
+        capacity: Capacity | None = None,
     ) -> None:
         self._reactor = reactor
         self.config = config
         self._store_host = store_host
+        self._capacity = capacity or Capacity()
 
     def start(self) -> None:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
@@ -61,8 +67,8 @@ class BrokerServer:
             close_all(main_sockets + vip_sockets)
             raise
         handlers = self.broker.handlers
-        main = Server(reactor, handlers, config.idle_timeout_s)
-        vip = Server(reactor, handlers.without(PULLS), config.idle_timeout_s)
+        main = Server(reactor, handlers, config.idle_timeout_s, self._capacity)
+        vip = Server(reactor, handlers.without(PULLS), config.idle_timeout_s, self._capacity)
         main.start(main_sockets)
         vip.start(vip_sockets)
         self._servers = main, vip

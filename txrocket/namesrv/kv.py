@@ -12,11 +12,12 @@ from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvConfig, KvTable
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Refusal, quoted
+from txrocket.wire.errors import BadRequest, Refusal, quoted
 from txrocket.wire.frames import Command, response
 
 # For each ordered topic, its fixed list of queues, such as "broker-a:4;broker-b:4".
 ORDER_NAMESPACE = "ORDER_TOPIC_CONFIG"
+MAX_KEYS = 100_000
 
 
 class KvStore:
@@ -54,6 +55,9 @@ class KvStore:
         return b"" if table is None else fastjson.encode(KvTable(table))
 
     async def _put(self, request: requests.PutKvConfig, _: Call) -> Command:
+        is_new = request.key not in self.namespaces.get(request.namespace, ())
+        if is_new and sum(map(len, self.namespaces.values())) >= MAX_KEYS:
+            raise BadRequest(f"a name server keeps at most {MAX_KEYS} keys")
         self.namespaces.setdefault(request.namespace, {})[request.key] = request.value
         return await self._save()
 

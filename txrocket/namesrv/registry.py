@@ -21,6 +21,7 @@ _log = Logger()
 
 SCAN_INTERVAL_S: Final = 10
 EXPIRY_S: Final = 120
+MAX_BROKERS: Final = 10_000
 
 
 class Registry:
@@ -53,6 +54,8 @@ class Registry:
             seen_s=self._clock.seconds(),
         )
         if broker.address not in self._table.brokers:
+            if len(self._table.brokers) >= MAX_BROKERS:
+                raise BadRequest(f"a name server lists at most {MAX_BROKERS} brokers")
             self._announce(broker)
         self._table.register(broker, registration.table)
         self._connections[broker.address] = call.connection

@@ -9,6 +9,7 @@ from txrocket.namesrv.directory import Directory
 from txrocket.namesrv.kv import KvStore
 from txrocket.namesrv.registry import Registry
 from txrocket.namesrv.table import RouteTable
+from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.server import LOOPBACK, Server, bind, describe, ips_of, port_of
 from txrocket.store.workers import Machine
@@ -20,7 +21,11 @@ _log = Logger()
 
 class NameServer:
     def __init__(
-        self, reactor: Any, config: NameServerConfig, machine: Machine | None = None
+        self,
+        reactor: Any,
+        config: NameServerConfig,
+        machine: Machine | None = None,
+        capacity: Capacity | None = None,
     ) -> None:
         self.config = config
         self._machine = machine or Machine.real(reactor)
@@ -32,7 +37,7 @@ class NameServer:
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)
         self.handlers.add(requests.GetNamesrvConfig, lambda *_: response(config.as_properties()))
-        self._server = Server(reactor, self.handlers, config.idle_timeout_s)
+        self._server = Server(reactor, self.handlers, config.idle_timeout_s, capacity or Capacity())
 
     def start(self) -> None:
         """Listen, or raise StartError. `config` then holds the actual addresses and port."""

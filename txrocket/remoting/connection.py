@@ -17,15 +17,16 @@ from txrocket._timing import Alarm
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
-from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode_frame
+from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode_frame, memory_size
 
 if TYPE_CHECKING:
+    from txrocket.remoting.capacity import Capacity
     from txrocket.remoting.dispatch import Handlers
 
 IDLE_TIMEOUT_S: Final = 120
 REQUEST_TIMEOUT_S: Final = 3
 MAX_OPEN_REQUESTS: Final = 65536
-MAX_UNANSWERED_BYTES: Final = 32 * 1024 * 1024
+MAX_UNANSWERED_BYTES: Final = 128 * 1024 * 1024
 
 # Twisted uses one figure for the size of a read and for the backlog that pauses a writer.
 _BUFFER_BYTES: Final = 256 * 1024
@@ -43,10 +44,16 @@ class Connection(Protocol):
     """
 
     def __init__(
-        self, handlers: "Handlers", clock: IReactorTime, idle_timeout_s: float = IDLE_TIMEOUT_S
+        self,
+        handlers: "Handlers",
+        clock: IReactorTime,
+        idle_timeout_s: float = IDLE_TIMEOUT_S,
+        capacity: "Capacity | None" = None,
     ) -> None:
         self._handlers = handlers
         self._clock = clock
+        self._capacity = capacity
+        self._buffered_bytes = self._backlog_bytes = self._unsent_bytes = 0
         self._idle_timeout_s = idle_timeout_s
         self._idle_alarm = Alarm(clock, self._close_if_idle)
         self._decoder = FrameDecoder()
@@ -84,6 +91,8 @@ class Connection(Protocol):
         self.is_open = False
         self._idle_alarm.clear()
         self._backlog.clear()
+        self._decoder = FrameDecoder()
+        self._account(is_moving=True)
         self._handlers.disconnected(self)
         waits: list[Deferred[Any]] = [*self._open_requests.values(), *self._awaiting_room]
         for waiting in waits:
@@ -101,10 +110,25 @@ class Connection(Protocol):
             self._socket.loseConnection()
             self._idle_alarm.set(_CLOSE_GRACE_S)
 
+    def abort(self) -> None:
+        self.is_open = False
+        self._socket.abortConnection()
+
+    def _account(self, is_moving: bool) -> None:
+        size = self.is_open and (
+            self._decoder.buffered_bytes
+            + self._backlog_bytes
+            + self._unanswered_bytes
+            + self._unsent_bytes
+        )
+        if self._capacity and (size or self._buffered_bytes):
+            self._buffered_bytes = size
+            self._capacity.note_buffered(self, size, is_moving)
+
     def _close_if_idle(self) -> None:
         remaining_s = self._last_traffic_s + self._idle_timeout_s - self._clock.seconds()
         if not self.is_open:
-            self._socket.abortConnection()
+            self.abort()
         elif remaining_s > 0:
             self._idle_alarm.set(remaining_s)
         else:
@@ -177,6 +201,7 @@ class Connection(Protocol):
             elif answered := self._open_requests.get(command.opaque):
                 answered.callback(command)
         self._serve()
+        self._account(is_moving=bool(commands))
         if damage and self.is_open:
             _log.warn("Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage)
             self.close()
@@ -192,6 +217,9 @@ class Connection(Protocol):
         finally:
             self._serving = False
         self._flush()
+        if self._backlog or self._backlog_bytes:
+            self._backlog_bytes = sum(map(memory_size, self._backlog))
+            self._account(is_moving=not self._backlog)
         if self.is_open and self._reading == bool(self._backlog):
             self._reading = not self._reading
             if self._reading:
@@ -217,6 +245,7 @@ class Connection(Protocol):
         """Note requests that have begun to wait or, with negative figures, have ended."""
         self._unanswered_count += count
         self._unanswered_bytes += size
+        self._account(is_moving=count < 0)
         if (
             self._unanswered_count >= MAX_OPEN_REQUESTS
             or self._unanswered_bytes >= MAX_UNANSWERED_BYTES
@@ -265,15 +294,22 @@ class Connection(Protocol):
                 return
             if isinstance(sent, int):
                 data = data[sent:]
-        self._transport_has_backlog = True
+        was_full, self._transport_has_backlog = self._transport_full, True
         self._socket.write(data)
         self._socket.producerPaused = True  # so that resumeProducing() tells us it has drained
+        # No more can be there than was written to a transport that was not yet full.
+        self._unsent_bytes = len(data) + (
+            self._unsent_bytes if was_full else min(self._unsent_bytes, _BUFFER_BYTES)
+        )
+        self._account(is_moving=False)
 
     def pauseProducing(self) -> None:
         self._transport_full = True
 
     def resumeProducing(self) -> None:
         self._transport_full = self._transport_has_backlog = False
+        self._unsent_bytes = 0
+        self._account(is_moving=True)
         while self._awaiting_room and not self._transport_full:
             room = next(iter(self._awaiting_room))
             del self._awaiting_room[room]

@@ -13,7 +13,7 @@ from txrocket._errors import RocketError
 from txrocket.remoting.connection import Connection
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import Malformed, Refusal
-from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, response
+from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size, response
 from txrocket.wire.requests import Request, read_request
 
 _log = Logger()
@@ -123,9 +123,10 @@ def _answer_later(connection: Connection, request: Command, pending: Deferred[Co
     def finish(outcome: Command | Failure) -> None:
         reply = error_response(request, outcome) if isinstance(outcome, Failure) else outcome
         connection.write(answer(request, reply))
-        connection.count_unanswered(-1, -len(request.body))
+        connection.count_unanswered(-1, -size)
 
-    connection.count_unanswered(1, len(request.body))
+    size = memory_size(request)
+    connection.count_unanswered(1, size)
     pending.addBoth(finish)
 
 

@@ -3,7 +3,7 @@
 import errno
 import socket
 from collections.abc import Sequence
-from typing import Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final, cast
 
 from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
 from twisted.internet.interfaces import IAddress, IListeningPort, IReactorSocket, IReactorTime
@@ -12,6 +12,9 @@ from twisted.internet.protocol import ServerFactory
 from txrocket._errors import StartError
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Handlers
+
+if TYPE_CHECKING:
+    from txrocket.remoting.capacity import Capacity
 
 LOOPBACK: Final = "127.0.0.1"
 _BACKLOG: Final = 1024
@@ -89,7 +92,10 @@ class Server(ServerFactory):
 
     noisy = False
 
-    def __init__(self, reactor: IReactorTime, handlers: Handlers, idle_timeout_s: float) -> None:
+    def __init__(
+        self, reactor: IReactorTime, handlers: Handlers, idle_timeout_s: float, capacity: "Capacity"
+    ) -> None:
+        self._capacity = capacity
         self._reactor = reactor
         self._handlers = handlers
         self._idle_timeout_s = idle_timeout_s
@@ -103,11 +109,17 @@ class Server(ServerFactory):
             self._ports.append(reactor.adoptStreamPort(listener.fileno(), listener.family, self))
             listener.close()
 
-    def buildProtocol(self, addr: IAddress | None) -> Connection:
-        connection = Connection(self._handlers, self._reactor, self._idle_timeout_s)
+    def buildProtocol(self, addr: IAddress | None) -> Connection | None:
+        if not self._capacity.admit():
+            return None
+        connection = Connection(self._handlers, self._reactor, self._idle_timeout_s, self._capacity)
         self._connections.add(connection)
-        connection.closed.addCallback(lambda _: self._connections.remove(connection))
+        connection.closed.addCallback(lambda _: self._forget(connection))
         return connection
+
+    def _forget(self, connection: Connection) -> None:
+        self._connections.remove(connection)
+        self._capacity.release()
 
     def stop_taking_requests(self) -> Deferred[Any]:
         """The first half of a stop. Requests already begun can still be answered."""

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import field
 
 from txrocket.wire.codes import Perm
-from txrocket.wire.requests import Int32, Int64
+from txrocket.wire.requests import Int32, Int64, Name
 
 
 class Body(msgspec.Struct, rename="camel"):
@@ -21,9 +21,9 @@ class DataVersion(msgspec.Struct, frozen=True):
 
 
 class MessageQueue(msgspec.Struct, rename="camel", frozen=True):
-    broker_name: str
-    queue_id: int
-    topic: str
+    broker_name: Name
+    queue_id: Int32
+    topic: Name
 
 
 # Topics and routes
@@ -134,8 +134,8 @@ class MemberList(Body):
 
 
 class QueuesToLock(Body):
-    consumer_group: str
-    client_id: str
+    consumer_group: Name
+    client_id: Name
     mq_set: list[MessageQueue]
 
 

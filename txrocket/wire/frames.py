@@ -57,6 +57,13 @@ def field_texts(values: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def memory_size(command: Command) -> int:
+    """Roughly, and never far too low."""
+    fields = command.fields
+    text_length = sum(map(len, fields)) + sum(map(len, fields.values())) + len(command.remark or "")
+    return len(command.body) + text_length + 128 * len(fields) + 256
+
+
 def encode_frame(command: Command) -> bytes:
     header = _binary_header(command) if command.binary else _json_header(command)
     size = len(header) + len(command.body) + _PREFIX.size

@@ -7,6 +7,8 @@ from txrocket.wire.errors import BadRequest, quoted
 
 MAX_TOPIC_LENGTH: Final = 127
 MAX_GROUP_LENGTH: Final = 255
+# Of any other name that a server keeps: a client's, a broker's, a key's.
+MAX_NAME_LENGTH: Final = 1024
 
 RETRY_PREFIX: Final = "%RETRY%"
 DEAD_LETTER_PREFIX: Final = "%DLQ%"
@@ -23,6 +25,7 @@ BENCHMARK_TOPIC: Final = "BenchmarkTest"
 # txrocket's own. Apache takes every name with this prefix for a system topic.
 TIMER_TOPIC: Final = "rmq_sys_txrocket_timers"
 PROGRESS_TOPIC: Final = "rmq_sys_txrocket_delay_progress"
+LOST_TOPIC: Final = "rmq_sys_txrocket_lost"
 
 # Topics that only the broker itself writes to.
 INTERNAL_TOPICS: Final = frozenset(
@@ -35,6 +38,7 @@ INTERNAL_TOPICS: Final = frozenset(
         OFFSET_MOVED_TOPIC,
         TIMER_TOPIC,
         PROGRESS_TOPIC,
+        LOST_TOPIC,
     }
 )
 SYSTEM_TOPICS: Final = INTERNAL_TOPICS | {TEMPLATE_TOPIC, TRACE_TOPIC, BENCHMARK_TOPIC}

@@ -7,10 +7,11 @@ from msgspec import field
 
 from txrocket.wire.errors import BadRequest
 from txrocket.wire.frames import Command, field_texts
-from txrocket.wire.names import TEMPLATE_TOPIC
+from txrocket.wire.names import MAX_NAME_LENGTH, TEMPLATE_TOPIC
 
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
+Name = Annotated[str, msgspec.Meta(max_length=MAX_NAME_LENGTH)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 
@@ -36,13 +37,13 @@ def read_request(command: Command, kind: type[_R]) -> _R:
 
 class GetKvConfig(Request):
     code = 101
-    namespace: str
-    key: str
+    namespace: Name
+    key: Name
 
 
 class PutKvConfig(GetKvConfig):
     code = 100
-    value: str
+    value: Annotated[str, msgspec.Meta(max_length=65536)]
 
 
 class DeleteKvConfig(GetKvConfig):
@@ -55,15 +56,15 @@ class GetKvNamespace(Request):
 
 
 class AboutBroker(Request):
-    cluster_name: str
-    broker_name: str
+    cluster_name: Name
+    broker_name: Name
     broker_id: Int64
-    broker_addr: str
+    broker_addr: Name
 
 
 class RegisterBroker(AboutBroker):
     code = 103
-    ha_server_addr: str = ""
+    ha_server_addr: Name = ""
     compressed: bool = False
     body_crc32: int = 0
 
