@@ -132,11 +132,12 @@ def test_a_read_only_broker_refuses_ordered_topics_alone():
 def test_the_sends_of_one_read_cost_one_write_and_one_sync(rig, client):
     client.send()
     operations = []
-    rig.disk.before = lambda operation, path: operations.append(operation)
+    rig.disk.before = lambda operation, path: operations.append((operation, path.parent.name))
     opaques, frames = zip(*(client.frame(send_request(), b"x") for _ in range(10)), strict=True)
     client.connection.dataReceived(b"".join(frames))
     assert [client.reply(opaque).code for opaque in opaques] == [0] * 10
-    assert operations == ["write", "sync"]
+    note_of_synced_end = "write", "store"
+    assert operations == [("write", "commitlog"), ("sync", "commitlog"), note_of_synced_end]
 
 
 def test_sends_that_arrive_during_a_sync_share_the_next(rig, client):

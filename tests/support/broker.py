@@ -185,6 +185,10 @@ class Client(Peer):
     def committed(self, topic="Orders", queue=0, group="billing"):
         return int(self.ok(requests.QueryOffset(topic, queue, group)).fields["offset"])
 
+    def stored_offset(self, topic, queue, group="billing"):
+        table = self.json(requests.GetAllOffsets())["offsetTable"]
+        return table.get(f"{topic}@{group}", {}).get(str(queue), 0)
+
     def offsets(self, topic="Orders", queue=0):
         kinds = requests.GetMinOffset, requests.GetMaxOffset
         return tuple(int(self.ok(kind(topic, queue)).fields["offset"]) for kind in kinds)

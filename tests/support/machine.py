@@ -1,8 +1,9 @@
 """A clock that stands still, and threads that run only when told."""
 
 from collections import deque
+from typing import NamedTuple
 
-from twisted.internet.defer import Deferred, execute
+from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.python.failure import Failure
 from zope.interface import implementer
@@ -11,6 +12,17 @@ from tests.support.disk import SimulatedDisk
 from txrocket.store.workers import IWorker, Machine
 
 START_S = 1_800_000_000
+
+
+class _Outcome(NamedTuple):
+    result: object  # or a Failure
+
+
+def _outcome_of(job):
+    try:
+        return _Outcome(job())
+    except Exception:
+        return _Outcome(Failure())
 
 
 @implementer(IWorker)
@@ -25,7 +37,15 @@ class ManualWorker:
 
     def step(self):
         job, done = self.jobs.popleft()
-        execute(job).chainDeferred(done)
+        done.callback(job.result if isinstance(job, _Outcome) else _outcome_of(job).result)
+
+    def half_step(self):
+        """Run the next job but keep its outcome back, as the reactor may be busy when it ends."""
+        job, done = self.jobs[0]
+        if isinstance(job, _Outcome):
+            self.step()
+        else:
+            self.jobs[0] = _outcome_of(job), done
 
     def stop(self):
         pass

@@ -59,6 +59,9 @@ class Peer:
     def requests(self, code=None):
         """What the other end has asked since the last look."""
         self._settle()
+        return self.asked(code)
+
+    def asked(self, code=None):
         self._read()
         asked, self._requests = self._requests, []
         return [command for command in asked if code in (None, command.code)]

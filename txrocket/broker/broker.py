@@ -61,7 +61,7 @@ class Broker:
         self.topics = topics = Topics(machine, config, store.ignores_case)
         topics.restore(queue.key for queue in lookup.queues())
         offsets = Offsets(machine, config, lookup)
-        if not store.was_stopped_cleanly:
+        if not store.is_as_left:
             offsets.pull_back()
         groups = Groups(machine, config, offsets)
         self.members = members = Members(clock, config, groups, topics)

@@ -9,7 +9,7 @@ from twisted.internet.interfaces import IReactorTime
 
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.topics import Topics
+from txrocket.broker.topics import Topics, queues_to_restore
 from txrocket.store.lookup import Lookup
 from txrocket.wire import names
 from txrocket.wire import properties as p
@@ -123,7 +123,8 @@ class Routing:
             return []
         text = parked.properties.get(p.REAL_QID, "")
         queue_id = int(text) if re.fullmatch("[0-9]{1,5}", text) else 0
-        topic = self._topics.ensure(parked.properties[p.REAL_TOPIC], queue_id + 1)
+        name = parked.properties[p.REAL_TOPIC]
+        topic = self._topics.ensure(name, queues_to_restore(name, queue_id))
         if queue_id >= max(topic.read_queue_nums, topic.write_queue_nums):  # it has shrunk
             queue_id %= max(topic.write_queue_nums, 1)
         return [replace(parked, topic=topic.topic_name, queue_id=queue_id)]

@@ -20,6 +20,8 @@ _log = Logger()
 
 # A registration must fit in one frame, even with the longest names.
 MAX_TOPICS: Final = 40_000
+# As many as a stock producer's first send creates.
+USUAL_QUEUES: Final = 4
 
 
 class Topics:
@@ -132,7 +134,9 @@ class Topics:
         queue_counts: dict[str, int] = {}
         for name, queue_id in stored_queues:
             if name not in self.by_name and name not in self.system_names:
-                queue_counts[name] = max(queue_counts.get(name, 0), queue_id + 1)
+                queue_counts[name] = max(
+                    queue_counts.get(name, 0), queues_to_restore(name, queue_id)
+                )
         for name, count in queue_counts.items():
             self.by_name[name] = TopicConfig(name, count, count)
             self.file.note_change()
@@ -147,6 +151,12 @@ class Topics:
         self.version = DataVersion(self.version.counter + 1, now_ms(self._clock))
         self.file.note_change()
         self.file.save_quietly()
+
+
+def queues_to_restore(name: str, highest_queue_id: int) -> int:
+    """For a topic whose settings are lost: the usual number, or as many as it is known to have."""
+    is_of_a_group = name.startswith((names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX))
+    return max(highest_queue_id + 1, 1 if is_of_a_group else USUAL_QUEUES)
 
 
 def _built_in_topics(config: BrokerConfig) -> list[TopicConfig]:

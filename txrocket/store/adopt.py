@@ -16,7 +16,7 @@ from txrocket.store.index_file import Header, IndexFile, index_file_bytes
 from txrocket.store.log import END_MAGIC, END_MARK
 from txrocket.store.queues import ENTRY, FILLER_SIZE, ConsumeQueue, QueueKey, Queues
 from txrocket.store.replay import ReplayPlan
-from txrocket.store.segments import Segments
+from txrocket.store.segments import Segments, largest_file
 from txrocket.store.state_file import read_json
 from txrocket.wire.bodies import TopicTable
 from txrocket.wire.names import INTERNAL_TOPICS, is_topic_name
@@ -38,9 +38,8 @@ def check_file_sizes(folder: StoreFolder, config: StoreConfig, log: Segments) ->
         ("mappedFileSizeCommitLog", [log]),
         ("mappedFileSizeConsumeQueue", [queues[key].files for key in queues_on_disk(disk, config)]),
     ):
-        sizes = [disk.size(run.path(base)) or 0 for run in runs for base in run.bases()]
-        if any(sizes) and max(sizes) != runs[0].file_bytes:
-            raise folder.size_mismatch(key, max(sizes))
+        if (size := largest_file(runs)) and size != runs[0].file_bytes:
+            raise folder.size_mismatch(key, size)
     sizes = [disk.size(config.index_folder / name) or 0 for name in index_names(disk, config)]
     if any(sizes) and max(sizes) != index_file_bytes(config):
         raise StartError(
@@ -52,6 +51,13 @@ def check_file_sizes(folder: StoreFolder, config: StoreConfig, log: Segments) ->
 
 def index_names(disk: IDisk, config: StoreConfig) -> list[str]:
     return [name for name in disk.names(config.index_folder) if name.isdecimal()]
+
+
+def live_topics(disk: IDisk, config: StoreConfig) -> set[str] | None:
+    """None if that cannot be told. Apache's backup lacks the newest topic, so it is no help."""
+    table = read_json(disk, config.state_folder / "topics.json", TopicTable)
+    with_files = disk.names(config.queue_folder)
+    return {*table.topics, *with_files, *INTERNAL_TOPICS} if table else None
 
 
 def adopt(
@@ -66,16 +72,13 @@ def adopt(
     for queue, (start, end) in ranges.items():
         _cut(queue, start, queue.find_saved(queues_from, start, end))
         contents.expired_queues.append(queue)
-    # The backup of topics.json lacks the newest topic, so it cannot tell which are dead.
-    table = read_json(contents.disk, config.state_folder / "topics.json", TopicTable)
-    with_files = {topic for topic, _ in contents.queues}
     return ReplayPlan(
         log_start=log_start,
         queues_from=queues_from,
         index_from=_adopt_index(contents, config, log_start, queues_from, was_clean),
         synced_end=max(queues_from, coverage.furthest if was_clean else 0),
         is_own_tail=False,
-        live_topics={*table.topics, *with_files, *INTERNAL_TOPICS} if table else None,
+        live_topics=live_topics(contents.disk, config),
     )
 
 

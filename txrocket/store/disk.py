@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import shutil
+import stat
 import struct
 import sys
 import weakref
@@ -143,9 +144,10 @@ class OsDisk:
 
     def size(self, path: Path) -> int | None:
         try:
-            return os.stat(path).st_size
+            status = os.stat(path)
         except (FileNotFoundError, NotADirectoryError):
             return None
+        return status.st_size if stat.S_ISREG(status.st_mode) else None
 
     def names(self, folder: Path) -> list[str]:
         try:

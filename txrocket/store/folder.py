@@ -26,6 +26,7 @@ _SYNCED_END: Final = struct.Struct(">qi")
 class Format(msgspec.Struct, rename="camel"):
     version: int
     file_sizes: dict[str, int]
+    settings: dict[str, str] = {}  # the others that a check or a rebuild depends on
 
 
 class Checkpoint(msgspec.Struct, rename="camel"):
@@ -45,6 +46,7 @@ class StoreFolder:
         self._disk = disk
         self._config = config
         self._lock: IFile | None = None
+        self._stamp_file: IFile | None = None
         self._abort_path = config.root / "abort"
         self._stamp_path = config.root / "checkpoint"
         self._format_path = config.state_folder / "txrocket.json"
@@ -61,8 +63,13 @@ class StoreFolder:
         if not lock.read(0, 4):
             lock.write(0, b"lock")
 
+    def lock_if_there(self) -> None:
+        """For a reader, which must not create so much as the lock."""
+        if self._disk.size(self._config.root / "lock"):
+            self.lock()
+
     def unlock(self) -> None:
-        self._lock = None
+        self._lock = self._stamp_file = None
 
     @property
     def ignores_case(self) -> bool:
@@ -97,9 +104,18 @@ class StoreFolder:
             f"set {key}={actual} (it is {self._file_sizes()[key]})"
         )
 
+    def recorded_settings(self) -> dict[str, str]:
+        stated = read_json(self._disk, self._format_path, Format) or Format(0, {})
+        return {key: str(size) for key, size in stated.file_sizes.items()} | stated.settings
+
     def write_format(self) -> None:
-        stated = Format(FORMAT_VERSION, self._file_sizes())
-        replace_files(self._disk, [self._format_path], fastjson.encode(stated))
+        config = self._config
+        settings = {"messageDelayLevel": config.as_texts()["messageDelayLevel"]}
+        if config.log_folder != config.root / "commitlog":
+            settings["storePathCommitLog"] = str(config.log_folder.absolute())
+        stated = Format(FORMAT_VERSION, self._file_sizes(), settings)
+        if read_json(self._disk, self._format_path, Format) != stated:
+            replace_files(self._disk, [self._format_path], fastjson.encode(stated))
 
     @property
     def was_stopped_cleanly(self) -> bool:
@@ -111,6 +127,7 @@ class StoreFolder:
             make_folders(self._disk, folder)
         self._disk.open(self._abort_path, create=True)
         make_folders(self._disk, config.state_folder)  # this syncs the root, so `abort` too
+        self._disk.sync_folder(config.state_folder)  # what we are about to trust in it
 
     def mark_stopped(self) -> None:
         self._disk.remove(self._abort_path)
@@ -122,11 +139,12 @@ class StoreFolder:
         return data.ljust(size, b"\0")
 
     def _open_stamp_file(self) -> IFile:
-        file = self._disk.open(self._stamp_path, create=True)
-        if self._disk.size(self._stamp_path) != _STAMP_FILE_BYTES:
+        if self._stamp_file is None:
+            file = self._disk.open(self._stamp_path, create=True)
             file.resize(_STAMP_FILE_BYTES)
             self._disk.sync_folder(self._config.root)
-        return file
+            self._stamp_file = file
+        return self._stamp_file
 
     def read_checkpoint(self) -> Checkpoint | None:
         """None if there is none, or if Apache has used the store since it was written."""
@@ -148,7 +166,10 @@ class StoreFolder:
         return int(synced_end) if crc == masked_crc(data[:8]) else 0
 
     def note_synced_end(self, synced_end: int, durably: bool = False) -> None:
-        """A hint that lets recovery tell damage from a torn tail. An older one is still true."""
+        """A hint that lets recovery tell damage from a torn tail. An older one is still true.
+
+        Unless `durably`, it only touches the page cache, and may be called on the reactor.
+        """
         file = self._open_stamp_file()
         crc = masked_crc(synced_end.to_bytes(8, "big"))
         file.write(_SYNCED_END_AT, _SYNCED_END.pack(synced_end, crc))

@@ -7,6 +7,7 @@ from typing import Final, NamedTuple
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.disk import IDisk, make_folders
 from txrocket.store.segments import Reader, Segments
+from txrocket.wire.codes import MessageFlag
 from txrocket.wire.hashing import tag_hash
 from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
 from txrocket.wire.properties import TAGS, TIMER_OUT_MS
@@ -20,6 +21,11 @@ _FILLER: Final = ENTRY.pack(0, FILLER_SIZE, 0)
 _TIMED_TOPICS: Final = frozenset({SCHEDULE_TOPIC, TIMER_TOPIC})
 
 QueueKey = tuple[str, int]
+
+
+def is_queued(record: Record) -> bool:
+    """Both flags, prepared and rolled back, have this bit. Halves are stored without it."""
+    return not record.sys_flag & MessageFlag.PREPARED
 
 
 class ConsumeQueue:
@@ -161,6 +167,10 @@ class Queues(dict[QueueKey, ConsumeQueue]):
     def drop_topic(self, topic: str) -> None:
         for key in [key for key in self if key[0] == topic]:
             del self[key]
+
+    def has_code(self, record: Record, code: int) -> bool:
+        """Due times are let through, as the levels may have changed and Apache knows no timers."""
+        return record.topic in _TIMED_TOPICS or code == self.entry_code(record)
 
     def entry_code(self, record: Record) -> int:
         if record.topic not in _TIMED_TOPICS:

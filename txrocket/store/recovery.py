@@ -1,6 +1,6 @@
 """Opens a store, however it was left: stopped, killed, cut off from power, or used by Apache."""
 
-from typing import Final
+from typing import Final, NamedTuple
 
 import msgspec
 from twisted.logger import Logger
@@ -22,23 +22,28 @@ _log = Logger()
 
 # More than can lie beyond a checkpoint, so only a rebuild saves on the way.
 _RECORDS_BETWEEN_SAVES: Final = 500_000
+_CHUNK_BYTES: Final = 1024 * 1024
+
+
+class Recovered(NamedTuple):
+    log: CommitLog  # synced to its end
+    contents: Contents
+    checkpointed_end: int
+    is_as_left: bool  # whether every queue is known to end where it did
 
 
 def recover(
     machine: Machine, config: StoreConfig, folder: StoreFolder, reader: Reader
-) -> tuple[CommitLog, Contents, int]:
-    """The log, synced; all that derives from it; and the log offset of the last checkpoint."""
+) -> Recovered:
     files = Segments(machine.disk, config.log_folder, config.log_file_bytes)
     checkpoint = folder.read_checkpoint()
     was_clean = folder.was_stopped_cleanly
-    has_format = folder.check_format()
-    if not has_format:
+    if not folder.check_format():
         check_file_sizes(folder, config, files)
     _check_log_is_there(config, files, checkpoint)
 
     folder.mark_running()
-    if not has_format:
-        folder.write_format()
+    folder.write_format()
     contents = Contents(machine, config, folder)
     log_start = min(files.bases(), default=0)
     if checkpoint:
@@ -47,7 +52,8 @@ def recover(
         plan = adopt(contents, config, files, log_start, was_clean)
     recovery = _Recovery(contents, config, files, plan, checkpoint)
     log_end = recovery.run()
-    return CommitLog(files, reader, log_start, log_end), contents, recovery.checkpointed_end
+    log = CommitLog(files, reader, log_start, log_end)
+    return Recovered(log, contents, recovery.checkpointed_end, was_clean and checkpoint is not None)
 
 
 def _check_log_is_there(
@@ -63,7 +69,7 @@ def _check_log_is_there(
     if is_missing:
         raise StartError(
             f"the newest files of the commit log are missing from {config.log_folder}; mount or "
-            f"restore them, or delete all of {config.root} to start afresh"
+            f"restore them, or give them up with `txrocket store repair {config.root}`"
         )
 
 
@@ -93,6 +99,8 @@ class _Recovery:
         self._prepare_index()
         self._sync_log()
         log_end = self._replay()
+        if plan.is_own_tail:
+            self._write_again(plan.synced_end, log_end)
         self._cut_tail(log_end)
         contents.deletions = {t: min(at, log_end) for t, at in contents.deletions.items()}
         for queue in contents.queues.values():
@@ -118,7 +126,7 @@ class _Recovery:
         disk, index = self._contents.disk, self._contents.index
         index.take_expired(self._plan.log_start)
         strays = set(index_names(disk, self._config)) - {file.name for file in index.files}
-        for name in strays:
+        for name in sorted(strays):
             disk.remove(self._config.index_folder / name)
         if strays:
             disk.sync_folder(self._config.index_folder)
@@ -157,6 +165,17 @@ class _Recovery:
         snapshot.write_entries()
         snapshot.write_slots()
         snapshot.note_entries_saved()
+
+    def _write_again(self, position: int, end: int) -> None:
+        """After a failed sync the kernel still serves pages that it will never write."""
+        files = self._files
+        while position < end:
+            base = files.base_of(position)
+            file, stop = files.create(base), min(end - base, files.file_bytes)
+            for at in range(position - base, stop, _CHUNK_BYTES):
+                file.write(at, file.read(at, min(_CHUNK_BYTES, stop - at)))
+            file.sync()
+            position = base + stop
 
     def _cut_tail(self, log_end: int) -> None:
         """Zero all beyond the end, or old bytes there could one day pass for records."""

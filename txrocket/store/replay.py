@@ -1,19 +1,14 @@
 """Puts the records of a log scan back into queues and the index."""
 
-from typing import Final
-
 import attrs
 from twisted.logger import Logger
 
 from txrocket.store.contents import Contents
-from txrocket.store.queues import ConsumeQueue, QueueKey
+from txrocket.store.queues import ConsumeQueue, QueueKey, is_queued
 from txrocket.store.scan import Found
-from txrocket.wire.codes import MessageFlag
 from txrocket.wire.records import MIN_RECORD_BYTES
 
 _log = Logger()
-
-_NOT_QUEUED: Final = (MessageFlag.PREPARED, MessageFlag.ROLLED_BACK)
 
 
 @attrs.define(kw_only=True)
@@ -50,6 +45,8 @@ class Replay:
 
     def add(self, found: Found) -> None:
         record, plan, contents = found.record, self._plan, self._contents
+        if not is_queued(record):
+            return
         if plan.live_topics is not None and record.topic not in plan.live_topics:
             contents.deletions[record.topic] = record.log_offset + found.size
         if record.log_offset < contents.deletions.get(record.topic, 0):
@@ -57,9 +54,7 @@ class Replay:
         if record.log_offset >= plan.index_from:
             contents.index.add((record,))
         key = record.topic, record.queue_id
-        if record.sys_flag & MessageFlag.TRANSACTION in _NOT_QUEUED or (
-            record.log_offset < plan.queues_from and key not in plan.lost_queues
-        ):
+        if record.log_offset < plan.queues_from and key not in plan.lost_queues:
             return
         queue, offset = contents.queues[key], record.queue_offset
         entry = record.log_offset, found.size, contents.queues.entry_code(record)

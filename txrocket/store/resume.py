@@ -30,7 +30,7 @@ def resume(
 
 def _resume_queues(contents: Contents, checkpoint: Checkpoint, plan: ReplayPlan) -> None:
     deleted_since = {t for t, at in contents.deletions.items() if at >= checkpoint.log_end}
-    for topic in deleted_since:
+    for topic in sorted(deleted_since):
         contents.folder.remove_topic_files(topic)
     for topic, ranges in checkpoint.queues.items():
         if topic in deleted_since:

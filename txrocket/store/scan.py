@@ -15,6 +15,7 @@ from txrocket.wire.records import (
     SECTOR_BYTES,
     Record,
     decode_record,
+    has_hole,
     is_intact,
 )
 
@@ -98,28 +99,17 @@ class LogScan:
 
     def _is_torn_inside(self, found: Found) -> bool:
         """The CRC covers only the body, so a hole in the properties has to be looked for."""
-        start, size = found.record.log_offset, found.size
-        if not self._may_be_torn(start):
-            return False
         record = found.record
+        if not self._may_be_torn(record.log_offset):
+            return False
         hosts_bytes = len(record.born_host) + len(record.store_host) - 16
         properties_at = MIN_RECORD_BYTES + hosts_bytes + len(record.body) + len(record.topic)
-        return self._has_zero_sector(start + properties_at, start + size, may_be_partial=True)
-
-    def _has_zero_sector(self, start: int, end: int, may_be_partial: bool) -> bool:
-        last_start = end - (1 if may_be_partial else SECTOR_BYTES)
-        for sector in range(start + -start % SECTOR_BYTES, last_start + 1, SECTOR_BYTES):
-            if not any(self._read(sector, min(SECTOR_BYTES, end - sector))):
-                return True
-        return False
+        return has_hole(bytes(self._read(record.log_offset, found.size)[properties_at:]))
 
     def _end_of_damage(self, start: int) -> int | None:
         """Where good bytes begin again, or None if the log ends at `start`."""
         may_be_torn = self._may_be_torn(start)
-        # A record's size begins with zeros, so a hole shows only if it covers more than that.
-        to_sector_end = SECTOR_BYTES - start % SECTOR_BYTES
-        is_blank = not any(self._read(start, to_sector_end))
-        if may_be_torn and is_blank and to_sector_end >= 4:
+        if may_be_torn and not any(self._read(start, SECTOR_BYTES)):
             return None
         file_end = self._file_end(start)
         has_later_files = self._files.base_of(start) < self._last_base
@@ -129,10 +119,13 @@ class LogScan:
             end = file_end
         if start < self._synced_end:
             return end or self._synced_end
-        if end is None or not may_be_torn:
-            return end
-        is_hole = is_blank and int.from_bytes(self._read(start, 4), "big") != end - start
-        return None if is_hole or self._has_zero_sector(start, end, end == file_end) else end
+        return None if end is None or (may_be_torn and self._has_hole(start, end)) else end
+
+    def _has_hole(self, start: int, end: int) -> bool:
+        """A sector that was not written, or not to its end, ends with a zero."""
+        base = self._files.base_of(start)
+        sector_ends = range(start - (start - base) % SECTOR_BYTES + SECTOR_BYTES, end, SECTOR_BYTES)
+        return any(not any(self._read(sector_end - 1, 1)) for sector_end in (*sector_ends, end))
 
     def _has_record_after(self, position: int) -> bool:
         bases = range(position, self._last_base + 1, self._files.file_bytes)

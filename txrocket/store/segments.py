@@ -1,7 +1,7 @@
 """A long run of bytes kept as equal files, each named for the position of its first byte."""
 
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Final
 
@@ -128,3 +128,9 @@ class Reader:
         self._closings += 1
         files, self._open = self._open, OrderedDict()
         return self._worker.run(files.clear)
+
+
+def largest_file(runs: Iterable[Segments]) -> int:
+    return max(
+        (run.disk.size(run.path(base)) or 0 for run in runs for base in run.bases()), default=0
+    )

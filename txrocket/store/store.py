@@ -1,6 +1,7 @@
 """The store as a broker writes to it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Final
 
 from twisted.internet.defer import Deferred
@@ -38,8 +39,9 @@ class Store:
         self._reader = reader = Reader(machine.readers)
         try:
             self._folder.lock()
-            self.was_stopped_cleanly = self._folder.was_stopped_cleanly
-            log, contents, checkpointed_end = recover(machine, config, self._folder, reader)
+            log, contents, checkpointed_end, self.is_as_left = recover(
+                machine, config, self._folder, reader
+            )
             self.ignores_case = self._folder.ignores_case
         except BaseException as error:
             self._folder.unlock()
@@ -59,13 +61,12 @@ class Store:
         self._staged: list[Record] = []
         self._staged_ms = 0
         self._staged_queues: list[ConsumeQueue] = []
-        self._unpublished: set[ConsumeQueue] = set()
+        self._unpublished: dict[ConsumeQueue, None] = {}
         self._awaiting_room: list[Deferred[None]] = []
-        self._noted_synced_end = log.synced_end
         self._is_closed = False
         self._growth_observers: list[Callable[[ConsumeQueue], None]] = []
         self._repeaters = [
-            Repeater(machine.clock, config.flush_interval_ms / 1000, self._sync_in_background),
+            Repeater(machine.clock, config.flush_interval_ms / 1000, self._flusher.sync),
             Repeater(machine.clock, CHECKPOINT_INTERVAL_S, self._checkpointer.take_if_needed),
             Repeater(machine.clock, config.clean_interval_ms / 1000, self.retention.run),
         ]
@@ -155,7 +156,7 @@ class Store:
         self._staged, self._staged_queues = [], []
         self._contents.index.add(records)
         if self._sync_flush:
-            self._unpublished.update(queues)
+            self._unpublished |= dict.fromkeys(queues)
             self._flusher.sync()
         else:
             self._publish({queue: queue.end for queue in queues})
@@ -183,6 +184,8 @@ class Store:
         self._unpublished.clear()
 
         def sync_ended() -> None:
+            with suppress(OSError):  # it is only a hint
+                self._folder.note_synced_end(self._log.synced_end)
             self._publish(ends)
             self._admit_waiting()
 
@@ -194,13 +197,6 @@ class Store:
         for observer in self._growth_observers:
             for queue in ends:
                 observer(queue)
-
-    def _sync_in_background(self) -> None:
-        self._flusher.sync()
-        if self._noted_synced_end < (synced_end := self._log.synced_end):
-            self._noted_synced_end = synced_end
-            noting = self._machine.saver.run(lambda: self._folder.note_synced_end(synced_end))
-            noting.addErrback(lambda failure: failure.trap(OSError))  # it is only a hint
 
     @property
     def is_congested(self) -> bool:

@@ -93,10 +93,15 @@ def _encode_topic(topic: str) -> bytes:
 
 
 def _unlike_a_hole(properties: bytes) -> bytes:
-    """No checksum covers properties, so recovery knows a lost disk sector by its zeros."""
+    """Mark zeros as meant, with a final separator that no other properties of ours have."""
     if bytes(SECTOR_BYTES) in properties:
         raise IllegalMessage(f"the properties may not hold {SECTOR_BYTES} NUL characters in a row")
     return properties + b"\x02"
+
+
+def has_hole(properties: bytes) -> bool:
+    """No checksum covers properties, so a lost disk sector has to be known by its zeros."""
+    return 0 in properties and (properties[-1] != 2 or bytes(SECTOR_BYTES) in properties)
 
 
 def is_intact(data: bytes | memoryview, log_offset: int, queue_offset: int | None = None) -> bool:

@@ -1,0 +1,1 @@
+"""Seeded histories of a whole broker on a disk that fails and loses power, judged by a model."""

@@ -1,0 +1,47 @@
+"""Runs any number of histories, or replays one."""
+
+import argparse
+import multiprocessing
+import sys
+import traceback
+
+from twisted.logger import globalLogBeginner, textFileLogObserver
+
+from tests.simulation.history import run_history
+
+
+def outcome(seed):
+    try:
+        run_history(seed)
+    except Exception:
+        return f"seed {seed}: {traceback.format_exc(limit=-2)}"
+    return None
+
+
+def discard_log():
+    globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("--count", type=int, default=1000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, help="default: one for each core")
+    parser.add_argument("--replay", type=int, metavar="SEED", help="run one, showing its log")
+    arguments = parser.parse_args()
+    if arguments.replay is not None:
+        observer = textFileLogObserver(sys.stderr)
+        globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)
+        run_history(arguments.replay)
+        return
+    seeds, failed = range(arguments.first, arguments.first + arguments.count), 0
+    with multiprocessing.Pool(arguments.jobs, discard_log) as pool:
+        for complaint in filter(None, pool.imap(outcome, seeds, chunksize=20)):
+            print(complaint, flush=True)
+            failed += 1
+    print(f"{len(seeds) - failed} passed, {failed} failed")
+    sys.exit(bool(failed))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,182 @@
+"""One history: a few lives of a broker, each ended by a stop, a kill or a power cut."""
+
+import errno
+from contextlib import contextmanager, nullcontext, suppress
+from random import Random
+from unittest import mock
+
+from twisted.logger import globalLogPublisher
+
+from tests.simulation.model import QUEUES, RETRY_TOPIC, TOPICS, Broken, Model
+from tests.simulation.workload import DELAYS_S, Workload
+from tests.support.broker import Rig
+from tests.support.disk import SimulatedDisk, os_error
+from tests.support.machine import START_S
+from txrocket._errors import StartError
+from txrocket.store import checkpoints, index
+from txrocket.store.disk import DiskUsage
+from txrocket.wire.errors import Malformed
+from txrocket.wire.records import decode_records
+
+FALLIBLE = ("write", "sync", "sync_folder", "create", "rename")
+
+
+def run_history(seed, ignores_sync=lambda path: False):
+    """Raises Broken. `ignores_sync` takes the effect out of syncs, to show that this would."""
+    random = Random(seed)
+    with (
+        mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
+        mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
+        _no_traceback_logged(),
+    ):
+        _History(random, ignores_sync).run()
+
+
+@contextmanager
+def _no_traceback_logged():
+    events = []
+    globalLogPublisher.addObserver(events.append)
+    try:
+        yield
+    finally:
+        globalLogPublisher.removeObserver(events.append)
+    for event in events:
+        if "log_failure" in event:
+            raise Broken(event["log_failure"].getTraceback())
+
+
+class _History:
+    def __init__(self, random, ignores_sync):
+        self._random = random
+        self._ignores_sync = ignores_sync
+        self._sync_flush = random.random() < 0.7
+        self._keys = {
+            "flushDiskType": "SYNC_FLUSH" if self._sync_flush else "ASYNC_FLUSH",
+            "mappedFileSizeCommitLog": random.choice((8192, 12_000, 32_768)),
+            "mappedFileSizeConsumeQueue": random.choice((60, 1200)),
+            "maxHashSlotNum": random.choice((3, 200)),
+            "maxIndexNum": random.choice((12, 90)),
+            "messageDelayLevel": " ".join(f"{seconds}s" for seconds in DELAYS_S),
+            "cleanResourceInterval": 3000,
+            "flushConsumerOffsetInterval": 2000,
+            "flushDelayOffsetInterval": 4000,
+            "transactionTimeOut": 2000,
+            "transactionCheckInterval": 5000,
+            "transactionCheckMax": 1000,
+        }
+        self._model = Model(self._sync_flush)
+        self._workload = Workload(self._model, random)
+        self._disk = SimulatedDisk()
+        self._now_s = START_S
+
+    def run(self):
+        for _ in range(self._random.randint(2, 4)):
+            self._live()
+        self._arm(crash_after=None, fault_chance=0)
+        rig = self._start()
+        for _ in range(8):
+            rig.advance(5)
+            self._workload.answer_checks()
+        rig.advance(2)
+        self._check(rig, is_drained=True)
+
+    def _live(self):
+        random = self._random
+        # A third of the lives may end before the start is over.
+        self._arm(
+            random.randrange(60) if random.random() < 0.3 else None, random.choice((0, 0, 0.02))
+        )
+        with suppress(StartError) if self._fault_chance else nullcontext():
+            rig = self._start()
+            if self._remains is None:
+                self._arm(random.randrange(400), random.choice((0, 0, 0.01, 0.05)))
+                self._work(rig)
+                self._now_s = max(self._now_s, rig.clock.seconds())
+        if self._remains is None:
+            self._crash()
+        self._disk = self._remains
+        self._now_s += random.choice((0, 0.5, 9))
+
+    def _start(self):
+        self._is_attached = False
+        rig = Rig(self._disk, self._now_s, **self._keys)
+        if self._remains is None:
+            self._arm(crash_after=None, fault_chance=0)
+            self._workload.attach(rig)
+            self._is_attached = True
+            rig.client.join_producers()
+            self._check(rig, is_drained=False)
+        return rig
+
+    def _work(self, rig):
+        random, machine = self._random, rig.machine
+        for _ in range(random.randint(10, 70)):
+            if self._remains is not None:
+                return
+            self._workload.act()
+            for _ in range(random.choice((0, 1, 4, 12))):
+                if workers := machine.busy_workers():
+                    random.choice(workers).half_step()
+            if random.random() < 0.3:
+                rig.clock.advance(random.choice((0, 0.3, 1.1, 3.1)))
+            self._workload.listen()
+        if self._remains is None and random.random() < 0.3:
+            rig.client.connection.pause("stopping")
+            rig.stop()
+
+    def _arm(self, crash_after, fault_chance):
+        self._countdown, self._fault_chance = crash_after, fault_chance
+        self._remains = None
+        self._disk.before, self._disk.ignores_sync = self._before, self._ignores_sync
+
+    def _before(self, operation, path):
+        if self._remains is not None:  # the dead broker runs on, to no effect
+            return
+        if self._countdown == 0:
+            self._model.may_repeat |= operation == "page"
+            self._crash()
+            return
+        if self._countdown is not None:
+            self._countdown -= 1
+        if operation in FALLIBLE and self._random.random() < self._fault_chance:
+            self._model.may_repeat = True
+            raise os_error(self._random.choice((errno.EIO, errno.ENOSPC)))
+        if operation == "remove" and path.parent.name == "commitlog":
+            self._note_expiry(path)
+
+    def _note_expiry(self, path):
+        """Only the oldest file goes to retention, and only with the disk that full."""
+        is_oldest = self._disk.names(path.parent)[0] == path.name
+        if is_oldest and self._workload.has_filled_disk:
+            with suppress(Malformed):  # the file's end mark
+                for record in decode_records(self._disk.read_all(path)):
+                    self._model.expired[record.topic, record.body] += 1
+
+    def _crash(self):
+        if self._is_attached:
+            self._workload.detach()
+        if self._random.random() < 0.6:
+            self._remains = self._disk.after_power_cut(self._random)
+            self._model.lose_unsynced()
+            self._model.may_repeat = True
+            if not self._sync_flush:
+                self._workload.forget_receipts()
+        else:
+            self._remains = self._disk.after_kill()
+
+    def _check(self, rig, is_drained):
+        client, everything = rig.client, []
+        rig.disk.disk_usage = DiskUsage(1, 99)
+        queues = [(topic, queue) for topic in TOPICS for queue in range(QUEUES)]
+        for topic, queue in [*queues, (RETRY_TOPIC, 0)]:
+            start, end = client.offsets(topic, queue)
+            records = client.read_all(topic, queue, start) if end else []
+            committed = client.stored_offset(topic, queue)
+            self._model.check_queue(records, start, end, committed)
+            everything += records
+            if topic == "Orders":
+                self._workload.read_to[queue] = committed
+        self._model.check_nothing_lost(everything, is_drained)
+        for record in self._random.sample(everything, min(len(everything), 6)):
+            if record not in client.by_key(record.properties["KEYS"], record.topic, max_num=64):
+                raise Broken(f"{record.properties['KEYS']} is not found by its key")
