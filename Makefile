@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lint unit interop interop-apache bench clean
+.PHONY: up test lint unit interop interop-apache bench scale simulate kills fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -26,6 +26,19 @@ interop-apache: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks
+
+scale: .venv/installed
+	$(BIN)/python -m benchmarks.scale
+
+simulate: .venv/installed
+	$(BIN)/python -m tests.simulation --count 10000
+
+kills: .venv/installed
+	$(BIN)/python -m tests.kills --rounds 100
+
+fuzz: .venv/installed
+	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
+	$(BIN)/python -m fuzz
 
 clean:
 	rm -rf .venv build *.egg-info
