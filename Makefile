@@ -34,7 +34,7 @@ simulate: .venv/installed
 	$(BIN)/python -m tests.simulation --count 10000
 
 kills: .venv/installed
-	$(BIN)/python -m tests.kills --rounds 100
+	$(BIN)/python -m tests.live.kills --rounds 100
 
 fuzz: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'

@@ -5,7 +5,7 @@ from pathlib import Path
 from twisted.internet.testing import MemoryReactor
 
 from tests.support.machine import START_S, FakeMachine
-from tests.support.peer import Peer
+from tests.support.peer import Caller, Peer
 from txrocket._settings.sources import Entry
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
@@ -127,7 +127,9 @@ def decision_request(receipt, decision=8):
     return requests.EndTransaction("shop", *offsets, decision)
 
 
-class Client(Peer):
+class Operations(Caller):
+    """What tests do with a broker, for any client that has `call`."""
+
     def create_topic(self, topic="Orders", reads=4, writes=None, **fields):
         self.ok(requests.UpdateTopic(topic, reads, reads if writes is None else writes, **fields))
 
@@ -195,3 +197,7 @@ class Client(Peer):
 
     def json(self, request, shape=dict):
         return fastjson.decode(self.ok(request).body, shape)
+
+
+class Client(Operations, Peer):
+    pass

@@ -12,7 +12,14 @@ from txrocket.wire.frames import RESPONSE, Command, FrameDecoder, encode_frame
 _ports = itertools.count(40000)
 
 
-class Peer:
+class Caller:
+    def ok(self, request, body=b"", **header):
+        reply = self.call(request, body, **header)
+        assert reply.code == 0, reply.remark
+        return reply
+
+
+class Peer(Caller):
     def __init__(self, handlers, clock, settle=lambda: None, ip="127.0.0.1", idle_timeout_s=0):
         self._settle = settle
         address = IPv6Address if ":" in ip else IPv4Address
@@ -49,11 +56,6 @@ class Peer:
     def call(self, request, body=b"", **header):
         reply = self.reply(self.begin(request, body, **header))
         assert reply is not None, "there is no reply"
-        return reply
-
-    def ok(self, request, body=b"", **header):
-        reply = self.call(request, body, **header)
-        assert reply.code == 0, reply.remark
         return reply
 
     def requests(self, code=None):

@@ -1,0 +1,1 @@
+"""What only a real process, on a real file system, can show."""

@@ -1,0 +1,103 @@
+"""`txrocket up` as a real process, and a blocking client for it."""
+
+import itertools
+import re
+import resource
+import socket
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from tests.support.broker import Operations
+from txrocket.wire.addresses import split_address
+from txrocket.wire.frames import RESPONSE, FrameDecoder, encode_frame
+
+TXROCKET = Path(sys.executable).parent / "txrocket"
+PATIENCE_S = 120
+
+
+class LiveBroker(ExitStack):
+    """Keeps its data in `data` and its log in `log`, through any number of starts."""
+
+    def __init__(self, data, log, max_open_files=None, **keys):
+        super().__init__()
+        self.store = Path(data) / "store"
+        self.log = Path(log)
+        self._max_open_files = max_open_files
+        self._command = [TXROCKET, "up", "--data", data, "--port", "0", "--broker-port", "0"]
+        self._command += [f"--set={key}={value}" for key, value in keys.items()]
+        self.process = None
+        self.callback(self.kill)
+
+    def start(self):
+        """Returns the seconds until it was ready."""
+        started = time.perf_counter()
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                self._command, stdout=subprocess.PIPE, stderr=log, preexec_fn=self._limit
+            )
+        with self.process.stdout as output:
+            ready = re.search(r"broker=(\S+)", output.readline().decode())
+        assert ready, self.log.read_text()
+        self.address = ready[1]
+        return time.perf_counter() - started
+
+    def _limit(self):
+        if self._max_open_files:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (self._max_open_files,) * 2)
+
+    def connect(self):
+        return self.enter_context(LiveClient(self.address))
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(PATIENCE_S) == 0
+        assert "Traceback" not in self.log.read_text()
+
+    def kill(self):
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+
+
+class LiveClient(Operations, ExitStack):
+    def __init__(self, address):
+        super().__init__()
+        self._socket = self.enter_context(socket.create_connection(split_address(address)))
+        self._socket.settimeout(PATIENCE_S)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._decoder = FrameDecoder()
+        self._opaques = itertools.count()
+
+    def call(self, request, body=b""):
+        (reply,) = self.call_all([(request, body)])
+        return reply
+
+    def call_all(self, requests):
+        """Sends them at once, and returns the replies in the same order."""
+        opaques = self.begin_all(requests)
+        replies = {}
+        while len(replies) < len(opaques):
+            replies |= {reply.opaque: reply for reply in self.receive()}
+        return [replies[opaque] for opaque in opaques]
+
+    def begin_all(self, requests):
+        commands = [request.command(body) for request, body in requests]
+        for command in commands:
+            command.opaque = next(self._opaques)
+        self._socket.sendall(b"".join(map(encode_frame, commands)))
+        return [command.opaque for command in commands]
+
+    def receive(self):
+        if not (data := self._socket.recv(1024 * 1024)):
+            raise ConnectionResetError("the broker closed the connection")
+        return [command for command in self._decoder.feed(data) if command.flag & RESPONSE]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE_S
+    while not condition():
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
