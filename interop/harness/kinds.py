@@ -26,11 +26,12 @@ class Txrocket:
 class Apache:
     name: ClassVar[str] = "apache"
     broker_jvm_options: Sequence[str] = jvm.LIGHT
+    version: str = "4.9.7"
 
     def command(self, role: Role, conf: Path) -> list[str]:
         main_class = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
         options = self.broker_jvm_options if role == "broker" else jvm.LIGHT
-        java = jvm.java_command("apache-4.9.7", main_class, conf.parent, options)
+        java = jvm.java_command(f"apache-{self.version}", main_class, conf.parent, options)
         return [*java, "-c", str(conf)]
 
 

@@ -101,6 +101,9 @@ class Broker(Server):
     def max_offset(self, topic: str, queue_id: int = 0) -> int:
         return probe.max_offset(self.address, topic, queue_id)
 
+    def committed_offset(self, group: str, topic: str, queue_id: int = 0) -> int:
+        return probe.committed_offset(self.address, group, topic, queue_id)
+
     def offset_id(self, commit_log_offset: int) -> str:
         """The id by which clients ask for the record at this place in the log."""
         return f"7F000001{self.port:08X}{commit_log_offset:016X}"

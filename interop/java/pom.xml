@@ -15,6 +15,7 @@
     <module>spring-shop</module>
     <module>client-spring-2.0.4</module>
     <module>client-spring-2.3.6</module>
+    <module>apache-4.7.1</module>
     <module>apache-4.9.7</module>
   </modules>
 
