@@ -133,7 +133,7 @@ class _History:
         if self._remains is not None:  # the dead broker runs on, to no effect
             return
         if self._countdown == 0:
-            self._model.may_repeat |= operation == "page"
+            self._model.may_repeat |= path.parent.name == "commitlog" and operation != "sync"
             self._crash()
             return
         if self._countdown is not None:

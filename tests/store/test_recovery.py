@@ -195,9 +195,18 @@ def test_zeroed_state_files_are_named_and_skip_no_message(rig, client, log, copi
         for path in (ROOT / "config" / f"{name}.json{copy}" for copy in copies):
             if size := rig.disk.size(path):
                 rig.disk.overwrite(path, 0, bytes(size))
-    client = rig.reopened().client
+    client = rig.reopened(accessMessageInMemoryMaxRatio=0).restarted().client
     assert client.bodies(offset=client.committed()) == (sent[100:] if len(copies) == 1 else sent)
     assert any("consumerOffset.json is damaged" in line for line in log.lines("warn"))
+
+
+def test_one_wrong_digit_in_the_checkpoint_is_noticed(rig, client, log):
+    sent = client.send_numbered(35)
+    rig.stop()
+    path = ROOT / "config/txrocketCheckpoint.json"
+    rig.disk.overwrite(path, rig.disk.read_all(path).index(b"[0,35]"), b"[0,25]")
+    assert rig.reopened().client.bodies() == sent
+    assert any("checksum" in line for line in log.lines("warn"))
 
 
 @pytest.mark.parametrize("lost", ["commitlog", f"commitlog/{65536:020}"])

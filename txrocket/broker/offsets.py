@@ -9,7 +9,7 @@ from twisted.logger import Logger
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
-from txrocket.store.queues import QueueKey
+from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.store.state_file import StateFile
 from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
@@ -17,11 +17,13 @@ from txrocket.wire.bodies import ConsumerOffsets
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, Refusal, quoted
 from txrocket.wire.frames import Command, response
-from txrocket.wire.names import check_group_name, check_topic_name
+from txrocket.wire.names import LOST_TOPIC, check_group_name, check_topic_name
 
 _log = Logger()
 
 MAX_TOPIC_GROUP_PAIRS: Final = 200_000
+# Not a group's: where the log ended when all offsets were found to be lost.
+_LOSS_KEY: Final = f"{LOST_TOPIC}@offsets"
 
 
 class Offsets:
@@ -30,7 +32,12 @@ class Offsets:
         self._lookup = lookup
         self.file = StateFile(machine, config.state_folder / "consumerOffset.json", self._encode)
         self._by_topic: dict[str, dict[str, dict[int, int]]] = {}  # then group, then queue id
-        saved = self.file.load(ConsumerOffsets) or ConsumerOffsets({})
+        saved = self.file.load(ConsumerOffsets)
+        if saved is None:
+            saved = ConsumerOffsets({_LOSS_KEY: {0: lookup.log_end}})
+            self.file.note_change()
+        # Any group may have been reading what lies below this log offset.
+        self._lost_at = saved.offset_table.pop(_LOSS_KEY, {}).get(0, 0)
         self._pair_count = len(saved.offset_table)
         for key, offsets in saved.offset_table.items():
             topic, _, group = key.partition("@")
@@ -50,6 +57,8 @@ class Offsets:
 
     def _encode(self) -> bytes:
         table = {f"{topic}@{group}": offsets for topic, group, offsets in self._all()}
+        if self._lost_at:
+            table[_LOSS_KEY] = {0: self._lost_at}
         return fastjson.encode_bare(ConsumerOffsets(table))
 
     def of(self, group: str, topic: str) -> dict[int, int]:
@@ -130,22 +139,20 @@ class Offsets:
         offset = self.of(request.consumer_group, request.topic).get(request.queue_id)
         if offset is not None:
             return response(offset=offset)
-        # So that a group misses nothing of a queue that was added while it ran.
-        if await self._is_young(request.topic, request.queue_id):
-            return response(offset=0)
+        queue = self._lookup.queue(request.topic, request.queue_id)
+        if queue is None or await self._must_be_read_whole(queue):
+            return response(offset=queue.start if queue else 0)
         raise Refusal(
             ResponseCode.QUERY_NOT_FOUND,
             f"group {quoted(request.consumer_group)} has no offset in this queue yet",
         )
 
-    async def _is_young(self, topic: str, queue_id: int) -> bool:
-        """Apache's test: the queue's first message is there, and near enough to be in memory."""
-        queue = self._lookup.queue(topic, queue_id)
-        if queue is None:
+    async def _must_be_read_whole(self, queue: ConsumeQueue) -> bool:
+        """Else a group without an offset starts where it likes, usually at the end."""
+        first = await self._lookup.entries(queue, queue.start, 1)
+        if first and first[0][0] < self._lost_at:
             return True
-        if queue.start > 0:
-            return False
+        # Apache's test for a queue that may have been added while the group ran.
         memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
         horizon = self._lookup.log_end - memory_bytes * self._config.young_log_percent // 100
-        first = await self._lookup.entries(queue, 0, 1)
-        return not first or first[0][0] >= horizon
+        return queue.start == 0 and (not first or first[0][0] >= horizon)

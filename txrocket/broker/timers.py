@@ -64,9 +64,6 @@ class Timers:
         return (
             snapshot.messages_end <= self._lookup.offsets(*MESSAGES).stop
             and snapshot.notes_end <= self._lookup.offsets(*NOTES).stop
-            and all(
-                set(bits) <= set("0123456789abcdef") and bits for bits in snapshot.pending.values()
-            )
         )
 
     def start(self) -> None:

@@ -18,7 +18,7 @@ from txrocket.store.offline import ShowProgress
 from txrocket.store.queues import ENTRY, QueueKey, Queues, is_queued
 from txrocket.store.scan import MAX_RECORD_BYTES, Damage, Found, LogScan
 from txrocket.store.segments import Segments
-from txrocket.wire import fastjson
+from txrocket.store.state_file import parse_state
 from txrocket.wire.errors import Malformed
 from txrocket.wire.records import is_intact
 
@@ -189,6 +189,6 @@ def _bad_state_files(disk: IDisk, config: StoreConfig) -> Iterator[Path]:
         path = config.state_folder / name
         if name.endswith((".json", ".json.bak")) and (size := disk.size(path)) is not None:
             try:
-                fastjson.decode(disk.open(path).read(0, size), dict)
+                parse_state(path, disk.open(path).read(0, size), dict)
             except Malformed:
                 yield path

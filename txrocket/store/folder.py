@@ -1,6 +1,8 @@
 """A store's folder and its small files: the lock, the format, the checkpoint and deleted topics."""
 
+import errno
 import struct
+from pathlib import Path
 from typing import Final
 
 import msgspec
@@ -9,7 +11,7 @@ from txrocket._errors import StartError
 from txrocket.store.config import StoreConfig
 from txrocket.store.disk import IDisk, IFile, make_folders
 from txrocket.store.index_file import Header
-from txrocket.store.state_file import load_state, read_json, replace_files, with_backup
+from txrocket.store.state_file import FORMAT_FILE, load_state, read_json, with_backup, write_state
 from txrocket.wire import fastjson
 from txrocket.wire.hashing import masked_crc
 
@@ -49,7 +51,7 @@ class StoreFolder:
         self._stamp_file: IFile | None = None
         self._abort_path = config.root / "abort"
         self._stamp_path = config.root / "checkpoint"
-        self._format_path = config.state_folder / "txrocket.json"
+        self._format_path = config.state_folder / FORMAT_FILE
         self._checkpoint_path = config.state_folder / "txrocketCheckpoint.json"
         self._deletions_path = config.state_folder / "txrocketDeletedTopics.json"
 
@@ -115,7 +117,7 @@ class StoreFolder:
             settings["storePathCommitLog"] = str(config.log_folder.absolute())
         stated = Format(FORMAT_VERSION, self._file_sizes(), settings)
         if read_json(self._disk, self._format_path, Format) != stated:
-            replace_files(self._disk, [self._format_path], fastjson.encode(stated))
+            write_state(self._disk, [self._format_path], fastjson.encode(stated))
 
     @property
     def was_stopped_cleanly(self) -> bool:
@@ -125,9 +127,21 @@ class StoreFolder:
         config = self._config
         for folder in (config.log_folder, config.queue_folder, config.index_folder):
             make_folders(self._disk, folder)
+        # An earlier start may have been killed between making one of these and syncing it.
+        for above in sorted(
+            {*config.root.absolute().parents, *config.log_folder.absolute().parents}
+        ):
+            self._sync_if_ours(above)
         self._disk.open(self._abort_path, create=True)
         make_folders(self._disk, config.state_folder)  # this syncs the root, so `abort` too
         self._disk.sync_folder(config.state_folder)  # what we are about to trust in it
+
+    def _sync_if_ours(self, folder: Path) -> None:
+        try:
+            self._disk.sync_folder(folder)
+        except OSError as error:
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS):
+                raise
 
     def mark_stopped(self) -> None:
         self._disk.remove(self._abort_path)
@@ -155,7 +169,7 @@ class StoreFolder:
 
     def write_checkpoint(self, checkpoint: Checkpoint, log_ms: int, index_ms: int) -> None:
         """The times tell Apache how far the log and the queues, and the index, are synced."""
-        replace_files(self._disk, [self._checkpoint_path], fastjson.encode(checkpoint))
+        write_state(self._disk, [self._checkpoint_path], fastjson.encode(checkpoint))
         file = self._open_stamp_file()
         file.write(0, _STAMPS.pack(log_ms, log_ms, index_ms) * 2)
         file.sync()
@@ -181,7 +195,7 @@ class StoreFolder:
         return load_state(self._disk, self._deletions_path, dict[str, int]) or {}
 
     def write_deletions(self, deletions: dict[str, int]) -> None:
-        replace_files(self._disk, with_backup(self._deletions_path), fastjson.encode(deletions))
+        write_state(self._disk, with_backup(self._deletions_path), fastjson.encode(deletions))
 
     def remove_topic_files(self, topic: str) -> None:
         self._disk.remove(self._config.queue_folder / topic)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
+import msgspec
 from twisted.internet.defer import Deferred, succeed
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -14,9 +15,37 @@ from txrocket.store.errors import StoreUnavailable
 from txrocket.store.workers import Machine
 from txrocket.wire import fastjson
 from txrocket.wire.errors import Malformed
+from txrocket.wire.hashing import masked_crc
 
 _log = Logger()
 _T = TypeVar("_T")
+
+# Plain, so that any release can read which format a store has.
+FORMAT_FILE = "txrocket.json"
+
+
+class _Sealed(msgspec.Struct):
+    crc32: int
+    state: msgspec.Raw
+
+
+def _is_sealed(path: Path) -> bool:
+    """Ours have a checksum, as one wrong digit in them could lose messages. Apache's cannot."""
+    return path.name.startswith("txrocket") and path.name != FORMAT_FILE
+
+
+def parse_state(path: Path, data: bytes, shape: type[_T]) -> _T:
+    if _is_sealed(path):
+        sealed = fastjson.decode(data, _Sealed)
+        if masked_crc(data := bytes(sealed.state)) != sealed.crc32:
+            raise Malformed("its checksum is wrong")
+    return fastjson.decode(data, shape)
+
+
+def write_state(disk: IDisk, paths: list[Path], data: bytes) -> None:
+    if _is_sealed(paths[0]):
+        data = fastjson.encode(_Sealed(masked_crc(data), msgspec.Raw(data)))
+    replace_files(disk, paths, data)
 
 
 def replace_files(disk: IDisk, paths: list[Path], data: bytes) -> None:
@@ -37,7 +66,7 @@ def read_json(disk: IDisk, path: Path, shape: type[_T]) -> _T | None:
     if size is None:
         return None
     try:
-        return fastjson.decode(disk.open(path).read(0, size), shape)
+        return parse_state(path, disk.open(path).read(0, size), shape)
     except Malformed as error:
         _log.warn("{path} is damaged and is passed over: {error}", path=str(path), error=error)
         return None
@@ -91,7 +120,7 @@ class StateFile:
 
     def save_now(self) -> None:
         """Write on this thread, for use before a server serves."""
-        replace_files(self._machine.disk, with_backup(self.path), self._render())
+        write_state(self._machine.disk, with_backup(self.path), self._render())
         self._changes_saved = self._changes
 
     def _write(self) -> Deferred[None]:
@@ -110,5 +139,5 @@ class StateFile:
             self._failing = True
             raise StoreUnavailable(complaint)
 
-        writing = self._machine.saver.run(lambda: replace_files(disk, with_backup(self.path), data))
+        writing = self._machine.saver.run(lambda: write_state(disk, with_backup(self.path), data))
         return writing.addCallbacks(saved, failed)
