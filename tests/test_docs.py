@@ -1,0 +1,55 @@
+"""The reference pages against the code."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.namesrv.test_name_server import NameServerRig
+from txrocket.broker.config import BrokerConfig
+from txrocket.namesrv.config import NameServerConfig
+
+DOCS = Path(__file__).parent.parent / "docs"
+# Their defaults are described in words.
+DERIVED = {
+    "bindAddress",
+    "brokerIP1",
+    "brokerIP2",
+    "brokerName",
+    "listenPort",
+    "storePathCommitLog",
+}
+
+
+def rows(text):
+    lines = (line for line in text.splitlines() if line.startswith("| "))
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+
+
+def test_every_key_is_listed_with_its_default():
+    working, _, stopping = (DOCS / "configuration.md").read_text().partition("## Keys that stop")
+    listed = {key: row[1] for row in rows(working) for key in re.findall(r"`(\w+)`", row[0])}
+    configs = BrokerConfig(), NameServerConfig()
+    defaults = {key: config.as_texts()[key] for config in configs for key in config.fields_by_key()}
+    assert listed.keys() == defaults.keys()
+    assert {key for key in listed if listed[key] != defaults[key]} == DERIVED
+    unsupported = {key for config in configs for key in config.UNSUPPORTED}
+    assert set(re.findall(r"`([\w.]+)`", stopping)) == unsupported
+
+
+@pytest.mark.parametrize("server", ["Name server", "Broker"])
+def test_every_request_code_is_listed_with_its_state(rig, server):
+    section = (DOCS / "compatibility.md").read_text().split(f"### {server}\n")[1].split("\n#")[0]
+    served, refused = (
+        {
+            int(code)
+            for state, codes in rows(section)
+            if state.startswith(word)
+            for code in re.findall(r"\b\d{2,4}\b", codes)
+        }
+        for word in ("Served", "Not served")
+    )
+    handlers = (rig.broker if server == "Broker" else NameServerRig().server).handlers
+    assert served == handlers.codes
+    assert refused
+    assert not refused & handlers.codes
