@@ -119,6 +119,13 @@ def test_damage_in_the_middle_costs_that_record_alone_and_is_logged(rig, client,
         assert any(str(victim) in line or "Stepping over" in line for line in log.lines("error"))
 
 
+@pytest.mark.parametrize("time_ms", [-1, 0, 2**63 - 1, -(2**63)])
+def test_a_store_time_that_damage_made_absurd_does_not_stop_a_rebuild(rig, client, time_ms):
+    sent = send_keyed(client, 3)
+    rig.disk.overwrite(LOG, 56, time_ms.to_bytes(8, "big", signed=True))
+    assert rig.killed().client.bodies() == sent
+
+
 def test_damage_is_logged_once_with_its_file_and_is_not_served_by_id(rig, client, log):
     client.send(b"first")
     victim = log_offset(client.send(b"second"))

@@ -37,7 +37,7 @@ class KeyIndex:
             for key in lookup_keys(record.properties):
                 if number >= capacity:
                     file, slots = self._file_with_room(record)
-                    header, tail, timed_ms = file.header, file.tail, -1
+                    header, tail, timed_ms = file.header, file.tail, None
                     number = header.next_entry
                 if stored_ms != timed_ms:
                     header.last_timestamp_ms = timed_ms = stored_ms

@@ -176,6 +176,7 @@ class Queues(dict[QueueKey, ConsumeQueue]):
         if record.topic not in _TIMED_TOPICS:
             return tag_hash(record.properties.get(TAGS, ""))
         if record.topic == SCHEDULE_TOPIC:
-            return record.store_timestamp_ms + self._config.delay_ms(level=record.queue_id + 1)
+            due_ms = record.store_timestamp_ms + self._config.delay_ms(level=record.queue_id + 1)
+            return min(due_ms, 2**63 - 1)  # the store time may be damaged
         due = record.properties.get(TIMER_OUT_MS, "")
         return int(due) if due.isdecimal() and len(due) < 19 else 0
