@@ -83,6 +83,15 @@ def test_a_sector_lost_from_the_properties_is_a_torn_tail_too(rig, client):
     assert rig.killed().client.bodies() == [b"safe"]
 
 
+def test_a_hole_in_the_properties_is_seen_without_a_checkpoint_too(rig, client):
+    client.send(b"safe")
+    rig.machine.syncer.is_held = True
+    client.begin(send_request(properties={"long": "v" * 900}), b"x")
+    rig.disk.overwrite(LOG, 1024, bytes(512))
+    rig.disk.overwrite(LOG.parent.parent / "checkpoint", 0, b"\xff")
+    assert rig.killed().client.bodies() == [b"safe"]
+
+
 DAMAGE = {
     "size": (1, b"\x7f"),
     "magic": (5, b"\x00"),

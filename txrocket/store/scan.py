@@ -63,7 +63,9 @@ class LogScan:
                 yield found
             elif self._is_end_mark(start):
                 self.position = self._file_end(start)
-            elif not found and (end := self._end_of_damage(start)):
+            elif found and self._holes_end_log:
+                return
+            elif end := self._end_of_damage(start):
                 self.position = end
                 yield Damage(start, end)
             else:
@@ -100,11 +102,19 @@ class LogScan:
     def _is_torn_inside(self, found: Found) -> bool:
         """The CRC covers only the body, so a hole in the properties has to be looked for."""
         record = found.record
-        if not self._may_be_torn(record.log_offset):
+        if record.log_offset < self._synced_end:
             return False
         hosts_bytes = len(record.born_host) + len(record.store_host) - 16
         properties_at = MIN_RECORD_BYTES + hosts_bytes + len(record.body) + len(record.topic)
-        return has_hole(bytes(self._read(record.log_offset, found.size)[properties_at:]))
+        properties = bytes(self._read(record.log_offset, found.size)[properties_at:])
+        if not has_hole(properties):
+            return False
+        if self._holes_end_log or bytes(SECTOR_BYTES) in properties:
+            return True
+        # Apache stores properties that end in NULs, but a hole runs on to the end of its sector.
+        end = record.log_offset + found.size
+        rest_of_sector = (self._files.base_of(end) - end) % SECTOR_BYTES
+        return not any(self._read(end - 1, 1 + rest_of_sector))
 
     def _end_of_damage(self, start: int) -> int | None:
         """Where good bytes begin again, or None if the log ends at `start`."""
