@@ -112,7 +112,9 @@ class Model:
             raise Broken(f"offsets {start} to {end} hold {[r.queue_offset for r in records]}")
         for record in records:
             self.observe(record)
-            if record.queue_offset < committed and record.body not in self.consumed:
+            # A power cut can bring back a deleted file, which a consumer was rightly moved past.
+            may_be_passed = record.body in self.consumed or self.expired[record.topic, record.body]
+            if record.queue_offset < committed and not may_be_passed:
                 raise Broken(f"the offset {committed} skips {record.body[:9]!r}")
         if committed > end:
             raise Broken(f"the offset {committed} is beyond the queue's end, {end}")
