@@ -5,6 +5,7 @@ import pytest_twisted
 from twisted.internet import reactor
 
 from tests.support.broker import log_offset, pull_request, send_request
+from txrocket._errors import Refusal
 from txrocket._settings.sources import read_assignment
 from txrocket._standalone import Standalone, configure
 from txrocket.remoting.dispatch import Handlers
@@ -13,7 +14,6 @@ from txrocket.store.disk import DiskUsage, OsDisk
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import split_address, unpack_host
 from txrocket.wire.bodies import ClusterInfo, Route
-from txrocket.wire.errors import Refusal
 from txrocket.wire.records import decode_records
 
 

@@ -1,6 +1,37 @@
-"""RocketMQ 4.x in Python on Twisted."""
+"""RocketMQ 4.x in Python on Twisted.
 
-from txrocket._errors import RocketError
+The clients are in `txrocket.client` (Deferreds), `txrocket.aio` and `txrocket.blocking`.
+"""
 
-__all__ = ["RocketError"]
+from txrocket._errors import (
+    InvalidArgument,
+    NotRunning,
+    NotSupported,
+    Refusal,
+    RocketError,
+    TopicNotFound,
+    Unanswered,
+    UndecodableBody,
+)
+from txrocket._received import ReceivedMessage
+from txrocket._values import Credentials, Message, Queue, SendResult, SendStatus, Sql, Tls
+
+__all__ = [
+    "Credentials",
+    "InvalidArgument",
+    "Message",
+    "NotRunning",
+    "NotSupported",
+    "Queue",
+    "ReceivedMessage",
+    "Refusal",
+    "RocketError",
+    "SendResult",
+    "SendStatus",
+    "Sql",
+    "Tls",
+    "TopicNotFound",
+    "Unanswered",
+    "UndecodableBody",
+]
 __version__ = "0.1.0"

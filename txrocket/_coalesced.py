@@ -46,6 +46,8 @@ class Coalesced(Generic[_T]):
         if self._next:
             self._begin()
         for done in finished:
+            if done.called:  # cancelled by whoever asked
+                continue
             if isinstance(outcome, Failure):
                 done.errback(outcome)
             else:

@@ -7,3 +7,39 @@ class RocketError(Exception):
 
 class StartError(RocketError):
     """A server cannot start. The text is one line for its operator."""
+
+
+class InvalidArgument(RocketError, ValueError):
+    """Found before anything was sent."""
+
+
+class NotRunning(RocketError):
+    """The client has not been started, or has been stopped."""
+
+
+class TopicNotFound(RocketError):
+    pass
+
+
+class NotSupported(RocketError):
+    """The broker lacks what a message asks for, and would have ignored it."""
+
+
+class UndecodableBody(RocketError):
+    pass
+
+
+class Refusal(RocketError):
+    """A request answered with a failure code. Handlers raise it; requesters catch it."""
+
+    def __init__(self, code: int, remark: str) -> None:
+        super().__init__(code, remark)
+        self.code = code
+        self.remark = remark
+
+    def __str__(self) -> str:
+        return self.remark
+
+
+class Unanswered(RocketError):
+    """No response came. Unless the subclass says otherwise, the peer may have acted."""

@@ -103,6 +103,17 @@ def test_a_topic_takes_no_messages_while_it_is_being_deleted(rig, client):
     assert client.reply(deleting).code == 0
 
 
+def test_a_topic_takes_no_messages_until_its_deletion_is_on_disk(rig, client):
+    client.send(b"old")
+    rig.disk.fail("write", "txrocketDeletedTopics")
+    assert client.call(requests.DeleteTopic("Orders")).code == 14
+    assert "being deleted" in client.call(send_request()).remark
+    rig.disk.mend()
+    rig.advance(10)
+    client.send(b"new")
+    assert rig.killed().client.bodies() == [b"new"]
+
+
 def test_topic_stats_use_queues_as_keys(rig, client):
     client.create_topic(reads=2)
     client.send_numbered(3)

@@ -3,10 +3,10 @@ from twisted.internet.defer import CancelledError, Deferred
 from twisted.internet.task import Clock
 
 from tests.support.peer import Peer
+from txrocket._errors import Refusal
 from txrocket.remoting import connection as connection_module
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
-from txrocket.wire.errors import Refusal
 from txrocket.wire.frames import ONEWAY, Command, response
 from txrocket.wire.requests import GetKvConfig, GetRoute, Send
 
@@ -25,7 +25,7 @@ def handlers():
 
 @pytest.fixture
 def peer(handlers, clock):
-    return Peer(handlers, clock, idle_timeout_s=120)
+    return Peer(handlers, clock, lambda: clock.advance(0), idle_timeout_s=120)
 
 
 def watch(deferred):

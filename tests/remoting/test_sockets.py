@@ -7,13 +7,12 @@ import pytest_twisted
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred, gatherResults
 
-from txrocket._errors import StartError
+from txrocket._errors import Refusal, StartError
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
 from txrocket.remoting.pool import ConnectionPool
 from txrocket.remoting.server import Server, bind, close_all, describe, port_of
-from txrocket.wire.errors import Refusal
 from txrocket.wire.frames import Command, response
 from txrocket.wire.requests import GetRoute
 

@@ -39,9 +39,9 @@ class LiveBroker(ExitStack):
                 self._command, stdout=subprocess.PIPE, stderr=log, preexec_fn=self._limit
             )
         with self.process.stdout as output:
-            ready = re.search(r"broker=(\S+)", output.readline().decode())
+            ready = re.search(r"namesrv=(\S+) broker=(\S+)", output.readline().decode())
         assert ready, self.log.read_text()
-        self.address = ready[1]
+        self.namesrv, self.address = ready.groups()
         return time.perf_counter() - started
 
     def _limit(self):

@@ -17,6 +17,7 @@ from txrocket.wire.frames import FrameDecoder, encode_frame
 from txrocket.wire.hashing import masked_crc
 from txrocket.wire.records import decode_batch, decode_records, encode_record, is_intact
 from txrocket.wire.registration import decode_registration
+from txrocket.wire.signing import signature
 
 LINES = (Path(__file__).parent / "data" / "frames.jsonl").read_text("utf-8").splitlines()
 FRAMES = {frame["name"]: frame for frame in map(json.loads, LINES)}
@@ -148,3 +149,9 @@ def test_a_send_reads_as_a_typed_request(name):
     send = requests.read_request(command_of(name), requests.SendV2)
     assert (send.producer_group, send.queue_id, send.batch) == ("shop", 0, False)
     assert "city\x01Zürich 東京 😀" in send.properties
+
+
+@pytest.mark.parametrize("name", ["acl_send.request", "acl_heartbeat.request"])
+def test_our_signature_is_javas(name):
+    command = command_of(name)
+    assert signature(command, "example-secret") == command.fields["Signature"]

@@ -58,7 +58,7 @@ class Broker:
         self, machine: Machine, config: BrokerConfig, pool: ConnectionPool, store_host: StoreHost
     ) -> None:
         clock, store, lookup = machine.clock, self.store, self.store.lookup
-        self.topics = topics = Topics(machine, config, store.ignores_case)
+        self.topics = topics = Topics(machine, config, store.ignores_case, lookup.unsaved_deletions)
         topics.restore(queue.key for queue in lookup.queues())
         offsets = Offsets(machine, config, lookup)
         if not store.is_as_left:

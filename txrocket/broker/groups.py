@@ -2,6 +2,7 @@
 
 from typing import Final
 
+from txrocket._errors import Refusal
 from txrocket._timing import now_ms
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.broker.offsets import Offsets
@@ -11,7 +12,7 @@ from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import DataVersion, GroupConfig, GroupTable
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.names import check_group_name
 

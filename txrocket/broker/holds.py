@@ -5,11 +5,11 @@ from typing import Final
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket._errors import Refusal
 from txrocket._timing import Alarm
 from txrocket.remoting.connection import Connection
 from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Refusal
 
 MAX_HOLDS: Final = 100_000
 

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.retries import Retries
 from txrocket.broker.routing import ROUTING_PROPERTIES, Routing, asks_to_wait
@@ -11,7 +12,7 @@ from txrocket.remoting.connection import Connection
 from txrocket.wire import names
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
-from txrocket.wire.errors import BadRequest, IllegalMessage, Refusal
+from txrocket.wire.errors import BadRequest, IllegalMessage
 from txrocket.wire.frames import MAX_FRAME_BYTES
 from txrocket.wire.properties import CLUSTER, WAIT, parse_properties
 from txrocket.wire.records import Record, decode_batch

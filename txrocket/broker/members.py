@@ -7,13 +7,13 @@ import attrs
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
+from txrocket._errors import Unanswered
 from txrocket._timing import Repeater
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.groups import Groups
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.remoting.errors import Unanswered
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import ConsumerData, HeartbeatData, MemberList, ProducerData, Subscription
 from txrocket.wire.codes import TopicFlag

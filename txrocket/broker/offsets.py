@@ -6,6 +6,7 @@ from typing import Final
 
 from twisted.logger import Logger
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
@@ -15,7 +16,7 @@ from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import ConsumerOffsets
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.names import LOST_TOPIC, check_group_name, check_topic_name
 

@@ -1,5 +1,6 @@
-"""The requests that show how far a group has got, and that move it."""
+"""The requests that show who is in a group and how far it has got, and that move it."""
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.members import Members
 from txrocket.broker.offsets import Offsets
@@ -8,9 +9,16 @@ from txrocket.broker.topics import Topics
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import ConsumeStats, MessageQueue, QueueProgress, QueueTable
+from txrocket.wire.bodies import (
+    ClientConnection,
+    ConsumeStats,
+    GroupConnections,
+    MessageQueue,
+    QueueProgress,
+    QueueTable,
+)
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 
 _END_OF_QUEUE = -1
@@ -36,6 +44,25 @@ class Progress:
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.GetProgress, self._progress)
         handlers.add(requests.ResetOffsets, self._reset)
+        handlers.add(requests.GetConnections, self._connections)
+
+    def _connections(self, request: requests.GetConnections, _: Call) -> Command:
+        group = self._members.consumers.get(request.consumer_group)
+        if group is None:
+            raise _not_online(request.consumer_group)
+        connections = GroupConnections(
+            [
+                ClientConnection(
+                    member.connection.peer, member.client_id, member.language, member.version
+                )
+                for member in group.members.values()
+            ],
+            group.latest.consume_from_where,
+            group.latest.consume_type,
+            group.latest.message_model,
+            group.subscriptions,
+        )
+        return response(fastjson.encode(connections))
 
     async def _progress(self, request: requests.GetProgress, _: Call) -> Command:
         name, lookup = request.consumer_group, self._lookup
@@ -81,11 +108,15 @@ class Progress:
             raise BadRequest(f"group {quoted(request.group)} has never read topic {request.topic}")
         if online is None:
             # On this code mqadmin stores the offsets itself.
-            raise Refusal(
-                ResponseCode.CONSUMER_NOT_ONLINE, f"group {request.group} has no consumer online"
-            )
+            raise _not_online(request.group)
         body = fastjson.encode_bare(table)
         order = requests.MoveOffsets(request.topic, request.group, request.timestamp)
         for member in list(online.members.values()):
             member.tell(order.command(body))
         return response(body)
+
+
+def _not_online(group: str) -> Refusal:
+    return Refusal(
+        ResponseCode.CONSUMER_NOT_ONLINE, f"group {quoted(group)} has no consumer online"
+    )

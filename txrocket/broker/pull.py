@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from twisted.logger import Logger
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.groups import Groups
 from txrocket.broker.holds import Holds
@@ -19,7 +20,7 @@ from txrocket.store.errors import QueueFileMissing
 from txrocket.store.lookup import Lookup, Selection
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES, Command
 from txrocket.wire.names import RETRY_PREFIX
 from txrocket.wire.requests import LitePull, Pull

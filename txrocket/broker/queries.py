@@ -1,11 +1,12 @@
 """Requests that look something up in the store."""
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES, Command, response
 
 

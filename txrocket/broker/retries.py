@@ -4,6 +4,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.groups import Groups
 from txrocket.broker.routing import Routing
@@ -15,7 +16,7 @@ from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, ResponseCode, TopicFlag
-from txrocket.wire.errors import BadRequest, Refusal
+from txrocket.wire.errors import BadRequest
 from txrocket.wire.frames import Command, response
 from txrocket.wire.names import DEAD_LETTER_PREFIX, INTERNAL_TOPICS, RETRY_PREFIX
 from txrocket.wire.records import Record, decode_record

@@ -7,6 +7,7 @@ from typing import Final
 from msgspec.structs import replace
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket._errors import Refusal
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.topics import Topics, queues_to_restore
@@ -15,7 +16,7 @@ from txrocket.wire import names
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode
-from txrocket.wire.errors import IllegalMessage, Refusal, quoted
+from txrocket.wire.errors import IllegalMessage, quoted
 from txrocket.wire.records import MAX_PROPERTIES_BYTES, Record
 
 MAX_TIMER_DAYS: Final = 366

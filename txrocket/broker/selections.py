@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Final
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
@@ -12,7 +13,7 @@ from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, Selection
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import Subscription, SubscriptionCheck
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.properties import RETRY_TOPIC
 

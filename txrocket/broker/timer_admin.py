@@ -3,6 +3,7 @@
 from itertools import islice
 from typing import Final
 
+from txrocket._errors import Refusal
 from txrocket.broker.routing import Routing
 from txrocket.broker.timers import MESSAGES, Timers
 from txrocket.remoting.dispatch import Call, Handlers
@@ -10,7 +11,7 @@ from txrocket.store.store import Store
 from txrocket.wire import requests
 from txrocket.wire.addresses import log_offset_of_id
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Refusal, quoted
+from txrocket.wire.errors import quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.names import TIMER_TOPIC
 from txrocket.wire.properties import REAL_TOPIC, UNIQ_KEY

@@ -6,6 +6,7 @@ from typing import Final
 from msgspec.structs import replace
 from twisted.logger import Logger
 
+from txrocket._errors import Refusal
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.store.queues import QueueKey
@@ -14,7 +15,7 @@ from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, names
 from txrocket.wire.bodies import DataVersion, TopicConfig, TopicTable
 from txrocket.wire.codes import Perm, ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 
 _log = Logger()
 
@@ -25,7 +26,13 @@ USUAL_QUEUES: Final = 4
 
 
 class Topics:
-    def __init__(self, machine: Machine, config: BrokerConfig, ignores_case: bool) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        config: BrokerConfig,
+        ignores_case: bool,
+        unsaved_deletions: Callable[[], list[str]],
+    ) -> None:
         self._clock = machine.clock
         self._config = config
         self._ignores_case = ignores_case
@@ -43,6 +50,7 @@ class Topics:
             name for name in self.by_name if not names.is_topic_name(name)
         }
         self._being_deleted: set[str] = set()
+        self._unsaved_deletions = unsaved_deletions
         self._observers: list[Callable[[str, bool], None]] = []
         if saved is None or saved.topics != self.by_name:
             self.file.note_change()
@@ -80,12 +88,13 @@ class Topics:
 
     def _check_new(self, name: str) -> None:
         names.check_topic_name(name)
-        if name in self._being_deleted:
+        if self.is_being_deleted(name):
             raise BadRequest(f"topic {name} is being deleted; try again in a moment")
         if len(self.by_name) >= MAX_TOPICS:
             raise BadRequest(f"cannot create topic {name}: a broker has at most {MAX_TOPICS}")
         if self._ignores_case:
-            for other in (*self.by_name, *self._being_deleted, *self.system_names):
+            deleted = (*self._being_deleted, *self._unsaved_deletions())
+            for other in (*self.by_name, *deleted, *self.system_names):
                 if other != name and other.lower() == name.lower():
                     raise BadRequest(
                         f"topic {name} differs from {other} only in letter case, "
@@ -112,7 +121,7 @@ class Topics:
         )
 
     def is_being_deleted(self, name: str) -> bool:
-        return name in self._being_deleted
+        return name in self._being_deleted or name in self._unsaved_deletions()
 
     def begin_deleting(self, name: str) -> None:
         self._being_deleted.add(name)

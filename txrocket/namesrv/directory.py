@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from txrocket._errors import Refusal
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.kv import ORDER_NAMESPACE, KvStore
 from txrocket.namesrv.table import RouteTable
@@ -12,7 +13,7 @@ from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import QueueData, TopicList
 from txrocket.wire.codes import ResponseCode, TopicFlag
-from txrocket.wire.errors import Refusal, quoted
+from txrocket.wire.errors import quoted
 from txrocket.wire.frames import Command, response
 
 _STANDARD_JSON_SINCE: Final = 401  # 4.9.4

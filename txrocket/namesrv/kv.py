@@ -3,7 +3,7 @@
 from functools import partial
 from pathlib import Path
 
-from txrocket._errors import StartError
+from txrocket._errors import Refusal, StartError
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.disk import make_folders
 from txrocket.store.errors import StoreUnavailable
@@ -12,7 +12,7 @@ from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvConfig, KvTable
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import BadRequest, Refusal, quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 
 # For each ordered topic, its fixed list of queues, such as "broker-a:4;broker-b:4".

@@ -6,7 +6,8 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from twisted.internet import tcp
-from twisted.internet.defer import Deferred, fail
+from twisted.internet.defer import Deferred, fail, gatherResults
+from twisted.internet.error import ConnectionDone
 from twisted.internet.interfaces import IPushProducer, IReactorTime
 from twisted.internet.protocol import Protocol, connectionDone
 from twisted.logger import Logger
@@ -56,6 +57,8 @@ class Connection(Protocol):
         self._buffered_bytes = self._backlog_bytes = self._unsent_bytes = 0
         self._idle_timeout_s = idle_timeout_s
         self._idle_alarm = Alarm(clock, self._close_if_idle)
+        self._flush_alarm = Alarm(clock, self._flush)
+        self._loss = "is closed"
         self._decoder = FrameDecoder()
         self._opaques = itertools.count()
         self._open_requests: dict[int, Deferred[Command]] = {}
@@ -79,8 +82,9 @@ class Connection(Protocol):
         self.local_host = pack_host(self.local_ip, local.port)
         self.is_open = True
         self._is_plain_tcp = isinstance(transport, tcp.Connection)
-        if self._is_plain_tcp:
+        if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
+        if self._is_plain_tcp:
             transport.bufferSize = transport.SEND_LIMIT = _BUFFER_BYTES
         transport.registerProducer(self, streaming=True)
         self._last_traffic_s = self._clock.seconds()
@@ -90,6 +94,9 @@ class Connection(Protocol):
     def connectionLost(self, reason: Failure = connectionDone) -> None:
         self.is_open = False
         self._idle_alarm.clear()
+        self._flush_alarm.clear()
+        if not reason.check(ConnectionDone):
+            self._loss = f"was lost: {reason.getErrorMessage() or repr(reason.value)}"
         self._backlog.clear()
         self._decoder = FrameDecoder()
         self._account(is_moving=True)
@@ -135,7 +142,7 @@ class Connection(Protocol):
             self.close()
 
     def _disconnected(self) -> Disconnected:
-        return Disconnected(f"the connection to {self.peer} is closed")
+        return Disconnected(f"the connection to {self.peer} {self._loss}")
 
     # Our requests
 
@@ -174,7 +181,10 @@ class Connection(Protocol):
             return outcome
 
         def write(_: None) -> None:
-            self.write(frame)
+            if len(self._open_requests) > 1:
+                self._write_soon(frame)
+            else:
+                self.write(frame)
             if command.flag & ONEWAY:
                 answered.callback(command)
 
@@ -277,6 +287,15 @@ class Connection(Protocol):
         if not self._serving or self._output_bytes > _BUFFER_BYTES:
             self._flush()
 
+    def _write_soon(self, frames: bytes) -> None:
+        """With the other requests of this turn of the reactor, in one system call."""
+        if not self._output:
+            self._flush_alarm.set_by(0)
+        self._output.append(frames)
+        self._output_bytes += len(frames)
+        if self._output_bytes > _BUFFER_BYTES:
+            self._flush()
+
     def _flush(self) -> None:
         data = b"".join(self._output)
         self._output.clear()
@@ -318,3 +337,9 @@ class Connection(Protocol):
 
     def stopProducing(self) -> None:
         pass
+
+
+def close_connections(connections: list[Connection]) -> Deferred[Any]:
+    for connection in connections:
+        connection.close()
+    return gatherResults([connection.closed for connection in connections])

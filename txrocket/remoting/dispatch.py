@@ -9,10 +9,10 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from txrocket._errors import RocketError
+from txrocket._errors import Refusal, RocketError
 from txrocket.remoting.connection import Connection
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Malformed, Refusal
+from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size, response
 from txrocket.wire.requests import Request, read_request
 

@@ -1,10 +1,6 @@
 """How a request can go unanswered. An answer that says no is a `Refusal`."""
 
-from txrocket._errors import RocketError
-
-
-class Unanswered(RocketError):
-    """No response came. Unless the subclass says otherwise, the peer may have acted."""
+from txrocket._errors import Unanswered
 
 
 class RequestTimedOut(Unanswered):

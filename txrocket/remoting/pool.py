@@ -8,20 +8,23 @@ from twisted.internet.interfaces import IProtocol, IReactorTime
 from twisted.internet.protocol import Factory
 from twisted.python.failure import Failure
 
-from txrocket.remoting.connection import REQUEST_TIMEOUT_S, Connection
+from txrocket._errors import Refusal
+from txrocket.remoting.connection import REQUEST_TIMEOUT_S, Connection, close_connections
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
-from txrocket.remoting.server import close_connections
+from txrocket.remoting.tls import Secure
 from txrocket.wire.addresses import split_address
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Refusal
 from txrocket.wire.frames import Command
 
 CONNECT_TIMEOUT_S = 3
 
 
 class ConnectionPool:
-    def __init__(self, reactor: IReactorTime, handlers: Handlers) -> None:
+    def __init__(
+        self, reactor: IReactorTime, handlers: Handlers, secure: Secure | None = None
+    ) -> None:
+        self._secure = secure
         self._reactor = reactor
         self._factory = Factory.forProtocol(lambda: Connection(handlers, reactor))
         self._factory.noisy = False
@@ -30,7 +33,7 @@ class ConnectionPool:
         self._waiting: dict[str, list[Deferred[Connection]]] = {}
         self._closed = False
 
-    def connect(self, address: str) -> Deferred[Connection]:
+    def connect(self, address: str, timeout_s: float = CONNECT_TIMEOUT_S) -> Deferred[Connection]:
         """Fire with the open connection to `host:port`, or fail with `Unreachable`.
 
         Cancelling leaves the attempt running for others.
@@ -41,14 +44,20 @@ class ConnectionPool:
         if self._closed:
             return fail(Unreachable(f"cannot connect to {address}: the client has been stopped"))
         connected: Deferred[Connection] = Deferred()
+        if timeout_s < CONNECT_TIMEOUT_S:
+            too_slow = Failure(Unreachable(f"cannot connect to {address} in {timeout_s:.2g} s"))
+            connected.addTimeout(timeout_s, self._reactor, lambda *_: too_slow)
         if address in self._waiting:
             self._waiting[address].append(connected)
             return connected
         host, port = split_address(address)
         self._waiting[address] = [connected]
         # HostnameEndpoint would install the global reactor. The IPv4 one takes names too.
-        endpoint = TCP6ClientEndpoint if ":" in host else TCP4ClientEndpoint
-        attempt = endpoint(self._reactor, host, port, CONNECT_TIMEOUT_S).connect(self._factory)
+        kind = TCP6ClientEndpoint if ":" in host else TCP4ClientEndpoint
+        endpoint = kind(self._reactor, host, port, CONNECT_TIMEOUT_S)
+        attempt = (self._secure(host, endpoint) if self._secure else endpoint).connect(
+            self._factory
+        )
         self._attempts[address] = attempt
         attempt.addBoth(self._attempt_ended, address)
         return connected

@@ -10,7 +10,7 @@ from twisted.internet.interfaces import IAddress, IListeningPort, IReactorSocket
 from twisted.internet.protocol import ServerFactory
 
 from txrocket._errors import StartError
-from txrocket.remoting.connection import Connection
+from txrocket.remoting.connection import Connection, close_connections
 from txrocket.remoting.dispatch import Handlers
 
 if TYPE_CHECKING:
@@ -131,9 +131,3 @@ class Server(ServerFactory):
     async def stop(self) -> None:
         await self.stop_taking_requests()
         await close_connections(list(self._connections))
-
-
-def close_connections(connections: list[Connection]) -> Deferred[Any]:
-    for connection in connections:
-        connection.close()
-    return gatherResults([connection.closed for connection in connections])

@@ -1,7 +1,7 @@
 """What a store says when it cannot do as asked."""
 
+from txrocket._errors import Refusal
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import Refusal
 
 
 class StoreUnavailable(Refusal):

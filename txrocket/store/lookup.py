@@ -68,6 +68,10 @@ class Lookup:
         queue = self.queue(topic, queue_id)
         return range(queue.start, queue.visible_end) if queue else range(0)
 
+    def unsaved_deletions(self) -> list[str]:
+        """The topics whose old messages a crash would still bring back."""
+        return self._contents.deleted_topics
+
     def was_deleted_after(self, topic: str, log_offset: int) -> bool:
         return log_offset < self._contents.deletions.get(topic, 0)
 

@@ -103,6 +103,8 @@ class Subscription(Body):
 
 class SubscriptionCheck(Body):
     subscription_data: Subscription | None = None
+    client_id: str | None = None
+    group: str | None = None
 
 
 class ConsumerData(Body):
@@ -127,6 +129,21 @@ class HeartbeatData(Body):
     client_id: str = field(name="clientID")
     consumer_data_set: list[ConsumerData] | None = []
     producer_data_set: list[ProducerData] | None = []
+
+
+class ClientConnection(Body):
+    client_addr: str
+    client_id: str
+    language: str = "OTHER"
+    version: int = 0
+
+
+class GroupConnections(Body):
+    connection_set: list[ClientConnection]
+    consume_from_where: str | int | None = None
+    consume_type: str | int | None = None
+    message_model: str | int | None = None
+    subscription_table: dict[str, Subscription] = {}
 
 
 class MemberList(Body):

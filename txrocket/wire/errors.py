@@ -1,20 +1,11 @@
 """What can be wrong with bytes or requests."""
 
-from txrocket._errors import RocketError
+from txrocket._errors import Refusal, RocketError
 from txrocket.wire.codes import ResponseCode
 
 
 class Malformed(RocketError):
     """Bytes that are not the frame, body or record they claim to be."""
-
-
-class Refusal(RocketError):
-    """A request answered with a failure code. Handlers raise it; requesters catch it."""
-
-    def __init__(self, code: int, remark: str) -> None:
-        super().__init__(remark)
-        self.code = code
-        self.remark = remark
 
 
 class IllegalMessage(Refusal):

@@ -199,6 +199,8 @@ class EndTransaction(Request):
     tran_state_table_offset: Int64
     commit_log_offset: Int64
     commit_or_rollback: Int32
+    msg_id: str | None = None
+    from_transaction_check: bool = False
 
 
 class ResumeCheck(Request):
@@ -336,6 +338,11 @@ class ListMembers(Request):
     consumer_group: str
 
 
+class GetConnections(Request):
+    code = 203
+    consumer_group: str
+
+
 class LockQueues(Request):
     code = 41
 
@@ -374,6 +381,7 @@ class UpdateTopic(Request):
     topic_filter_type: Literal["SINGLE_TAG", "MULTI_TAG"] = "SINGLE_TAG"
     topic_sys_flag: Int32 = 0
     order: bool = False
+    default_topic: str = TEMPLATE_TOPIC  # unused, but Apache complains without it
 
 
 class DeleteTopic(Request):
@@ -410,13 +418,27 @@ class CheckTransaction(Request):
     code = 39
     tran_state_table_offset: Int64
     commit_log_offset: Int64
-    msg_id: str
-    transaction_id: str
-    offset_msg_id: str
+    msg_id: str = ""
+    transaction_id: str = ""
+    offset_msg_id: str = ""
 
 
 class MoveOffsets(ResetOffsets):
     code = 220
+
+
+class ReportOffsets(Request):
+    code = 221
+    topic: str
+
+
+class ReportStatus(Request):
+    code = 307
+
+
+class ConsumeDirectly(Request):
+    code = 309
+    broker_name: str = ""
 
 
 class PushReply(Send):

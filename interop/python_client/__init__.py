@@ -1,0 +1,1 @@
+"""The Python client, against either make of server and beside the Java client."""

@@ -1,0 +1,48 @@
+"""The keyword arguments that the faces pass on, for type checkers and editors."""
+
+from collections.abc import Iterable
+from os import PathLike
+from typing import TypedDict
+
+from txrocket._values import Credentials, Tls
+from txrocket.client._allocation import Allocate
+from txrocket.client._positions import Place
+from txrocket.wire.compression import Codec
+
+
+class Options(TypedDict, total=False):
+    namespace: str | None
+    credentials: Credentials | None
+    tls: Tls | bool | None
+
+
+class ProducerOptions(Options, total=False):
+    topics: Iterable[str]
+    timeout: float
+    max_in_flight: int
+    compression: Codec | None
+    max_message_bytes: int
+    avoid_slow_brokers: bool
+    trace: bool
+
+
+class _ConsumerOptions(Options, total=False):
+    broadcast: bool
+    start_from: Place
+    allocate: Allocate
+    offsets_file: str | PathLike[str] | None
+    max_buffered: int
+    max_buffered_bytes: int
+
+
+class PushOptions(_ConsumerOptions, total=False):
+    orderly: bool
+    concurrency: int
+    batch_size: int | None
+    max_retries: int | None
+    handler_timeout: float
+    trace: bool
+
+
+class PullOptions(_ConsumerOptions, total=False):
+    auto_commit: bool

@@ -1,0 +1,224 @@
+"""The client for asyncio programs. Handlers run on the loop on which it was started."""
+
+import asyncio
+import functools
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import asynccontextmanager, suppress
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from twisted.internet.defer import Deferred
+from typing_extensions import Self, Unpack
+
+from txrocket import client
+from txrocket._errors import NotRunning
+from txrocket._faces.face import Face
+from txrocket._faces.loop import Loop
+from txrocket._faces.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket._received import ReceivedMessage
+from txrocket._values import Message, Queue, SendResult
+from txrocket.client._consumer import Subscriptions
+from txrocket.client._lifecycle import Client
+from txrocket.client._push import Handler
+from txrocket.client._transaction import verdict_on_exit
+
+__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
+
+_C = TypeVar("_C", bound=Client)
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+class _Async(Face[_C]):
+    async def start(self) -> None:
+        starting = self._begin()
+        try:
+            await asyncio.wrap_future(starting)
+        except BaseException:
+            await asyncio.wrap_future(self._end(is_clean=False))
+            raise
+
+    async def stop(self) -> None:
+        await asyncio.wrap_future(self._end())
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        await asyncio.wrap_future(self._end(is_clean=kind is None))
+
+
+def _on_this_loop(loop: Loop, callback: Callable[[Any], Any]) -> Callable[[Any], Deferred[Any]]:
+    callers_loop = asyncio.get_running_loop()
+
+    async def call(argument: object) -> Any:
+        result = callback(argument)
+        return await result if inspect.isawaitable(result) else result
+
+    return lambda argument: loop.deferred_of(
+        asyncio.run_coroutine_threadsafe(call(argument), callers_loop)
+    )
+
+
+def _awaits(
+    method: Callable[Concatenate[_C, _P], Deferred[_T]],
+) -> Callable[Concatenate[_Async[_C], _P], Coroutine[Any, Any, _T]]:
+    @functools.wraps(method)
+    async def call(face: _Async[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        return await asyncio.wrap_future(
+            face._submit(lambda its: method(its, *arguments, **keywords))
+        )
+
+    return call
+
+
+class Producer(_Async[client.Producer]):
+    def __init__(
+        self,
+        namesrv: str | None = None,
+        group: str = "txrocket-producer",
+        *,
+        check_transaction: Callable[[ReceivedMessage], Awaitable[bool | None] | bool | None]
+        | None = None,
+        **options: Unpack[ProducerOptions],
+    ) -> None:
+        def make(loop: Loop) -> client.Producer:
+            check = check_transaction and _on_this_loop(loop, check_transaction)
+            return client.Producer(
+                namesrv, group, check_transaction=check, reactor=loop.reactor, **options
+            )
+
+        super().__init__(make)
+
+    queues = _awaits(client.Producer.queues)
+    send = _awaits(client.Producer.send)
+    send_oneway = _awaits(client.Producer.send_oneway)
+    send_batch = _awaits(client.Producer.send_batch)
+    request = _awaits(client.Producer.request)
+    reply = _awaits(client.Producer.reply)
+
+    @asynccontextmanager
+    async def transaction(
+        self, message: Message, *, order_key: str | None = None
+    ) -> AsyncIterator[SendResult]:
+        """The message is delivered if the block ends well, dropped if it raises, and left to
+        `check_transaction` if it is cancelled.
+        """
+        transaction = self._running()[1].transaction(message, order_key=order_key)
+        half = await asyncio.wrap_future(self._submit(lambda _: transaction._begin()))
+        verdict: bool | None = True
+        try:
+            yield half
+        except BaseException as error:
+            verdict = verdict_on_exit(error)
+            raise
+        finally:
+            with suppress(NotRunning):  # the broker will check
+                await asyncio.wrap_future(self._submit(lambda _: transaction._end(verdict)))
+
+
+class PushConsumer(_Async[client.PushConsumer]):
+    """Runs up to `concurrency` calls of `handler`. Returning acknowledges; raising retries."""
+
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: Handler,
+        **options: Unpack[PushOptions],
+    ) -> None:
+        super().__init__(
+            lambda loop: client.PushConsumer(
+                namesrv,
+                group,
+                subscriptions,
+                _on_this_loop(loop, handler),
+                reactor=loop.reactor,
+                **options,
+            )
+        )
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+
+class PullConsumer(_Async[client.PullConsumer]):
+    """What a poll returned counts as handled when the next begins, or on a clean exit."""
+
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions | None = None,
+        **options: Unpack[PullOptions],
+    ) -> None:
+        super().__init__(
+            lambda loop: client.PullConsumer(
+                namesrv, group, subscriptions, reactor=loop.reactor, **options
+            )
+        )
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+    async def poll(
+        self, timeout: float | None = None, max_messages: int = 256
+    ) -> list[ReceivedMessage]:
+        """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
+        polling = self._submit(lambda its: its.poll(timeout, max_messages))
+        try:
+            return await asyncio.wrap_future(polling)
+        except asyncio.CancelledError:
+            polling.cancel()
+            with suppress(NotRunning):
+                self._tell(client.PullConsumer._undo_poll)
+            raise
+
+    async def __aiter__(self) -> AsyncIterator[ReceivedMessage]:
+        while messages := await self.poll(max_messages=1):
+            yield messages[0]
+            if self._loop is None:
+                return
+
+    commit = _awaits(client.PullConsumer.commit)
+    queues_of = _awaits(client.PullConsumer.queues_of)
+    assign = _awaits(client.PullConsumer.assign)
+    seek = _awaits(client.PullConsumer.seek)
+
+    def pause(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.pause(*queues))
+
+    def resume(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.resume(*queues))
+
+
+class Admin(_Async[client.Admin]):
+    def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(lambda loop: client.Admin(namesrv, reactor=loop.reactor, **options))
+
+    brokers = _awaits(client.Admin.brokers)
+    topics = _awaits(client.Admin.topics)
+    create_topic = _awaits(client.Admin.create_topic)
+    delete_topic = _awaits(client.Admin.delete_topic)
+    queues = _awaits(client.Admin.queues)
+    offsets = _awaits(client.Admin.offsets)
+    groups = _awaits(client.Admin.groups)
+    create_group = _awaits(client.Admin.create_group)
+    delete_group = _awaits(client.Admin.delete_group)
+    members = _awaits(client.Admin.members)
+    lag = _awaits(client.Admin.lag)
+    reset_offsets = _awaits(client.Admin.reset_offsets)
+    message = _awaits(client.Admin.message)
+    messages_by_key = _awaits(client.Admin.messages_by_key)
+    messages_by_time = _awaits(client.Admin.messages_by_time)

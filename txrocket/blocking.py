@@ -1,0 +1,245 @@
+"""The client for ordinary blocking programs.
+
+Each object may be used from many threads. Handlers run in threads of their own. A producer or an
+admin carries on in a forked child, with connections of its own; a consumer stays with the parent.
+"""
+
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from types import TracebackType
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from twisted.internet.defer import Deferred
+from typing_extensions import Self, Unpack
+
+from txrocket import client
+from txrocket._errors import InvalidArgument, NotRunning
+from txrocket._faces.face import Face
+from txrocket._faces.loop import Loop
+from txrocket._faces.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket._received import ReceivedMessage
+from txrocket._values import Message, Queue, SendResult
+from txrocket.client._consumer import Subscriptions
+from txrocket.client._lifecycle import Client
+from txrocket.client._push import Handler
+from txrocket.client._transaction import verdict_on_exit
+
+__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
+
+_C = TypeVar("_C", bound=Client)
+_P = ParamSpec("_P")
+_T = TypeVar("_T")
+
+
+def _forget_the_parents_threads() -> None:
+    """In older Pythons, a child forked by a handler tries to join itself as it exits."""
+    getattr(sys.modules["concurrent.futures.thread"], "_threads_queues", {}).clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_threads)
+
+
+def _wait(future: Future[_T]) -> _T:
+    try:
+        return future.result()
+    except BaseException:  # such as Ctrl-C
+        future.cancel()
+        raise
+
+
+class _Blocking(Face[_C]):
+    _callback_threads: ThreadPoolExecutor | None = None
+
+    def start(self) -> None:
+        starting = self._begin()
+        try:
+            _wait(starting)
+        except BaseException:
+            self._finish(is_clean=False)
+            raise
+
+    def stop(self) -> None:
+        self._finish(is_clean=True)
+
+    def _finish(self, is_clean: bool) -> None:
+        is_ours = self._loop is not None and not self._loop.is_inherited
+        if thread := self._end(is_clean).result():
+            thread.join()
+        if is_ours and self._callback_threads:
+            # Not waited for: any that are still at work have outstayed the client's patience.
+            self._callback_threads.shutdown(wait=False, cancel_futures=True)
+
+    def _in_threads(
+        self, loop: Loop, callback: Callable[[Any], _T], count: int
+    ) -> Callable[[Any], Deferred[_T]]:
+        threads = self._callback_threads = ThreadPoolExecutor(max(count, 1), "txrocket-callback")
+        return lambda argument: loop.deferred_of(threads.submit(callback, argument))
+
+    def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self._finish(is_clean=kind is None)
+
+
+def _blocks(
+    method: Callable[Concatenate[_C, _P], Deferred[_T]],
+) -> Callable[Concatenate[_Blocking[_C], _P], _T]:
+    @functools.wraps(method)
+    def call(face: _Blocking[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        return _wait(face._submit(lambda its: method(its, *arguments, **keywords)))
+
+    return call
+
+
+class Producer(_Blocking[client.Producer]):
+    def __init__(
+        self,
+        namesrv: str | None = None,
+        group: str = "txrocket-producer",
+        *,
+        check_transaction: Callable[[ReceivedMessage], bool | None] | None = None,
+        **options: Unpack[ProducerOptions],
+    ) -> None:
+        def make(loop: Loop) -> client.Producer:
+            check = check_transaction and self._in_threads(loop, check_transaction, 4)
+            return client.Producer(
+                namesrv, group, check_transaction=check, reactor=loop.reactor, **options
+            )
+
+        super().__init__(make)
+
+    queues = _blocks(client.Producer.queues)
+    send = _blocks(client.Producer.send)
+    send_oneway = _blocks(client.Producer.send_oneway)
+    send_batch = _blocks(client.Producer.send_batch)
+    request = _blocks(client.Producer.request)
+    reply = _blocks(client.Producer.reply)
+
+    @contextmanager
+    def transaction(
+        self, message: Message, *, order_key: str | None = None
+    ) -> Iterator[SendResult]:
+        """The message is delivered if the block ends well, dropped if it raises, and left to
+        `check_transaction` if it is interrupted.
+        """
+        transaction = self._running()[1].transaction(message, order_key=order_key)
+        half = _wait(self._submit(lambda _: transaction._begin()))
+        verdict: bool | None = True
+        try:
+            yield half
+        except BaseException as error:
+            verdict = verdict_on_exit(error)
+            raise
+        finally:
+            with suppress(NotRunning):  # the broker will check
+                _wait(self._submit(lambda _: transaction._end(verdict)))
+
+
+class PushConsumer(_Blocking[client.PushConsumer]):
+    """Calls `handler` in up to `concurrency` threads. Returning acknowledges; raising retries."""
+
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: Handler,
+        **options: Unpack[PushOptions],
+    ) -> None:
+        def make(loop: Loop) -> client.PushConsumer:
+            # With spares, as a call that has timed out keeps its thread until it returns.
+            in_thread = self._in_threads(loop, handler, 2 * options.get("concurrency", 20))
+            return client.PushConsumer(
+                namesrv, group, subscriptions, in_thread, reactor=loop.reactor, **options
+            )
+
+        if inspect.iscoroutinefunction(handler):
+            raise InvalidArgument("a coroutine function needs txrocket.aio.PushConsumer")
+        super().__init__(make)
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+
+class PullConsumer(_Blocking[client.PullConsumer]):
+    """What a poll returned counts as handled when the next begins, or on a clean exit."""
+
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions | None = None,
+        **options: Unpack[PullOptions],
+    ) -> None:
+        super().__init__(
+            lambda loop: client.PullConsumer(
+                namesrv, group, subscriptions, reactor=loop.reactor, **options
+            )
+        )
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+    def poll(self, timeout: float | None = None, max_messages: int = 256) -> list[ReceivedMessage]:
+        """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
+        polling = self._submit(lambda its: its.poll(timeout, max_messages))
+        try:
+            return _wait(polling)
+        except BaseException:
+            with suppress(NotRunning):
+                self._tell(client.PullConsumer._undo_poll)
+            raise
+
+    def __iter__(self) -> Iterator[ReceivedMessage]:
+        while messages := self.poll(max_messages=1):
+            yield from messages
+            if self._loop is None:
+                return
+
+    commit = _blocks(client.PullConsumer.commit)
+    queues_of = _blocks(client.PullConsumer.queues_of)
+    assign = _blocks(client.PullConsumer.assign)
+    seek = _blocks(client.PullConsumer.seek)
+
+    def pause(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.pause(*queues))
+
+    def resume(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.resume(*queues))
+
+
+class Admin(_Blocking[client.Admin]):
+    def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(lambda loop: client.Admin(namesrv, reactor=loop.reactor, **options))
+
+    brokers = _blocks(client.Admin.brokers)
+    topics = _blocks(client.Admin.topics)
+    create_topic = _blocks(client.Admin.create_topic)
+    delete_topic = _blocks(client.Admin.delete_topic)
+    queues = _blocks(client.Admin.queues)
+    offsets = _blocks(client.Admin.offsets)
+    groups = _blocks(client.Admin.groups)
+    create_group = _blocks(client.Admin.create_group)
+    delete_group = _blocks(client.Admin.delete_group)
+    members = _blocks(client.Admin.members)
+    lag = _blocks(client.Admin.lag)
+    reset_offsets = _blocks(client.Admin.reset_offsets)
+    message = _blocks(client.Admin.message)
+    messages_by_key = _blocks(client.Admin.messages_by_key)
+    messages_by_time = _blocks(client.Admin.messages_by_time)

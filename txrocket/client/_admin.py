@@ -1,0 +1,339 @@
+"""The admin client."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Any, Final, NamedTuple
+
+from txrocket._errors import InvalidArgument, Refusal, TopicNotFound
+from txrocket._received import ReceivedMessage
+from txrocket._values import Credentials, Queue, Tls
+from txrocket.client._deferreds import all_of, deferred
+from txrocket.client._lifecycle import Client
+from txrocket.client._positions import Place, checked_place, offset_at
+from txrocket.client._routes import MASTER_ID
+from txrocket.wire import fastjson, requests
+from txrocket.wire.addresses import log_offset_of_id
+from txrocket.wire.bodies import (
+    Body,
+    ClusterInfo,
+    GroupConfig,
+    GroupConnections,
+    GroupTable,
+    MessageQueue,
+    QueueProgress,
+    TopicList,
+)
+from txrocket.wire.codes import Perm, PullFlag, ResponseCode
+from txrocket.wire.frames import Command
+from txrocket.wire.properties import lookup_keys
+from txrocket.wire.records import decode_records
+
+_TOOLS_GROUP: Final = "TOOLS_CONSUMER"
+_MOST_A_QUERY: Final = 64
+
+
+class Broker(NamedTuple):
+    cluster: str
+    name: str
+    addresses: dict[int, str]  # by broker id; 0 is the master
+
+
+class Lag(NamedTuple):
+    committed: int
+    end: int
+
+    @property
+    def unread(self) -> int:
+        return max(self.end - self.committed, 0)
+
+
+class Member(NamedTuple):
+    client_id: str
+    address: str
+    language: str
+
+
+class Admin(Client):
+    """Manages topics and groups, and finds messages. It always asks afresh, and creates no topic
+    by looking it up.
+    """
+
+    _only_existing_topics = True
+
+    def __init__(
+        self,
+        namesrv: str | None = None,
+        *,
+        namespace: str | None = None,
+        credentials: Credentials | None = None,
+        tls: Tls | bool | None = None,
+        reactor: Any = None,
+    ) -> None:
+        super().__init__(namesrv, namespace, credentials, tls, reactor)
+
+    @deferred
+    async def brokers(self) -> list[Broker]:
+        self._require()
+        reply = await self._session.call_name_server(requests.GetClusterInfo())
+        table = fastjson.decode(reply.body, ClusterInfo).broker_addr_table
+        self._routes.brokers |= {name: data.broker_addrs for name, data in table.items()}
+        return sorted(Broker(data.cluster, name, data.broker_addrs) for name, data in table.items())
+
+    async def _ask_masters(
+        self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
+    ) -> list[Command]:
+        """Of every broker, or of the named brokers and clusters."""
+        brokers = await self.brokers()
+        wanted = None if names is None else {names} if isinstance(names, str) else set(names)
+        if unknown := (wanted or set()) - {name for b in brokers for name in (b.name, b.cluster)}:
+            raise InvalidArgument(f"there is no broker or cluster called {min(unknown)}")
+        masters = [
+            broker.addresses[MASTER_ID]
+            for broker in brokers
+            if MASTER_ID in broker.addresses
+            and (wanted is None or wanted & {broker.name, broker.cluster})
+        ]
+        if not masters:
+            raise Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, "no master broker is registered")
+        return await all_of(self._session.call(address, request, body) for address in masters)
+
+    async def _ask_if_known(self, address: str, request: requests.Request, absent: int) -> bytes:
+        try:
+            return (await self._session.call(address, request)).body
+        except Refusal as error:
+            if error.code != absent:
+                raise
+            return b""
+
+    def _visible(self, names: Iterable[str]) -> list[str]:
+        return sorted(
+            {self._session.off_wire(n) for n in names if self._session.is_in_namespace(n)}
+        )
+
+    # Topics
+
+    @deferred
+    async def topics(self) -> list[str]:
+        self._require()
+        reply = await self._session.call_name_server(requests.ListTopics())
+        return self._visible(fastjson.decode(reply.body, TopicList).topic_list)
+
+    @deferred
+    async def create_topic(
+        self,
+        topic: str,
+        queues: int = 8,
+        *,
+        read_queues: int | None = None,
+        readable: bool = True,
+        writable: bool = True,
+        brokers: Iterable[str] | None = None,
+    ) -> None:
+        """Or change it. `queues` is for each broker; `brokers` names brokers or clusters."""
+        name = self._session.on_wire(self._session.checked_topic(topic))
+        reads = queues if read_queues is None else read_queues
+        if min(queues, reads) < 1:
+            raise InvalidArgument("a topic needs at least one queue")
+        perm = Perm.READ * readable | Perm.WRITE * writable
+        await self._ask_masters(requests.UpdateTopic(name, reads, queues, perm), names=brokers)
+
+    @deferred
+    async def delete_topic(self, topic: str) -> None:
+        name = self._session.on_wire(self._session.checked_topic(topic))
+        await self._ask_masters(requests.DeleteTopic(name))
+        await all_of(
+            self._session.call(a, requests.DeleteRoute(name)) for a in self._session.name_servers
+        )
+
+    @deferred
+    async def queues(self, topic: str) -> list[Queue]:
+        """The topic's route: every queue that can be read or written."""
+        self._require()
+        route = await self._routes.fetch(self._session.checked_topic(topic))
+        if route is None:
+            raise TopicNotFound(f"there is no topic {topic}; create it with Admin.create_topic")
+        return sorted({*route.readable, *route.writable})
+
+    @deferred
+    async def offsets(self, topic: str) -> dict[Queue, range]:
+        """Those that hold a message in each queue."""
+        queues = await self.queues(topic)
+        firsts, ends = await all_of(self._offsets_at(queues, place) for place in ("first", "last"))
+        return dict(zip(queues, map(range, firsts, ends), strict=True))
+
+    async def _offsets_at(self, queues: list[Queue], place: Place) -> list[int]:
+        return await all_of(
+            offset_at(self._session, self._routes, queue, place) for queue in queues
+        )
+
+    # Groups
+
+    @deferred
+    async def groups(self) -> list[str]:
+        replies = await self._ask_masters(requests.GetAllGroups())
+        return self._visible(n for r in replies for n in fastjson.decode(r.body, GroupTable).groups)
+
+    @deferred
+    async def create_group(
+        self, group: str, *, enabled: bool = True, max_retries: int = 16
+    ) -> None:
+        """Or change it. A group that is not `enabled` gets no messages."""
+        name = self._session.on_wire(self._session.checked_group(group))
+        settings = GroupConfig(name, consume_enable=enabled, retry_max_times=max_retries)
+        await self._ask_masters(requests.UpdateGroup(), fastjson.encode(settings))
+
+    @deferred
+    async def delete_group(self, group: str) -> None:
+        """With its offsets. Its retry and dead-letter topics stay."""
+        await self._ask_masters(requests.DeleteGroup(self._session.on_wire(group), True))
+
+    @deferred
+    async def members(self, group: str) -> list[Member]:
+        """The consumers that are connected."""
+        request = requests.GetConnections(self._session.on_wire(group))
+        addresses = [self._routes.replica(broker.name) for broker in await self.brokers()]
+        bodies = await all_of(
+            self._ask_if_known(a, request, ResponseCode.CONSUMER_NOT_ONLINE) for a in addresses
+        )
+        found = (
+            c
+            for body in bodies
+            if body
+            for c in fastjson.decode(body, GroupConnections).connection_set
+        )
+        return sorted(
+            {c.client_id: Member(c.client_id, c.client_addr, c.language) for c in found}.values()
+        )
+
+    @deferred
+    async def lag(self, group: str, topic: str | None = None) -> dict[Queue, Lag]:
+        """In `topic`, or else in every topic in which the group has an offset."""
+        session = self._session
+        request = requests.GetProgress(session.on_wire(group), topic and session.on_wire(topic))
+        lags = {}
+        for reply in await self._ask_masters(request):
+            for key, progress in fastjson.decode(reply.body, _Progress).offset_table.items():
+                queue = fastjson.decode(key.encode(), MessageQueue)
+                place = Queue(session.off_wire(queue.topic), queue.broker_name, queue.queue_id)
+                lags[place] = Lag(progress.consumer_offset, progress.broker_offset)
+        return dict(sorted(lags.items()))
+
+    @deferred
+    async def reset_offsets(self, group: str, topic: str, to: Place) -> None:
+        """Move a group, whether or not its consumers are running."""
+        queues = await self.queues(topic)
+        offsets = await self._offsets_at(queues, checked_place(to))
+        names = self._session.on_wire(topic), self._session.on_wire(group)
+        await all_of(
+            self._session.call(
+                self._routes.master(queue.broker),
+                requests.CommitOffset(names[0], queue.id, names[1], at),
+            )
+            for queue, at in zip(queues, offsets, strict=True)
+        )
+        time_ms = _ms(to) if isinstance(to, datetime) else {"first": 0, "last": -1}[to]
+        request = requests.ResetOffsets(*names, time_ms, is_force=True)
+        for broker in {queue.broker for queue in queues}:
+            await self._ask_if_known(
+                self._routes.master(broker), request, ResponseCode.CONSUMER_NOT_ONLINE
+            )
+
+    # Messages
+
+    def _received(self, body: bytes, broker: str) -> list[ReceivedMessage]:
+        session = self._session
+        return [
+            session.received(record, Queue(session.off_wire(record.topic), broker, record.queue_id))
+            for record in decode_records(body)
+        ]
+
+    @deferred
+    async def message(self, topic: str, message_id: str) -> ReceivedMessage | None:
+        """By either of its ids."""
+        if found := await self.messages_by_key(topic, message_id, limit=1):
+            return found[0]
+        log_offset = log_offset_of_id(message_id)
+        if log_offset is None:
+            return None
+        # Only the topic's own brokers are asked, whatever address the id holds.
+        for broker in {queue.broker for queue in await self.queues(topic)}:
+            address, request = self._routes.replica(broker), requests.ViewMessage(log_offset)
+            for message in self._received(await self._ask_if_known(address, request, 1), broker):
+                if message.offset_message_id == message_id.upper():
+                    return message
+        return None
+
+    @deferred
+    async def messages_by_key(
+        self,
+        topic: str,
+        key: str,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        limit: int = _MOST_A_QUERY,
+    ) -> list[ReceivedMessage]:
+        """The newest with this key, oldest first. A broker gives at most 64."""
+        span_ms = _ms(since) if since else 0, _ms(until) if until else 2**63 - 1
+        request = requests.QueryByKey(self._session.on_wire(topic), key, _MOST_A_QUERY, *span_ms)
+        found = []
+        for broker in {queue.broker for queue in await self.queues(topic)}:
+            body = await self._ask_if_known(
+                self._routes.replica(broker), request, ResponseCode.QUERY_NOT_FOUND
+            )
+            # Apache compares only hashes.
+            found += [
+                m for m in self._received(body, broker) if key in lookup_keys(m._record.properties)
+            ]
+        return sorted(found, key=_store_order)[-limit:]
+
+    @deferred
+    async def messages_by_time(
+        self, topic: str, since: datetime, until: datetime | None = None, *, limit: int = 100
+    ) -> list[ReceivedMessage]:
+        """The first that were stored from `since` to `until`, oldest first."""
+        queues = await self.queues(topic)
+        starts = await self._offsets_at(queues, since)
+        span_ms = range(_ms(since), _ms(until) + 1 if until else 2**63)
+        found = await all_of(
+            self._read(q, at, span_ms, limit) for q, at in zip(queues, starts, strict=True)
+        )
+        return sorted((message for messages in found for message in messages), key=_store_order)[
+            :limit
+        ]
+
+    async def _read(
+        self, queue: Queue, offset: int, span_ms: range, limit: int
+    ) -> list[ReceivedMessage]:
+        found: list[ReceivedMessage] = []
+        while len(found) < limit:
+            topic = self._session.on_wire(queue.topic)
+            pull = requests.Pull(
+                topic,
+                queue.id,
+                _TOOLS_GROUP,
+                offset,
+                sys_flag=PullFlag.HAS_SUBSCRIPTION,
+                subscription="*",
+            )
+            body = await self._ask_if_known(
+                self._routes.replica(queue.broker), pull, ResponseCode.PULL_NOT_FOUND
+            )
+            messages = self._received(body, queue.broker)
+            found += [m for m in messages if m._record.store_timestamp_ms in span_ms]
+            if not messages or messages[-1]._record.store_timestamp_ms >= span_ms.stop:
+                break
+            offset = messages[-1].queue_offset + 1
+        return found
+
+
+class _Progress(Body):
+    offset_table: dict[str, QueueProgress]
+
+
+def _ms(time: datetime) -> int:
+    return round(time.timestamp() * 1000)
+
+
+def _store_order(message: ReceivedMessage) -> tuple[int, int]:
+    return message._record.store_timestamp_ms, message._record.log_offset

@@ -1,0 +1,96 @@
+"""What the four clients share: being started and stopped, once."""
+
+import enum
+from types import TracebackType
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from typing_extensions import Self
+
+from txrocket._coalesced import Coalesced
+from txrocket._errors import NotRunning
+from txrocket._values import Credentials, Tls
+from txrocket.client._deferreds import deferred
+from txrocket.client._routes import Routes
+from txrocket.client._session import Session
+
+
+class State(enum.Enum):
+    NEW = "has not been started; use `async with`, or call start()"
+    STARTING = "is still starting"
+    RUNNING = "is running already"
+    STOPPING = "is stopping"
+    STOPPED = "has been stopped; make a new one"
+
+
+class Client:
+    _only_existing_topics = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        namespace: str | None,
+        credentials: Credentials | None,
+        tls: Tls | bool | None,
+        reactor: Any,
+    ) -> None:
+        self._session = Session(namesrv, namespace, credentials, tls, reactor)
+        self._clock = self._session.clock
+        self._routes = Routes(self._session, self._only_existing_topics)
+        self._state = State.NEW
+        self._stops = Coalesced(self._stop_once)
+
+    @property
+    def client_id(self) -> str:
+        return self._session.client_id
+
+    @deferred
+    async def start(self) -> None:
+        self._require(State.NEW)
+        self._state = State.STARTING
+        self._routes.refresher.start()
+        try:
+            await self._start()
+        except BaseException:
+            await self.stop()
+            raise
+        self._require(State.STARTING)
+        self._state = State.RUNNING
+
+    def stop(self) -> Deferred[None]:
+        """Finish what is under way, then close. It may be called again, to no effect."""
+        return self._stops.run()
+
+    @deferred
+    async def _stop_once(self) -> None:
+        if self._state is State.STOPPED:
+            return
+        self._state = State.STOPPING
+        try:
+            await self._stop()
+        finally:
+            self._routes.refresher.stop()
+            self._state = State.STOPPED
+            await self._session.pool.close()
+
+    async def _start(self) -> None:
+        pass
+
+    async def _stop(self) -> None:
+        pass
+
+    def _require(self, state: State = State.RUNNING) -> None:
+        if self._state is not state:
+            raise NotRunning(f"this {type(self).__name__} {self._state.value}")
+
+    def _exit(self, is_clean: bool) -> Deferred[None]:
+        return self.stop()
+
+    async def __aenter__(self) -> Self:
+        await self.start()
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        await self._exit(kind is None)

@@ -1,0 +1,101 @@
+"""A producer's side of transactions: its decisions, and its answers to the broker's checks."""
+
+from collections.abc import Awaitable, Callable
+from types import TracebackType
+
+from twisted.internet.defer import CancelledError, Deferred
+
+from txrocket._errors import RocketError
+from txrocket._received import ReceivedMessage
+from txrocket._values import Queue, SendResult, SendStatus
+from txrocket.client._deferreds import deferred, log, outcome_of, quietly
+from txrocket.client._session import TIMEOUT_S, Session
+from txrocket.remoting.dispatch import Call
+from txrocket.wire.codes import MessageFlag
+from txrocket.wire.frames import Command, response
+from txrocket.wire.records import decode_record
+from txrocket.wire.requests import CheckTransaction, EndTransaction
+
+Verdict = bool | None
+CheckBack = Callable[[ReceivedMessage], Verdict | Awaitable[Verdict]]
+
+
+def verdict_on_exit(error: BaseException | None) -> Verdict:
+    """Being cancelled or interrupted says nothing of whether the local work was committed."""
+    if error is None:
+        return True
+    return None if isinstance(error, CancelledError) or not isinstance(error, Exception) else False
+
+
+def end_request(
+    group: str, queue_offset: int, log_offset: int, message_id: str, commit: bool
+) -> EndTransaction:
+    decision = MessageFlag.COMMITTED if commit else MessageFlag.ROLLED_BACK
+    return EndTransaction(group, queue_offset, log_offset, decision, message_id)
+
+
+class Transaction:
+    """An async context manager, which gives the SendResult of the half message."""
+
+    def __init__(
+        self,
+        send_half: Callable[[], Deferred[SendResult]],
+        decide: Callable[[SendResult, bool], Awaitable[None]],
+    ) -> None:
+        self._send_half = send_half
+        self._decide = decide
+
+    @deferred
+    async def _begin(self) -> SendResult:
+        self._half = half = await self._send_half()
+        if half.status is not SendStatus.OK:
+            await self._end(False)
+            raise RocketError(f"the half message is not safe ({half.status.name}); try again")
+        return half
+
+    @deferred
+    async def _end(self, verdict: Verdict) -> None:
+        try:
+            if verdict is not None:
+                await self._decide(self._half, verdict)
+        except RocketError as error:
+            # The local work is over either way, so raising would only invite doing it again.
+            log.warning("The broker will have to check on %s: %s", self._half.message_id, error)
+
+    async def __aenter__(self) -> SendResult:
+        return await self._begin()
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        await self._end(verdict_on_exit(error))
+
+
+class CheckBacks:
+    def __init__(self, session: Session, group: str, check: CheckBack) -> None:
+        self._session = session
+        self._group = session.on_wire(group)
+        self._check = check
+        self._under_way: set[int] = set()
+        session.handlers.add(CheckTransaction, self._asked)
+
+    def _asked(self, request: CheckTransaction, call: Call) -> Command:
+        if request.commit_log_offset not in self._under_way:  # a slow check is not begun twice
+            self._under_way.add(request.commit_log_offset)
+            checking = quietly(
+                self._answer(request, call), f"Checking transaction {request.msg_id}"
+            )
+            checking.addCallback(lambda _: self._under_way.discard(request.commit_log_offset))
+        return response()
+
+    async def _answer(self, request: CheckTransaction, call: Call) -> None:
+        record = decode_record(call.command.body)
+        topic = self._session.off_wire(record.topic)
+        verdict = await outcome_of(
+            self._check, self._session.received(record, Queue(topic, "", record.queue_id))
+        )
+        if isinstance(verdict, bool):
+            offsets = request.tran_state_table_offset, request.commit_log_offset
+            end = end_request(self._group, *offsets, request.msg_id, verdict)
+            end.from_transaction_check = True
+            await call.connection.notify(self._session.signed(end.command()), TIMEOUT_S)
