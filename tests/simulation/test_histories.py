@@ -5,7 +5,11 @@ from tests.simulation.model import Broken
 from txrocket._errors import StartError
 
 
-@pytest.mark.parametrize("seed", range(300))
+# Those that reach what few others do: a torn checkpoint, a deletion that cannot be saved.
+RARE_SEEDS = (1995, 4191, 5536, 9781)
+
+
+@pytest.mark.parametrize("seed", [*range(300), *RARE_SEEDS])
 def test_no_promise_is_broken(seed):
     """To see one at work: python -m tests.simulation --replay SEED"""
     run_history(seed)

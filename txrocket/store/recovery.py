@@ -51,7 +51,7 @@ def recover(
     else:
         plan = adopt(contents, config, files, log_start, was_clean)
     recovery = _Recovery(contents, config, files, plan, checkpoint)
-    log_end = recovery.run()
+    log_end = recovery.run(was_clean)
     log = CommitLog(files, reader, log_start, log_end)
     return Recovered(log, contents, recovery.checkpointed_end, was_clean and checkpoint is not None)
 
@@ -90,7 +90,7 @@ class _Recovery:
         self._is_rebuilding = checkpoint is None or checkpoint.rebuilding
         self.checkpointed_end = plan.queues_from
 
-    def run(self) -> int:
+    def run(self, was_clean: bool) -> int:
         contents, plan = self._contents, self._plan
         if plan.lost_queues or plan.index_from < plan.queues_from:
             self._note_rebuilding()
@@ -99,7 +99,7 @@ class _Recovery:
         self._prepare_index()
         self._sync_log()
         log_end = self._replay()
-        if plan.is_own_tail:
+        if plan.is_own_tail or not was_clean:
             self._write_again(plan.synced_end, log_end)
         self._cut_tail(log_end)
         contents.deletions = {t: min(at, log_end) for t, at in contents.deletions.items()}
