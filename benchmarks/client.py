@@ -62,9 +62,8 @@ async def measure(reactor: Any, address: str, seconds: float) -> None:
     backlog = await send_pipelined(address, WARM_UP_S)
     sent = await send_pipelined(address, seconds)
     print(f"pipelined sends a second  {sent / seconds:,.0f}")
-    print(
-        f"consumed a second         {await consumed_a_second(reactor, address, backlog + sent):,.0f}"
-    )
+    consumed = await consumed_a_second(reactor, address, backlog + sent)
+    print(f"consumed a second         {consumed:,.0f}")
     print(f"blocking sends a second   {blocking_sends_a_second(address, seconds):,.0f}")
 
 

@@ -9,6 +9,7 @@ from twisted.internet.testing import MemoryReactorClock
 
 from txrocket import InvalidArgument, Message, NotRunning, aio, blocking, client
 from txrocket._faces import options
+from txrocket.wire.addresses import split_address
 
 ADDRESS = "127.0.0.1:1"  # never dialled
 
@@ -53,11 +54,9 @@ def test_the_name_servers_can_come_from_the_environment(monkeypatch):
     monkeypatch.delenv("NAMESRV_ADDR", raising=False)
     with pytest.raises(InvalidArgument, match="NAMESRV_ADDR"):
         client.Admin(reactor=MemoryReactorClock())
-    monkeypatch.setenv("NAMESRV_ADDR", "[::1]:9876; ")
-    network = MemoryReactorClock()
-    admin = client.Admin(reactor=network)
-    admin.start()
-    assert len(admin._session.name_servers) == 1
+    monkeypatch.setenv("NAMESRV_ADDR", "[::1]:9876; localhost:9877;")
+    servers = client.Admin(reactor=MemoryReactorClock())._session.name_servers
+    assert list(map(split_address, servers)) == [("::1", 9876), ("localhost", 9877)]
 
 
 def test_a_client_that_is_not_running_says_so():

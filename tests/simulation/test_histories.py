@@ -4,7 +4,6 @@ from tests.simulation.history import run_history
 from tests.simulation.model import Broken
 from txrocket._errors import StartError
 
-
 # Those that reach what few others do: a torn checkpoint, a deletion that cannot be saved.
 RARE_SEEDS = (1995, 4191, 5536, 9781)
 
