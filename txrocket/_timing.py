@@ -1,6 +1,7 @@
 """Timers on an injected clock. Twisted's LoopingCall would install the global reactor."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -13,6 +14,10 @@ _T = TypeVar("_T")
 
 def now_ms(clock: IReactorTime) -> int:
     return int(clock.seconds() * 1000)
+
+
+def epoch_ms(time: datetime) -> int:
+    return round(time.timestamp() * 1000)
 
 
 class Alarm:

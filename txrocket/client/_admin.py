@@ -6,6 +6,7 @@ from typing import Any, Final, NamedTuple
 
 from txrocket._errors import InvalidArgument, Refusal, TopicNotFound
 from txrocket._received import ReceivedMessage
+from txrocket._timing import epoch_ms
 from txrocket._values import Credentials, Queue, Tls
 from txrocket.client._deferreds import all_of, deferred
 from txrocket.client._lifecycle import Client
@@ -231,7 +232,7 @@ class Admin(Client):
             )
             for queue, at in zip(queues, offsets, strict=True)
         )
-        time_ms = _ms(to) if isinstance(to, datetime) else {"first": 0, "last": -1}[to]
+        time_ms = epoch_ms(to) if isinstance(to, datetime) else {"first": 0, "last": -1}[to]
         request = requests.ResetOffsets(*names, time_ms, is_force=True)
         for broker in {queue.broker for queue in queues}:
             await self._ask_if_known(
@@ -274,7 +275,7 @@ class Admin(Client):
         limit: int = _MOST_A_QUERY,
     ) -> list[ReceivedMessage]:
         """The newest with this key, oldest first. A broker gives at most 64."""
-        span_ms = _ms(since) if since else 0, _ms(until) if until else 2**63 - 1
+        span_ms = epoch_ms(since) if since else 0, epoch_ms(until) if until else 2**63 - 1
         request = requests.QueryByKey(self._session.on_wire(topic), key, _MOST_A_QUERY, *span_ms)
         found = []
         for broker in {queue.broker for queue in await self.queues(topic)}:
@@ -294,7 +295,7 @@ class Admin(Client):
         """The first that were stored from `since` to `until`, oldest first."""
         queues = await self.queues(topic)
         starts = await self._offsets_at(queues, since)
-        span_ms = range(_ms(since), _ms(until) + 1 if until else 2**63)
+        span_ms = range(epoch_ms(since), epoch_ms(until) + 1 if until else 2**63)
         found = await all_of(
             self._read(q, at, span_ms, limit) for q, at in zip(queues, starts, strict=True)
         )
@@ -329,10 +330,6 @@ class Admin(Client):
 
 class _Progress(Body):
     offset_table: dict[str, QueueProgress]
-
-
-def _ms(time: datetime) -> int:
-    return round(time.timestamp() * 1000)
 
 
 def _store_order(message: ReceivedMessage) -> tuple[int, int]:

@@ -9,6 +9,7 @@ from typing import Final, NamedTuple
 import attrs
 
 from txrocket._errors import InvalidArgument
+from txrocket._timing import epoch_ms
 from txrocket._values import Message
 from txrocket.wire import names
 from txrocket.wire import properties as p
@@ -137,7 +138,7 @@ def _delay(message: Message) -> dict[str, str]:
         return {p.DELAY: str(message.delay_level)}
     if message.deliver_at is None or message.delay_level:
         raise InvalidArgument("give either a delay_level above 0, or deliver_at")
-    return {p.TIMER_DELIVER_MS: str(round(message.deliver_at.timestamp() * 1000))}
+    return {p.TIMER_DELIVER_MS: str(epoch_ms(message.deliver_at))}
 
 
 def _check_text(properties: dict[str, str]) -> None:

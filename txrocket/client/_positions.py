@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from txrocket._errors import InvalidArgument, Refusal, RocketError
+from txrocket._timing import epoch_ms
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of, log
 from txrocket.client._routes import Routes
@@ -31,7 +32,7 @@ async def offset_at(session: Session, routes: Routes, queue: Queue, place: Place
     topic = session.on_wire(queue.topic)
     request: requests.Request
     if isinstance(place, datetime):
-        request = requests.SearchOffset(topic, queue.id, round(place.timestamp() * 1000))
+        request = requests.SearchOffset(topic, queue.id, epoch_ms(place))
     else:
         request = (requests.GetMinOffset if place == "first" else requests.GetMaxOffset)(
             topic, queue.id

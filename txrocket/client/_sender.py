@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from txrocket._errors import NotSupported, Refusal, RocketError, TopicNotFound, Unanswered
+from txrocket._timing import now_ms
 from txrocket._values import Queue, SendResult, SendStatus
 from txrocket.client._outgoing import Outgoing
 from txrocket.client._presence import Presence
@@ -125,7 +126,7 @@ class Sender:
             self._session.on_wire(queue.topic),
             queue.id,
             sys_flag=outgoing.sys_flag,
-            born_timestamp=int(self._clock.seconds() * 1000),
+            born_timestamp=now_ms(self._clock),
             properties=p.format_properties(outgoing.properties),
             batch=outgoing.is_batch,
         )
