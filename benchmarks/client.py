@@ -7,43 +7,51 @@ import time
 from pathlib import Path
 from typing import Any
 
-from twisted.internet.defer import Deferred, gatherResults
+from twisted.internet.defer import DeferredQueue
 from twisted.internet.task import deferLater, react
 
-from benchmarks.workload import BODY_BYTES
+from benchmarks.workload import BODY_BYTES, Outcome
 from interop.harness import maven
+from interop.harness.driver import TOOLS_VERSION, JavaObject
 from interop.harness.kinds import Apache
 from interop.harness.lab import Lab
-from txrocket import Message, blocking, client
+from txrocket import Message, ReceivedMessage, blocking, client
 
 MESSAGE = Message("Bench", os.urandom(BODY_BYTES))
+JAVA_TOPIC = "JavaBench"
 IN_FLIGHT = 256
+ROUNDS = 3
 WARM_UP_S = 10
 
 
 async def send_pipelined(address: str, seconds: float) -> int:
-    async def keep_sending() -> int:
-        count = 0
-        while time.perf_counter() < end:
-            await producer.send(MESSAGE)
-            count += 1
-        return count
+    def send_next(_: object = None) -> None:
+        nonlocal count
+        count += 1
+        if time.perf_counter() < end:
+            producer.send(MESSAGE).addCallbacks(send_next, finished.put)
+        else:
+            finished.put(None)
 
+    count, finished = -IN_FLIGHT, DeferredQueue[Any]()
     async with client.Producer(address) as producer:
         end = time.perf_counter() + seconds
-        senders = [Deferred.fromCoroutine(keep_sending()) for _ in range(IN_FLIGHT)]
-        return sum(await gatherResults(senders))
+        for _ in range(IN_FLIGHT):
+            send_next()
+        for _ in range(IN_FLIGHT):
+            await finished.get()  # raises what a send failed with
+    return count
 
 
 async def consumed_a_second(reactor: Any, address: str, backlog: int) -> float:
     count, started = 0, time.perf_counter()
 
-    def handle(message: object) -> None:
+    def handle(message: ReceivedMessage) -> None:
         nonlocal count
-        count += 1
+        count += len(message.body) == BODY_BYTES
 
     topics = {MESSAGE.topic: "*"}
-    async with client.PushConsumer(address, "bench", topics, handle, start_from="first"):
+    async with client.PushConsumer(address, f"bench-{backlog}", topics, handle, start_from="first"):
         while count < backlog:
             await deferLater(reactor, 0.01)
         return count / (time.perf_counter() - started)
@@ -58,13 +66,19 @@ def blocking_sends_a_second(address: str, seconds: float) -> float:
     return count / seconds
 
 
-async def measure(reactor: Any, address: str, seconds: float) -> None:
+async def measure(reactor: Any, address: str, java: JavaObject, seconds: float) -> None:
+    java.run(32, 1, 2 * WARM_UP_S)
     backlog = await send_pipelined(address, WARM_UP_S)
-    sent = await send_pipelined(address, seconds)
-    print(f"pipelined sends a second  {sent / seconds:,.0f}")
-    consumed = await consumed_a_second(reactor, address, backlog + sent)
-    print(f"consumed a second         {consumed:,.0f}")
-    print(f"blocking sends a second   {blocking_sends_a_second(address, seconds):,.0f}")
+    for _ in range(ROUNDS):  # in turns, as a machine's speed drifts
+        backlog += (sent := await send_pipelined(address, seconds))
+        print(f"pipelined sends a second  {sent / seconds:,.0f}")
+        consumed = await consumed_a_second(reactor, address, backlog)
+        print(f"consumed a second         {consumed:,.0f}")
+        ours, javas = blocking_sends_a_second(address, seconds), Outcome(**java.run(1, 1, seconds))
+        backlog += int(ours * seconds)
+        print(
+            f"blocking sends a second   {ours:,.0f}; Java {javas.messages / javas.elapsed_s:,.0f}"
+        )
 
 
 def main() -> None:
@@ -75,8 +89,12 @@ def main() -> None:
     apache = Apache(broker_jvm_options=("-Xms2g", "-Xmx2g", "-XX:+UseG1GC"))
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab:
         namesrv = lab.namesrv(apache)
-        lab.broker(apache, namesrv, flushDiskType="ASYNC_FLUSH").create_topic(MESSAGE.topic, 8)
-        react(measure, [namesrv.address, seconds])
+        broker = lab.broker(apache, namesrv, flushDiskType="ASYNC_FLUSH")
+        for topic in (MESSAGE.topic, JAVA_TOPIC):
+            broker.create_topic(topic, 8)
+        settings = {"namesrvAddr": namesrv.address}
+        java = lab.driver(TOOLS_VERSION, ()).open("SendLoad", JAVA_TOPIC, BODY_BYTES, settings)
+        react(measure, [namesrv.address, java, seconds])
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from txrocket import blocking
 from txrocket._errors import InvalidArgument, NotRunning, NotSupported, RocketError
 from txrocket.client._deferreds import log
 from txrocket.wire import properties as p
-from txrocket.wire.addresses import pack_host
+from txrocket.wire.addresses import NO_HOST
 from txrocket.wire.records import Record, encode_record
 
 __all__ = [
@@ -272,10 +272,9 @@ def _as_received(message: txrocket.Message, half: txrocket.SendResult) -> Receiv
         p.TAGS: message.tag or "",
         p.KEYS: " ".join(message.keys),
     }
-    nowhere = pack_host("0.0.0.0", 0)
     properties = {**message.properties, **system}
     record = Record(
-        message.topic, half.queue.id, message.body, properties, 0, 0, 0, nowhere, nowhere
+        message.topic, half.queue.id, message.body, properties, 0, 0, 0, NO_HOST, NO_HOST
     )
     return ReceivedMessage(txrocket.ReceivedMessage(record, message.topic, half.queue))
 

@@ -7,6 +7,7 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.testing import MemoryReactorClock
 
 from txrocket import Message, Queue, Refusal, Unanswered
+from txrocket.client._delivery import Delivery
 from txrocket.client._outgoing import Encoder
 from txrocket.client._reader import ReadContext, Reader
 from txrocket.client._routes import Routes, TopicQueues
@@ -42,7 +43,13 @@ class Cluster:
             self.asked.append(SimpleNamespace(address=address, command=command, answer=answer))
             return answer
 
-        return succeed(SimpleNamespace(request=request))
+        def ask(command, timeout_s, listener):
+            request(command, timeout_s).addErrback(lambda f: f.value).addCallback(listener)
+
+        return succeed(SimpleNamespace(request=request, ask=ask, forget=id))
+
+    def open_connection(self, address):
+        return None
 
     def _time_out(self, *_):
         raise Unanswered("timed out")
@@ -55,7 +62,7 @@ class Cluster:
 
         def send(choose=None):
             outgoing, outcomes = Encoder(None, 100).single(Message("Orders", "x"), 86400 * 40), []
-            Deferred.fromCoroutine(sender.send(outgoing, choose, 9)).addBoth(outcomes.append)
+            Delivery(sender, [outgoing], choose, 9).done.addBoth(outcomes.append)
             return outcomes
 
         return send

@@ -125,6 +125,7 @@ def test_responses_find_their_requests_in_any_order(peer, clock):
     peer.answer(asked[1], code=22)
     peer.answer(asked[0], code=0)
     assert (first[0].code, second[0].code) == (0, 22)
+    clock.advance(3)
     assert len(clock.getDelayedCalls()) == 1  # the idle timer alone
 
 

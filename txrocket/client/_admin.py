@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, Final, NamedTuple
 
-from txrocket._errors import InvalidArgument, Refusal, TopicNotFound
+from txrocket._errors import InvalidArgument, Refusal
 from txrocket._received import ReceivedMessage
 from txrocket._timing import epoch_ms
 from txrocket._values import Credentials, Queue, Tls
@@ -150,9 +150,7 @@ class Admin(Client):
     async def queues(self, topic: str) -> list[Queue]:
         """The topic's route: every queue that can be read or written."""
         self._require()
-        route = await self._routes.fetch(self._session.checked_topic(topic))
-        if route is None:
-            raise TopicNotFound(f"there is no topic {topic}; create it with Admin.create_topic")
+        route = await self._routes.require(topic)
         return sorted({*route.readable, *route.writable})
 
     @deferred

@@ -4,9 +4,10 @@ import itertools
 import os
 import time
 from collections.abc import Iterator, Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
 import attrs
+import msgspec
 
 from txrocket._errors import InvalidArgument
 from txrocket._timing import epoch_ms
@@ -24,12 +25,13 @@ MAX_PROPERTIES_BYTES: Final = 32_000
 _STORED_OVERHEAD_BYTES: Final = 300
 
 
-class Outgoing(NamedTuple):
+class Outgoing(msgspec.Struct, gc=False):
     """One request's worth: a message, or part of a batch."""
 
     messages: Sequence[Message]
     message_ids: list[str]
     properties: dict[str, str]
+    properties_text: str
     body: bytes
     sys_flag: int = 0
     is_batch: bool = False
@@ -53,7 +55,7 @@ class MessageIds:
             year, month = time.localtime(now_s)[:2]
             starts = (int(time.mktime((year, month + n, 1, 0, 0, 0, 0, 0, -1))) for n in (0, 1))
             self._month_s = range(*starts)
-        return f"{self._prefix}{int((now_s - self._month_s.start) * 1000):08X}{count:04X}"
+        return f"{self._prefix}{int((now_s - self._month_s.start) * 1000) << 16 | count:012X}"
 
 
 @attrs.define
@@ -67,12 +69,16 @@ class Encoder:
             raise InvalidArgument(f"compression is one of {', '.join(CODEC_FLAGS)}, or None")
 
     def single(self, message: Message, now_s: float, **system: str) -> Outgoing:
-        properties = self._properties(message, now_s) | system
+        properties = self._properties(message, now_s)
+        if system:
+            properties |= system
+        text = _checked_text(properties)
         body, sys_flag = message.body, 0
         if self.compression and len(body) >= COMPRESS_FROM_BYTES:
             body, sys_flag = compress(body, self.compression)
-        self._check_size(len(body))
-        return Outgoing((message,), [properties[p.UNIQ_KEY]], properties, body, sys_flag)
+        if len(body) > self.max_bytes:
+            raise self._too_large(len(body))
+        return Outgoing((message,), [properties[p.UNIQ_KEY]], properties, text, body, sys_flag)
 
     def batches(self, messages: Sequence[Message], now_s: float) -> list[Outgoing]:
         if len({message.topic for message in messages}) > 1:
@@ -85,6 +91,7 @@ class Encoder:
                 messages[part],
                 [entry.properties[p.UNIQ_KEY] for entry in entries[part]],
                 {},
+                "",
                 encode_batch(entries[part]),
                 is_batch=True,
             )
@@ -94,8 +101,10 @@ class Encoder:
     def _split(self, entries: list[BatchEntry]) -> Iterator[slice]:
         first = total = 0
         for number, entry in enumerate(entries):
-            properties_bytes = len(p.format_properties(entry.properties).encode())
-            self._check_size(size := len(entry.body) + properties_bytes + _STORED_OVERHEAD_BYTES)
+            properties_bytes = len(_checked_text(entry.properties).encode())
+            size = len(entry.body) + properties_bytes + _STORED_OVERHEAD_BYTES
+            if size > self.max_bytes:
+                raise self._too_large(size)
             if total + size > self.max_bytes or number - first == MAX_BATCH_ENTRIES:
                 yield slice(first, number)
                 first, total = number, 0
@@ -103,21 +112,22 @@ class Encoder:
         if entries:
             yield slice(first, len(entries))
 
-    def _check_size(self, size: int) -> None:
-        if size > self.max_bytes:
-            raise InvalidArgument(
-                f"a message takes {size} bytes; the limit is {self.max_bytes}, which "
-                "max_message_bytes and the broker's maxMessageSize can raise"
-            )
+    def _too_large(self, size: int) -> InvalidArgument:
+        return InvalidArgument(
+            f"a message takes {size} bytes; the limit is {self.max_bytes}, which "
+            "max_message_bytes and the broker's maxMessageSize can raise"
+        )
 
     def _properties(self, message: Message, now_s: float) -> dict[str, str]:
         if message.topic in names.INTERNAL_TOPICS:
             raise InvalidArgument(f"only a broker writes to {message.topic}")
         if not message.body:
             raise InvalidArgument("the body is empty, which Java consumers would get as null")
-        if reserved := p.SYSTEM_PROPERTIES.intersection(message.properties):
+        if message.properties and (
+            reserved := p.SYSTEM_PROPERTIES.intersection(message.properties)
+        ):
             raise InvalidArgument(f"the property {min(reserved)} is RocketMQ's own")
-        properties = dict(message.properties)
+        properties = {**message.properties}
         if message.tag is not None:
             if "||" in message.tag or message.tag != message.tag.strip():
                 raise InvalidArgument(f"no subscription could select the tag {quoted(message.tag)}")
@@ -129,7 +139,6 @@ class Encoder:
         if message.delay_level or message.deliver_at:
             properties |= _delay(message)
         properties[p.UNIQ_KEY] = self.ids.next(now_s)
-        _check_text(properties)
         return properties
 
 
@@ -141,15 +150,17 @@ def _delay(message: Message) -> dict[str, str]:
     return {p.TIMER_DELIVER_MS: str(epoch_ms(message.deliver_at))}
 
 
-def _check_text(properties: dict[str, str]) -> None:
+def _checked_text(properties: dict[str, str]) -> str:
     """The format has no escapes, and drops what is empty."""
     try:
-        data = p.format_properties(properties).encode()
+        text = p.format_properties(properties)
+        size = len(text) if text.isascii() else len(text.encode())
     except (TypeError, UnicodeError):
         raise InvalidArgument("tags, keys and properties must be valid text") from None
-    if data.count(1) + data.count(2) != 2 * len(properties) - 1:
+    if text.count("\x01") + text.count("\x02") != 2 * len(properties) - 1:
         raise InvalidArgument(r"tags, keys and properties cannot hold \x01 or \x02")
     if "" in properties or "" in properties.values():
         raise InvalidArgument("a tag, or a property's name or value, cannot be empty")
-    if len(data) > MAX_PROPERTIES_BYTES:
-        raise InvalidArgument(f"the properties take {len(data)} bytes, over {MAX_PROPERTIES_BYTES}")
+    if size > MAX_PROPERTIES_BYTES:
+        raise InvalidArgument(f"the properties take {size} bytes, over {MAX_PROPERTIES_BYTES}")
+    return text

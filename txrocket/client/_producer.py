@@ -3,15 +3,17 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from operator import itemgetter
 from typing import Any, Final
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, fail
 
 from txrocket._errors import InvalidArgument, Refusal, Unanswered
 from txrocket._received import ReceivedMessage
-from txrocket._timing import now_ms, within
+from txrocket._timing import within
 from txrocket._values import Credentials, Message, Queue, SendResult, Tls
 from txrocket.client._deferreds import Waiters, deferred, quietly
+from txrocket.client._delivery import Delivery
 from txrocket.client._lifecycle import Client
 from txrocket.client._outgoing import Encoder, Outgoing
 from txrocket.client._presence import Presence
@@ -21,7 +23,7 @@ from txrocket.client._tracing import Tracer
 from txrocket.client._transaction import CheckBack, CheckBacks, Transaction, end_request
 from txrocket.remoting.dispatch import Call
 from txrocket.wire import properties as p
-from txrocket.wire.addresses import log_offset_of_id, pack_host
+from txrocket.wire.addresses import NO_HOST, log_offset_of_id
 from txrocket.wire.bodies import HeartbeatData, ProducerData
 from txrocket.wire.codes import MessageFlag, ResponseCode
 from txrocket.wire.compression import Codec
@@ -32,7 +34,7 @@ from txrocket.wire.requests import PushReply, SendReplyV2
 
 Selector = Callable[[Sequence[Queue], Message], Queue]
 
-_NO_HOST: Final = pack_host("0.0.0.0", 0)
+_first: Final = itemgetter(0)
 
 
 class Producer(Client):
@@ -75,6 +77,7 @@ class Producer(Client):
         self._presence = Presence(session, self._routes, lambda: heartbeat)
         self._sender = Sender(session, self._routes, self._presence, group, avoid_slow_brokers)
         self._tracer = Tracer(session, self._routes, self._presence, group) if trace else None
+        self._sender.on_stored = self._tracer.sent if self._tracer else None
         self._in_flight = 0
         self._awaiting_turn, self._awaiting_idle = Waiters(), Waiters()
         self._awaiting_reply: dict[str, Deferred[ReceivedMessage]] = {}
@@ -104,8 +107,7 @@ class Producer(Client):
         self._require()
         return list(await self._sender.queues(topic))
 
-    @deferred
-    async def send(
+    def send(
         self,
         message: Message,
         *,
@@ -113,11 +115,14 @@ class Producer(Client):
         queue: Queue | None = None,
         selector: Selector | None = None,
         timeout: float | None = None,
-    ) -> SendResult:
+    ) -> Deferred[SendResult]:
         """Messages with one `order_key` go to one queue: the one that Java's hash would choose."""
-        choose = _chooser(message, order_key, queue, selector)
-        (result,) = await self._deliver([self._encode(message)], choose, timeout)
-        return result
+        try:
+            choose = _chooser(message, order_key, queue, selector)
+            outgoing = self._encoder.single(message, self._clock.seconds())
+            return self._deliver([outgoing], choose, timeout).addCallback(_first)
+        except Exception:
+            return fail()
 
     @deferred
     async def send_oneway(
@@ -148,34 +153,32 @@ class Producer(Client):
     def _encode(self, message: Message, **system: str) -> Outgoing:
         return self._encoder.single(message, self._clock.seconds(), **system)
 
-    async def _deliver(
+    def _deliver(
         self,
         parts: list[Outgoing],
         choose: Choose | None,
         timeout_s: float | None,
         oneway: bool = False,
-    ) -> list[SendResult]:
+    ) -> Deferred[list[SendResult]]:
         self._require()
+        plan = parts, choose, timeout_s or self._timeout_s, oneway
         if self._in_flight >= self._max_in_flight or self._awaiting_turn:
-            await self._awaiting_turn.wait()
+            return self._awaiting_turn.wait().addCallback(lambda _: self._launch(*plan))
+        return self._launch(*plan)
+
+    def _launch(
+        self, parts: list[Outgoing], choose: Choose | None, timeout_s: float, oneway: bool
+    ) -> Deferred[list[SendResult]]:
         self._in_flight += 1
-        try:
-            results: list[SendResult] = []
-            for part in parts:
-                if results:
-                    choose = partial(_given, results[0].queue)
-                started_ms = now_ms(self._clock) if self._tracer else 0
-                stored = await self._sender.send(part, choose, timeout_s or self._timeout_s, oneway)
-                if self._tracer:
-                    self._tracer.sent(part, stored, started_ms)
-                results += stored
-            return results
-        finally:
-            self._in_flight -= 1
-            if self._awaiting_turn:
-                self._awaiting_turn.wake_while(lambda: self._in_flight < self._max_in_flight)
-            if self._awaiting_idle:
-                self._awaiting_idle.wake_while(lambda: not (self._in_flight or self._awaiting_turn))
+        return Delivery(self._sender, parts, choose, timeout_s, oneway).done.addBoth(self._landed)
+
+    def _landed(self, outcome: Any) -> Any:
+        self._in_flight -= 1
+        if self._awaiting_turn:
+            self._awaiting_turn.wake_while(lambda: self._in_flight < self._max_in_flight)
+        if not self._in_flight:
+            self._awaiting_idle.wake_while(lambda: not (self._in_flight or self._awaiting_turn))
+        return outcome
 
     def transaction(self, message: Message, *, order_key: str | None = None) -> Transaction:
         """`async with` it around local work. The message is delivered if the block ends well,
@@ -187,7 +190,7 @@ class Producer(Client):
             if message.delay_level or message.deliver_at:
                 raise InvalidArgument("a transaction's message cannot be delayed")
             half = self._encode(message, TRAN_MSG="true", PGROUP=self._session.on_wire(self._group))
-            half = half._replace(sys_flag=half.sys_flag | MessageFlag.PREPARED)
+            half.sys_flag |= MessageFlag.PREPARED
             (result,) = await self._deliver([half], _chooser(message, order_key, None, None), None)
             return result
 
@@ -234,7 +237,7 @@ class Producer(Client):
                     push.flag,
                     push.sys_flag,
                 ),
-                *(push.born_timestamp, _NO_HOST, _NO_HOST),
+                *(push.born_timestamp, NO_HOST, NO_HOST),
                 store_timestamp_ms=push.store_timestamp,
             )
             waiting.callback(
@@ -277,8 +280,4 @@ def _chooser(
         return lambda queues: selector(tuple(queues), message)
     if queue is not None and queue.topic != message.topic:
         raise InvalidArgument(f"the queue is of topic {queue.topic}, not {message.topic}")
-    return None if queue is None else partial(_given, queue)
-
-
-def _given(queue: Queue, _: Sequence[Queue]) -> Queue:
-    return queue
+    return None if queue is None else lambda _: queue

@@ -6,7 +6,7 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import InvalidArgument, TopicNotFound
+from txrocket._errors import InvalidArgument
 from txrocket._received import ReceivedMessage
 from txrocket._timing import within
 from txrocket._values import Credentials, Queue, Sql, Tls
@@ -142,9 +142,7 @@ class PullConsumer(Consumer):
     async def queues_of(self, topic: str) -> list[Queue]:
         """All that can be read, for `assign`."""
         self._require()
-        route = await self._routes.get(self._session.checked_topic(topic))
-        if route is None:
-            raise TopicNotFound(f"there is no topic {topic}; create it with Admin.create_topic")
+        route = await self._routes.require(topic)
         return list(route.readable)
 
     @deferred

@@ -84,8 +84,9 @@ class Reader:
         self.start()
 
     def take(self, count: int) -> list[ReceivedMessage]:
-        taken = [self.buffer.popleft() for _ in range(min(count, len(self.buffer)))]
-        for message in taken:
+        taken: list[ReceivedMessage] = []
+        while self.buffer and len(taken) < count:
+            taken.append(message := self.buffer.popleft())
             self.buffered_bytes -= len(message._record.body)
         if self._awaiting_room:
             self._awaiting_room.wake_while(self._has_room)

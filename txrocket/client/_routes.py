@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 from twisted.internet.defer import Deferred
 
 from txrocket._coalesced import Coalesced
-from txrocket._errors import Refusal, Unanswered
+from txrocket._errors import Refusal, TopicNotFound, Unanswered
 from txrocket._timing import Repeater
 from txrocket._values import Queue
 from txrocket.client._deferreds import quietly
@@ -45,6 +45,12 @@ class Routes:
 
     async def get(self, topic: str) -> TopicQueues | None:
         return self.known.get(topic) or await self.fetch(topic)
+
+    async def require(self, topic: str) -> TopicQueues:
+        route = await self.fetch(self._session.checked_topic(topic))
+        if route is None:
+            raise TopicNotFound(f"there is no topic {topic}; create it with Admin.create_topic")
+        return route
 
     def refresh(self, topic: str) -> None:
         """After a failure. A burst of them causes one look-up."""

@@ -1,36 +1,28 @@
-"""Gets a request to a broker: chooses the queue, and tries again elsewhere if that fails."""
+"""What a producer's sends share: which queue comes next, and how to reach its broker."""
 
 import itertools
 import random
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Final
 
-from txrocket._errors import NotSupported, Refusal, RocketError, TopicNotFound, Unanswered
+from txrocket._errors import NotSupported, TopicNotFound
 from txrocket._timing import now_ms
-from txrocket._values import Queue, SendResult, SendStatus
+from txrocket._values import Queue, SendResult
 from txrocket.client._outgoing import Outgoing
 from txrocket.client._presence import Presence
-from txrocket.client._routes import Routes
+from txrocket.client._routes import MASTER_ID, Routes
 from txrocket.client._session import Session
+from txrocket.remoting.connection import Connection
 from txrocket.wire import properties as p
-from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.names import TEMPLATE_TOPIC
 from txrocket.wire.requests import SendBatch, SendV2
 
-ATTEMPTS: Final = 3
 NEW_TOPIC_QUEUES: Final = 4
 
 Choose = Callable[[Sequence[Queue]], Queue]
 
-_STATUSES: Final = {status.value: status for status in SendStatus}
-_WORTH_RETRYING: Final = {
-    ResponseCode.SYSTEM_ERROR,
-    ResponseCode.SYSTEM_BUSY,
-    ResponseCode.SERVICE_NOT_AVAILABLE,
-    ResponseCode.NO_PERMISSION,
-    ResponseCode.TOPIC_NOT_EXIST,
-}
 # With these a broker must know the client, or the client must know the broker.
 _NEED_A_HEARTBEAT: Final = frozenset({p.TRAN_MSG, p.REPLY_TO_CLIENT, p.TIMER_DELIVER_MS})
 _SLOW_S: Final = 0.55
@@ -43,7 +35,7 @@ class Sender:
         self, session: Session, routes: Routes, presence: Presence, group: str, avoid_slow: bool
     ) -> None:
         self._session = session
-        self._clock = session.clock
+        self.clock = session.clock
         self._routes = routes
         self._presence = presence
         self._group = session.on_wire(group)
@@ -51,6 +43,11 @@ class Sender:
         self._avoided_until_s: dict[str, float] = {}
         self._turns: dict[str, itertools.count[int]] = {}
         self._provisional: dict[str, list[Queue]] = {}
+        self.on_stored: Callable[[Outgoing, list[SendResult], int], None] | None = None
+
+    def known_queues(self, topic: str) -> list[Queue]:
+        route = self._routes.known.get(topic)
+        return route.writable if route else []
 
     async def queues(self, topic: str) -> list[Queue]:
         route = self._routes.known.get(topic)
@@ -73,70 +70,58 @@ class Sender:
         ]
         return self._provisional.setdefault(topic, queues)
 
-    async def send(
-        self, outgoing: Outgoing, choose: Choose | None, timeout_s: float, oneway: bool = False
-    ) -> list[SendResult]:
-        """With `choose`, every attempt goes to the one queue, as another would break the order."""
-        topic = outgoing.messages[0].topic
-        deadline_s = self._clock.seconds() + timeout_s
-        failed: set[str] = set()
-        queue = None
-        for attempts_left in range(ATTEMPTS, 0, -1):
-            if queue is None or choose is None:
-                queues = await self.queues(topic)
-                queue = choose(queues) if choose else self._next_queue(topic, queues, failed)
-            started_s = self._clock.seconds()
-            # A broker that hangs must leave time for the others, if there are any.
-            is_alone = choose is not None or queues[0].broker == queues[-1].broker
-            share_s = max(deadline_s - started_s, 0) / (1 if is_alone else attempts_left)
-            try:
-                results = await self._attempt(outgoing, queue, share_s, oneway)
-            except (Unanswered, Refusal) as error:
-                if isinstance(error, Refusal) and error.code not in _WORTH_RETRYING:
-                    raise
-                self._note_latency(queue.broker, _LONGEST_AVOIDED_S)
-                self._routes.refresh(topic)
-                failed.add(queue.broker)
-                if attempts_left == 1 or self._clock.seconds() >= deadline_s:
-                    raise
-            else:
-                self._note_latency(queue.broker, self._clock.seconds() - started_s)
-                break
-        return results
-
-    def _next_queue(self, topic: str, queues: list[Queue], failed: set[str]) -> Queue:
+    def next_queue(self, topic: str, queues: list[Queue], failed: Sequence[str]) -> Queue:
         if failed or self._avoided_until_s:
-            now_s, until_s = self._clock.seconds(), self._avoided_until_s
+            now_s, until_s = self.clock.seconds(), self._avoided_until_s
             untried = [queue for queue in queues if queue.broker not in failed] or queues
             queues = [q for q in untried if until_s.get(q.broker, 0) <= now_s] or untried
         if topic not in self._turns:
             self._turns[topic] = itertools.count(random.randrange(1 << 16))
         return queues[next(self._turns[topic]) % len(queues)]
 
+    def note_stored(
+        self, outgoing: Outgoing, results: list[SendResult], began_s: float, attempted_s: float
+    ) -> None:
+        if self._avoid_slow:
+            self._note_latency(results[0].queue.broker, self.clock.seconds() - attempted_s)
+        if self.on_stored:
+            self.on_stored(outgoing, results, int(began_s * 1000))
+
+    def note_failure(self, queue: Queue) -> None:
+        self._note_latency(queue.broker, _LONGEST_AVOIDED_S)
+        self._routes.refresh(queue.topic)
+
     def _note_latency(self, broker: str, latency_s: float) -> None:
         if self._avoid_slow and latency_s >= _SLOW_S:
             avoided_s = min(latency_s * _AVOIDED_FOR_EACH_S, _LONGEST_AVOIDED_S)
-            self._avoided_until_s[broker] = self._clock.seconds() + avoided_s
+            self._avoided_until_s[broker] = self.clock.seconds() + avoided_s
         elif self._avoided_until_s:
             self._avoided_until_s.pop(broker, None)
 
     def command(self, outgoing: Outgoing, queue: Queue, kind: type[SendV2] = SendV2) -> Command:
-        request = (SendBatch if outgoing.is_batch else kind)(
+        template = _template(
             self._group,
             self._session.on_wire(queue.topic),
             queue.id,
-            sys_flag=outgoing.sys_flag,
-            born_timestamp=now_ms(self._clock),
-            properties=p.format_properties(outgoing.properties),
-            batch=outgoing.is_batch,
+            SendBatch if outgoing.is_batch else kind,
         )
-        return self._session.signed(request.command(outgoing.body))
+        varying = SendV2.varying_fields(
+            outgoing.sys_flag, now_ms(self.clock), outgoing.properties_text
+        )
+        return self._session.signed(
+            Command(template.code, template.fields | varying, outgoing.body)
+        )
 
-    async def _attempt(
-        self, outgoing: Outgoing, queue: Queue, timeout_s: float, oneway: bool
-    ) -> list[SendResult]:
+    def open_connection(self, outgoing: Outgoing, queue: Queue) -> Connection | None:
+        """The one to send on, unless that takes a `connect`."""
+        replicas = self._routes.brokers.get(queue.broker)
+        address = replicas and replicas.get(MASTER_ID)
+        if address and _NEED_A_HEARTBEAT.isdisjoint(outgoing.properties):
+            return self._session.pool.open_connection(address)
+        return None
+
+    async def connect(self, outgoing: Outgoing, queue: Queue, timeout_s: float) -> Connection:
         address = self._routes.master(queue.broker)
-        deadline_s = self._clock.seconds() + timeout_s
         connection = await self._session.pool.connect(address, timeout_s)
         if not _NEED_A_HEARTBEAT.isdisjoint(outgoing.properties):
             features = await self._presence.greeted(address)
@@ -145,16 +130,9 @@ class Sender:
                     f"broker {queue.broker} has no timers and would deliver at once; "
                     "use delay_level in place of deliver_at"
                 )
-        command, timeout_s = self.command(outgoing, queue), deadline_s - self._clock.seconds()
-        if oneway:
-            await connection.notify(command, timeout_s)
-            return []
-        reply = await connection.request(command, timeout_s)
-        if reply.code not in _STATUSES:
-            raise Refusal(reply.code, f"{queue.broker} refused the message: {reply.remark}")
-        try:
-            offset_ids, first = reply.fields["msgId"].split(","), int(reply.fields["queueOffset"])
-            ids = enumerate(zip(outgoing.message_ids, offset_ids, strict=True), first)
-            return [SendResult(_STATUSES[reply.code], *pair, queue, offset) for offset, pair in ids]
-        except (KeyError, ValueError):
-            raise RocketError(f"{queue.broker} stored the message but did not say where") from None
+        return connection
+
+
+@lru_cache(maxsize=4096)
+def _template(group: str, topic: str, queue_id: int, kind: type[SendV2]) -> Command:
+    return kind(group, topic, queue_id, batch=kind is SendBatch).command()

@@ -8,6 +8,7 @@ from txrocket._received import ReceivedMessage
 from txrocket._timing import Alarm, now_ms
 from txrocket._values import Message, SendResult, SendStatus
 from txrocket.client._deferreds import all_of, quietly
+from txrocket.client._delivery import Delivery
 from txrocket.client._outgoing import Encoder, Outgoing
 from txrocket.client._presence import Presence
 from txrocket.client._routes import Routes
@@ -98,6 +99,5 @@ class Tracer:
             await all_of(map(self._send, (traces[::2], traces[1::2])))
             return
         message = Message(TRACE_TOPIC, "".join(text for text, _ in traces), keys=keys)
-        await self._sender.send(
-            self._encoder.single(message, self._clock.seconds()), None, TIMEOUT_S
-        )
+        outgoing = self._encoder.single(message, self._clock.seconds())
+        await Delivery(self._sender, [outgoing], None, TIMEOUT_S).done

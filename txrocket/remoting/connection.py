@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Hashable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from twisted.internet import tcp
@@ -14,8 +15,10 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
+from txrocket._errors import RocketError
 from txrocket._timing import Alarm
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
+from txrocket.remoting.open_requests import Listener, OpenRequests
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode_frame, memory_size
@@ -31,6 +34,8 @@ MAX_UNANSWERED_BYTES: Final = 128 * 1024 * 1024
 
 # Twisted uses one figure for the size of a read and for the backlog that pauses a writer.
 _BUFFER_BYTES: Final = 256 * 1024
+# So that the peer works on the first requests of a burst while we make the rest.
+_EARLY_WRITE_BYTES: Final = 64 * 1024
 _CLOSE_GRACE_S: Final = 1
 
 _log = Logger()
@@ -61,7 +66,9 @@ class Connection(Protocol):
         self._loss = "is closed"
         self._decoder = FrameDecoder()
         self._opaques = itertools.count()
-        self._open_requests: dict[int, Deferred[Command]] = {}
+        self._requests = OpenRequests(clock, self._time_out)
+        self._open = self._requests.by_opaque
+        self._held_back: dict[int, tuple[Command, bytes]] = {}  # until the peer reads
         self._backlog: deque[Command] = deque()
         self._pauses: set[Hashable] = set()
         self._unanswered_count = self._unanswered_bytes = 0
@@ -101,8 +108,10 @@ class Connection(Protocol):
         self._decoder = FrameDecoder()
         self._account(is_moving=True)
         self._handlers.disconnected(self)
-        waits: list[Deferred[Any]] = [*self._open_requests.values(), *self._awaiting_room]
-        for waiting in waits:
+        self._requests.stop()
+        for opaque in list(self._open):
+            self._conclude(opaque, self._disconnected())
+        for waiting in list(self._awaiting_room):
             if not waiting.called:
                 waiting.errback(self._disconnected())
         self._awaiting_room.clear()
@@ -151,49 +160,54 @@ class Connection(Protocol):
 
         Cancelling forgets the request, and keeps it from being sent if it still waits for room.
         """
-        return self._send(command, timeout_s)
+        answered: Deferred[Command] = Deferred(lambda _: self.forget(command))
+        self.ask(command, timeout_s, partial(_settle, answered))
+        return answered
 
     def notify(self, command: Command, timeout_s: float = REQUEST_TIMEOUT_S) -> Deferred[None]:
         """Send one-way. Fires once the socket has taken it, and fails as `request` does."""
         command.flag |= ONEWAY
-        return self._send(command, timeout_s).addCallback(lambda _: None)
+        return self.request(command, timeout_s).addCallback(lambda _: None)
 
-    def _send(self, command: Command, timeout_s: float) -> Deferred[Command]:
-        if not self.is_open:
-            return fail(self._disconnected())
-        if len(self._open_requests) >= MAX_OPEN_REQUESTS:
-            return fail(TooManyRequests(f"{MAX_OPEN_REQUESTS} requests to {self.peer} are open"))
+    def ask(self, command: Command, timeout_s: float, listener: Listener) -> None:
+        """`request` without a Deferred: `listener` is given the response or the error."""
         opaque = command.opaque = next(self._opaques) & 0x7FFFFFFF
         try:
+            if not self.is_open:
+                raise self._disconnected()
+            if len(self._open) >= MAX_OPEN_REQUESTS:
+                raise TooManyRequests(f"{MAX_OPEN_REQUESTS} requests to {self.peer} are open")
             frame = encode_frame(command)
-        except Malformed:
-            return fail()
-        answered = self._open_requests[opaque] = Deferred()
+        except RocketError as error:
+            listener(error)
+            return
+        self._requests.add(command, timeout_s, listener)
+        if self._transport_full or self._held_back:
+            self._held_back[opaque] = command, frame
+        else:
+            self._write_request(command, frame)
 
-        def time_out() -> None:
-            complaint = f"{self.peer} did not answer request {command.code} in {timeout_s:g} s"
-            answered.errback(RequestTimedOut(complaint))
+    def _write_request(self, command: Command, frame: bytes) -> None:
+        if len(self._open) > 1:
+            self._write_soon(frame)
+        else:
+            self.write(frame)
+        if command.flag & ONEWAY:
+            self._conclude(command.opaque, command)
 
-        def forget(outcome: Command | Failure) -> Command | Failure:
-            del self._open_requests[opaque]
-            alarm.clear()
-            room.cancel()
-            return outcome
+    def forget(self, command: Command) -> None:
+        self._open.pop(command.opaque, None)
+        self._held_back.pop(command.opaque, None)
 
-        def write(_: None) -> None:
-            if len(self._open_requests) > 1:
-                self._write_soon(frame)
-            else:
-                self.write(frame)
-            if command.flag & ONEWAY:
-                answered.callback(command)
+    def _conclude(self, opaque: int, outcome: Command | RocketError) -> None:
+        if self._held_back:
+            self._held_back.pop(opaque, None)
+        if entry := self._open.pop(opaque, None):
+            entry[0](outcome)
 
-        alarm = Alarm(self._clock, time_out)
-        alarm.set(timeout_s)
-        room = self.room()
-        answered.addBoth(forget)
-        room.addCallbacks(write, lambda _: None)
-        return answered
+    def _time_out(self, opaque: int, code: int, timeout_s: float) -> None:
+        complaint = f"{self.peer} did not answer request {code} in {timeout_s:g} s"
+        self._conclude(opaque, RequestTimedOut(complaint))
 
     # The peer's requests
 
@@ -208,8 +222,8 @@ class Connection(Protocol):
         for command in commands:
             if not command.flag & RESPONSE:
                 self._backlog.append(command)
-            elif answered := self._open_requests.get(command.opaque):
-                answered.callback(command)
+            else:
+                self._conclude(command.opaque, command)
         self._serve()
         self._account(is_moving=bool(commands))
         if damage and self.is_open:
@@ -293,7 +307,7 @@ class Connection(Protocol):
             self._flush_alarm.set_by(0)
         self._output.append(frames)
         self._output_bytes += len(frames)
-        if self._output_bytes > _BUFFER_BYTES:
+        if self._output_bytes > _EARLY_WRITE_BYTES:
             self._flush()
 
     def _flush(self) -> None:
@@ -329,6 +343,8 @@ class Connection(Protocol):
         self._transport_full = self._transport_has_backlog = False
         self._unsent_bytes = 0
         self._account(is_moving=True)
+        while self._held_back and not self._transport_full:
+            self._write_request(*self._held_back.pop(next(iter(self._held_back))))
         while self._awaiting_room and not self._transport_full:
             room = next(iter(self._awaiting_room))
             del self._awaiting_room[room]
@@ -337,6 +353,13 @@ class Connection(Protocol):
 
     def stopProducing(self) -> None:
         pass
+
+
+def _settle(answered: Deferred[Command], outcome: Command | RocketError) -> None:
+    if isinstance(outcome, Command):
+        answered.callback(outcome)
+    else:
+        answered.errback(outcome)
 
 
 def close_connections(connections: list[Connection]) -> Deferred[Any]:

@@ -33,13 +33,16 @@ class ConnectionPool:
         self._waiting: dict[str, list[Deferred[Connection]]] = {}
         self._closed = False
 
+    def open_connection(self, address: str) -> Connection | None:
+        connection = self._connections.get(address)
+        return connection if connection and connection.is_open else None
+
     def connect(self, address: str, timeout_s: float = CONNECT_TIMEOUT_S) -> Deferred[Connection]:
         """Fire with the open connection to `host:port`, or fail with `Unreachable`.
 
         Cancelling leaves the attempt running for others.
         """
-        connection = self._connections.get(address)
-        if connection and connection.is_open:
+        if connection := self.open_connection(address):
             return succeed(connection)
         if self._closed:
             return fail(Unreachable(f"cannot connect to {address}: the client has been stopped"))

@@ -17,13 +17,12 @@ from txrocket.store.scan import MAX_RECORD_BYTES, Damage
 from txrocket.store.segments import Segments
 from txrocket.store.state_file import replace_files
 from txrocket.store.store import Store
-from txrocket.wire.addresses import pack_host
+from txrocket.wire.addresses import NO_HOST
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.names import LOST_TOPIC
 from txrocket.wire.records import MIN_RECORD_BYTES, Record, encode_record
 
 _CHUNK_BYTES: Final = 1024 * 1024
-_NOWHERE: Final = pack_host("0.0.0.0", 0)
 
 
 def repair_store(
@@ -149,7 +148,7 @@ def _fillers(damage: Damage, file_end: int) -> Iterator[tuple[int, bytes]]:
         size = end - position if end - position < 2 * _CHUNK_BYTES else _CHUNK_BYTES
         topic = LOST_TOPIC[: size - MIN_RECORD_BYTES]
         body = bytes(size - MIN_RECORD_BYTES - len(topic))
-        filler = Record(topic, 0, body, {}, 0, MessageFlag.ROLLED_BACK, 0, _NOWHERE, _NOWHERE)
+        filler = Record(topic, 0, body, {}, 0, MessageFlag.ROLLED_BACK, 0, NO_HOST, NO_HOST)
         filler.log_offset = position
         yield position, encode_record(filler)
         position += size

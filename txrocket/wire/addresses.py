@@ -8,6 +8,8 @@ from txrocket.wire.errors import Malformed, quoted
 
 _PORT = struct.Struct(">i")
 _MAX_PORT = 65535
+# Packed, for a record that never crossed a network.
+NO_HOST = bytes(8)
 
 
 def split_address(address: str) -> tuple[str, int]:

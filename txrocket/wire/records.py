@@ -160,11 +160,11 @@ def decode_record(data: bytes | memoryview) -> Record:
 
 def decode_records(data: bytes) -> Iterator[Record]:
     """The records in the body of a pull or a query, which follow one another with no count."""
-    view = memoryview(data)
-    while view:
-        size = int.from_bytes(view[:4], "big")
-        yield decode_record(view[:size])
-        view = view[size:]
+    start = 0
+    while start < len(data):
+        end = start + int.from_bytes(data[start : start + 4], "big")
+        yield decode_record(data[start:end])
+        start = end
 
 
 class BatchEntry(msgspec.Struct, gc=False):

@@ -171,6 +171,11 @@ class SendV2(Send):
     max_reconsume_times: Int32 | None = field(name="l", default=None)
     batch: bool = field(name="m", default=False)
 
+    @staticmethod
+    def varying_fields(sys_flag: int, born_timestamp: int, properties: str) -> dict[str, str]:
+        """Those in which two sends to one queue differ."""
+        return {"f": str(sys_flag), "g": str(born_timestamp), "i": properties}
+
 
 class SendBatch(SendV2):
     code = 320
