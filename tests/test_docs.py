@@ -8,6 +8,7 @@ import pytest
 from tests.namesrv.test_name_server import NameServerRig
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
+from txrocket.testing._control import Control
 
 DOCS = Path(__file__).parent.parent / "docs"
 # Their defaults are described in words.
@@ -53,3 +54,14 @@ def test_every_request_code_is_listed_with_its_state(rig, server):
     assert served == handlers.codes
     assert refused
     assert not refused & handlers.codes
+
+
+def test_every_control_route_is_listed():
+    listed = re.findall(r"^\| `([A-Z]+ /[\w-]+)`", (DOCS / "testing.md").read_text(), re.MULTILINE)
+    assert sorted(listed) == sorted(Control(None, None).routes)
+
+
+def test_the_example_of_the_fixture_passes(rocketmq):
+    (source,) = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
+    exec(source, names := {})
+    names["test_an_order_that_always_fails_is_set_aside"](rocketmq)

@@ -28,7 +28,7 @@ class Session:
         self.servers = Standalone(reactor, *configs, advertised_port)
         await self.servers.start()
         _, self.port = split_address(self.servers.namesrv_address)
-        _, self.broker_port = split_address(self.servers.broker_address)
+        _, self.broker_port = split_address(self.servers.broker_addresses["broker-a"])
 
     async def call(self, address, request, body=b""):
         return await self.pool.call(address, request.command(body), timeout_s=60)
@@ -90,7 +90,7 @@ async def test_each_client_is_given_the_address_on_its_own_side(up):
 async def test_an_advertised_address_is_given_to_everyone(up):
     await up.start("bindAddress=127.0.0.1", "brokerIP1=127.0.0.9", advertised_port=20911)
     assert await up.broker_for("Orders") == "127.0.0.9:20911"
-    receipt = await up.call(up.servers.broker_address, send_request())
+    receipt = await up.call(up.servers.broker_addresses["broker-a"], send_request())
     assert unpack_host(bytes.fromhex(receipt.fields["msgId"][:16])) == ("127.0.0.9", 20911)
 
 
@@ -113,6 +113,6 @@ async def test_the_vip_port_serves_all_but_pulls(up):
 
 def test_each_key_goes_to_the_server_that_knows_it(tmp_path):
     entries = [read_assignment(text) for text in ("orderMessageEnable=true", "listenPort=7000")]
-    namesrv, broker = configure(tmp_path, 1, 5, entries)
+    namesrv, (broker,) = configure(tmp_path, 1, 5, entries)
     assert (namesrv.order_enabled, namesrv.port, broker.port) == (True, 1, 7000)
     assert namesrv.warnings == broker.warnings == []

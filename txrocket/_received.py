@@ -65,5 +65,8 @@ class ReceivedMessage:
     def stored_at(self) -> datetime:
         return datetime.fromtimestamp(self._record.store_timestamp_ms / 1000, timezone.utc)
 
+    def _store_order(self) -> tuple[int, int]:
+        return self._record.store_timestamp_ms, self._record.log_offset
+
     def __repr__(self) -> str:
         return f"<ReceivedMessage {self.message_id!r} at {self.queue_offset} of {self.queue}>"

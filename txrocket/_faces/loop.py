@@ -53,6 +53,11 @@ class Loop:
         self.reactor.callFromThread(self.reactor.stop)
         return self._thread
 
+    def close(self) -> None:
+        """End one that was made for a single user, rather than acquired."""
+        self.reactor.callFromThread(self.reactor.stop)
+        self._thread.join()
+
     def _run(self) -> None:
         self.reactor.run(installSignalHandlers=False)
         self.reactor.waker.connectionLost(None)

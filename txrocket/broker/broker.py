@@ -21,6 +21,7 @@ from txrocket.broker.pull import Pulls
 from txrocket.broker.queries import Queries
 from txrocket.broker.rates import Rates
 from txrocket.broker.registrar import Registrar
+from txrocket.broker.relays import Relays
 from txrocket.broker.replies import Replies
 from txrocket.broker.retries import Retries
 from txrocket.broker.routing import Routing
@@ -60,10 +61,10 @@ class Broker:
         clock, store, lookup = machine.clock, self.store, self.store.lookup
         self.topics = topics = Topics(machine, config, store.ignores_case, lookup.unsaved_deletions)
         topics.restore(queue.key for queue in lookup.queues())
-        offsets = Offsets(machine, config, lookup)
+        self.offsets = offsets = Offsets(machine, config, lookup)
         if not store.is_as_left:
             offsets.pull_back()
-        groups = Groups(machine, config, offsets)
+        self.groups = groups = Groups(machine, config, offsets)
         self.members = members = Members(clock, config, groups, topics)
         self.registrar = Registrar(clock, config, topics, pool)
         self.holds = holds = Holds(clock)
@@ -74,10 +75,10 @@ class Broker:
         routing = Routing(clock, config, topics, lookup)
         retries = Retries(config, store, topics, groups, routing)
         intake = Intake(config, topics, routing, retries)
-        delays = Delays(machine, config, store, routing)
-        ledger = OpenTransactions(machine, config, store, offsets, routing)
+        self.delays = delays = Delays(machine, config, store, routing)
+        self.ledger = ledger = OpenTransactions(machine, config, store, offsets, routing)
         self.timers = timers = Timers(machine, config, store, routing)
-        transactions = Transactions(clock, config, store, topics, members, routing, ledger)
+        transactions = Transactions(machine, config, store, topics, members, routing, ledger)
         selections, locks, pulled = Selections(config), Locks(clock), Rates(clock)
 
         self.handlers = Handlers()
@@ -87,6 +88,7 @@ class Broker:
             Queries(config, lookup),
             Progress(config, lookup, topics, members, offsets, pulled),
             Replies(clock, config, store, members, intake, store_host),
+            Relays(config, lookup, members),
             TimerAdmin(store, timers, routing),
             TopicAdmin(config, topics, store, offsets, self.registrar),
             delays,
@@ -105,7 +107,7 @@ class Broker:
             lambda *_: response(config.as_properties(), version=config_version),
         )
 
-        self._transactions = transactions
+        self.transactions = transactions
         self._schedulers: tuple[Delays, Timers, OpenTransactions] = delays, timers, ledger
         self._progress_saves = Coalesced(lambda: Deferred.fromCoroutine(self._save_progress()))
         self._state_files = topics.file, groups.file, offsets.file
@@ -118,7 +120,7 @@ class Broker:
         )
 
     def start(self) -> None:
-        for part in (self.store, *self._schedulers, self._transactions, *self._repeaters):
+        for part in (self.store, *self._schedulers, self.transactions, *self._repeaters):
             part.start()
         self._save_state()
         self.registrar.start()
@@ -138,7 +140,7 @@ class Broker:
             repeater.stop()
         # These two may be waiting on a scheduler, so they end first.
         await self.store.retention.stop()
-        await self._transactions.stop()
+        await self.transactions.stop()
         for scheduler in self._schedulers:
             await scheduler.stop()
         await self._progress_saves.run()

@@ -4,14 +4,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from twisted.internet.interfaces import IReactorTime
-
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.pump import AT_ONCE, Pump
 from txrocket.broker.routing import Routing
 from txrocket.remoting.dispatch import Handlers
-from txrocket.store.queues import ConsumeQueue
+from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.store.state_file import StateFile
 from txrocket.store.store import Store
 from txrocket.store.workers import Machine
@@ -35,7 +33,7 @@ class Delays:
     def __init__(
         self, machine: Machine, config: BrokerConfig, store: Store, routing: Routing
     ) -> None:
-        self._clock = machine.clock
+        self._machine = machine
         self._config = config
         self._store = store
         self._routing = routing
@@ -77,7 +75,7 @@ class Delays:
         level = queue_id + 1
         if level not in self._levels:
             self._levels[level] = _Level(
-                self._clock,
+                self._machine,
                 self._store,
                 queue,
                 self._config.delay_ms(level),
@@ -91,6 +89,19 @@ class Delays:
         note = self._routing.note(PROGRESS_TOPIC, 0, fastjson.encode(DelayOffsets(progress)))
         self._store.append([*(copy for r in due for copy in self._routing.release(r)), note])
         self._next = progress
+
+    async def deliver_due(self) -> None:
+        await self._loader.until(lambda: self._is_loaded)
+        for level in list(self._levels.values()):
+            await level.pump.run_dry()
+
+    def waiting(self) -> dict[QueueKey, range]:
+        """The offsets that are still to be delivered."""
+        return {
+            key: range(self._next.get(level, 0), self._store.lookup.offsets(*key).stop)
+            for level in self._levels
+            for key in [(SCHEDULE_TOPIC, level - 1)]
+        }
 
     async def _may_expire(self, log_offset: int) -> bool:
         if not self._is_loaded:
@@ -131,14 +142,15 @@ def _read_note(note: Record | None) -> DelayOffsets | None:
 class _Level:
     def __init__(
         self,
-        clock: IReactorTime,
+        machine: Machine,
         store: Store,
         queue: ConsumeQueue,
         delay_ms: int,
         next_offset: int,
         deliver: Callable[[list[Record], int], None],
     ) -> None:
-        self._clock = clock
+        self._clock = machine.clock
+        self._aging = machine.aging
         self._lookup = store.lookup
         self._queue = queue
         self._delay_ms = delay_ms
@@ -146,7 +158,7 @@ class _Level:
         self._deliver = deliver
         self._is_idle = True
         self._capped_end = self._cap_ms = 0
-        self.pump = Pump(clock, store, self._step)
+        self.pump = Pump(machine.clock, store, self._step)
 
     def queue_grew(self) -> None:
         if self._is_idle:
@@ -165,7 +177,10 @@ class _Level:
             return None
         entries = await self._lookup.entries(queue, first, BATCH_COUNT)
         now = now_ms(self._clock)
-        dues_ms = [self._due_ms(at, code, now) for at, (_, _, code) in enumerate(entries, first)]
+        dues_ms = [
+            self._due_ms(at, code - self._aging.extra_ms(log_offset), now)
+            for at, (log_offset, _, code) in enumerate(entries, first)
+        ]
         count = next((count for count, due_ms in enumerate(dues_ms) if due_ms > now), len(dues_ms))
         if count == 0:
             return dues_ms[0]

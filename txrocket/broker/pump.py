@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket._coalesced import Coalesced
-from txrocket._timing import Alarm
+from txrocket._timing import Alarm, now_ms
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.store import Store
 
@@ -33,7 +33,7 @@ class Pump:
         self._steps = Coalesced(lambda: Deferred.fromCoroutine(self._take_step()))
         self._alarm = Alarm(clock, self._steps.run)
         self._awaiting_step: list[Deferred[bool]] = []
-        self._is_stopped = False
+        self._is_stopped = self._is_dry = False
 
     def wake(self, delay_s: float = 0) -> None:
         if not self._is_stopped:
@@ -47,6 +47,12 @@ class Pump:
             self._alarm.set_by(0)
             if not await stepped:
                 raise StoreUnavailable("the broker cannot read its store, or is stopping")
+
+    async def run_dry(self) -> None:
+        """Take steps until one that began after this call leaves nothing to do at once."""
+        await self._steps.idle()
+        self._is_dry = False
+        await self.until(lambda: self._is_dry)
 
     def stop(self) -> Deferred[None]:
         self._is_stopped = True
@@ -69,6 +75,7 @@ class Pump:
         except Exception:
             _log.failure("Background work failed, and will be tried again")
         else:
+            self._is_dry = next_ms is None or next_ms > now_ms(self._clock)
             if next_ms is not None:
                 # Aiming past the millisecond's start keeps rounding from waking us too soon.
                 self.wake((next_ms + 0.1) / 1000 - self._clock.seconds())

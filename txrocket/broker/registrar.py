@@ -64,6 +64,12 @@ class Registrar:
         working = [link.attempts.idle() for link in self._links if not link.is_failing]
         return within(self._clock, PATIENCE_S, gatherResults(working, consumeErrors=True))
 
+    def register_now(self) -> Deferred[Any]:
+        """Fire when every name server, working or not, has been tried."""
+        for link in self._links:
+            link.register_all()
+        return gatherResults([link.attempts.idle() for link in self._links])
+
     async def stop(self) -> None:
         links, self._links = self._links, []
         await gatherResults([Deferred.fromCoroutine(link.stop()) for link in links])

@@ -11,7 +11,7 @@ from txrocket.broker.intake import StoreHost
 from txrocket.broker.pull import PULLS
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.dispatch import Front, Handlers
 from txrocket.remoting.pool import ConnectionPool
 from txrocket.remoting.server import Server, bind, close_all, describe, ips_of, port_of
 from txrocket.store.workers import Machine
@@ -31,12 +31,16 @@ class BrokerServer:
         reactor: Any,
         config: BrokerConfig,
         store_host: StoreHost | None = None,
+        machine: Machine | None = None,
         capacity: Capacity | None = None,
+        front: Front = lambda handlers: handlers,
     ) -> None:
         self._reactor = reactor
         self.config = config
         self._store_host = store_host
         self._capacity = capacity or Capacity()
+        self._machine = machine or Machine.real(reactor)
+        self._front = front
 
     def start(self) -> None:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
@@ -58,7 +62,6 @@ class BrokerServer:
         )
         config.log_notes(_log)
 
-        self._machine = Machine.real(reactor)
         store_host = self._store_host or advertised_store_host(config.advertised_host, config.port)
         try:
             pool = ConnectionPool(reactor, Handlers())
@@ -67,8 +70,10 @@ class BrokerServer:
             close_all(main_sockets + vip_sockets)
             raise
         handlers = self.broker.handlers
-        main = Server(reactor, handlers, config.idle_timeout_s, self._capacity)
-        vip = Server(reactor, handlers.without(PULLS), config.idle_timeout_s, self._capacity)
+        main = Server(reactor, self._front(handlers), config.idle_timeout_s, self._capacity)
+        vip = Server(
+            reactor, self._front(handlers.without(PULLS)), config.idle_timeout_s, self._capacity
+        )
         main.start(main_sockets)
         vip.start(vip_sockets)
         self._servers = main, vip

@@ -22,6 +22,7 @@ from txrocket.store.store import Store
 from txrocket.store.workers import Machine
 from txrocket.wire import fastjson
 from txrocket.wire.names import TIMER_TOPIC
+from txrocket.wire.properties import TIMER_OUT_MS
 from txrocket.wire.records import Record
 
 MESSAGES: Final = TIMER_TOPIC, 0
@@ -44,6 +45,7 @@ class Timers:
         self, machine: Machine, config: BrokerConfig, store: Store, routing: Routing
     ) -> None:
         self._clock = machine.clock
+        self._aging = machine.aging
         self._store = store
         self._lookup = store.lookup
         self._routing = routing
@@ -79,6 +81,18 @@ class Timers:
         end = self._lookup.offsets(*MESSAGES).stop
         await self._pump.until(lambda: not self._old_notes and self._messages_read >= end)
 
+    async def deliver_due(self) -> None:
+        """For when timers have been made older."""
+        await self.caught_up()
+        await self._pump.run_dry()
+        for block in list(self.pending.masks):
+            self.pending.set_earliest(block, 0)
+        await self._pump.run_dry()
+
+    def _due_ms(self, entry: tuple[int, int, int]) -> int:
+        log_offset, _, due_ms = entry
+        return due_ms - self._aging.extra_ms(log_offset)
+
     async def _step(self) -> int | None:
         queue = self._lookup.queue(*MESSAGES)
         if queue is None:
@@ -89,7 +103,7 @@ class Timers:
             if self._messages_read == queue.visible_end:
                 await self._read_old_notes()
             return AT_ONCE
-        await self._deliver_due(queue)
+        await self._deliver_some(queue)
         if self._messages_read < queue.visible_end:
             return AT_ONCE
         earliest = self.pending.earliest()
@@ -98,8 +112,8 @@ class Timers:
     async def _read_messages(self, queue: ConsumeQueue) -> None:
         first = max(self._messages_read, queue.start)
         entries = await self._lookup.entries(queue, first, _ENTRIES_A_STEP)
-        for offset, (_, _, due_ms) in enumerate(entries, first):
-            self.pending.add(offset, due_ms)
+        for offset, entry in enumerate(entries, first):
+            self.pending.add(offset, self._due_ms(entry))
         self._messages_read = first + len(entries)
 
     async def _read_old_notes(self) -> None:
@@ -108,7 +122,7 @@ class Timers:
             for offset in note.body.split():
                 self.pending.discard(int(offset))
 
-    async def _deliver_due(self, queue: ConsumeQueue) -> None:
+    async def _deliver_some(self, queue: ConsumeQueue) -> None:
         looked_at: set[int] = set()
         try:
             due = await self._take_due(queue, looked_at)
@@ -150,7 +164,9 @@ class Timers:
             self.pending.discard(offset)
         entries = await self._lookup.entries(queue, first, end - first)
         bits = self.pending.masks.get(block, 0) >> first - start
-        return [(entry[2], first + n) for n, entry in enumerate(entries) if bits >> n & 1]
+        return [
+            (self._due_ms(entry), first + n) for n, entry in enumerate(entries) if bits >> n & 1
+        ]
 
     async def _read(
         self, queue: ConsumeQueue, offsets: Iterator[int]
@@ -183,6 +199,10 @@ class Timers:
             offsets = (offset for offset in self.pending.offsets(first) if offset < end)
             if timers := await self._read(queue, offsets):
                 alive = [r for _, r in timers if r and not self._routing.is_orphan(r)]
+                for record in alive:
+                    if extra_ms := self._aging.extra_ms(record.log_offset):
+                        due_ms = int(record.properties[TIMER_OUT_MS]) - extra_ms
+                        record.properties[TIMER_OUT_MS] = str(max(due_ms, 0))
                 self._finish(timers, alive)
             await self._store.synced()
         return True

@@ -3,7 +3,6 @@
 from typing import Final
 
 from msgspec.structs import replace
-from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket._timing import now_ms
@@ -15,6 +14,7 @@ from txrocket.broker.routing import Routing
 from txrocket.broker.topics import Topics
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.store import Store
+from txrocket.store.workers import Machine
 from txrocket.wire import properties as p
 from txrocket.wire import requests
 from txrocket.wire.addresses import log_offset_of_id, offset_message_id
@@ -33,7 +33,7 @@ _CHECKS_A_STEP: Final = 64
 class Transactions:
     def __init__(
         self,
-        clock: IReactorTime,
+        machine: Machine,
         config: BrokerConfig,
         store: Store,
         topics: Topics,
@@ -41,7 +41,8 @@ class Transactions:
         routing: Routing,
         ledger: OpenTransactions,
     ) -> None:
-        self._clock = clock
+        self._clock = machine.clock
+        self._aging = machine.aging
         self._config = config
         self._store = store
         self._topics = topics
@@ -49,8 +50,8 @@ class Transactions:
         self._routing = routing
         self._ledger = ledger
         self._round: list[int] = []  # the halves still to be looked at, last first
-        self._next_round_ms = 0
-        self._pump = Pump(clock, store, self._check_some)
+        self._next_round_ms = self._checks_sent = 0
+        self._pump = Pump(machine.clock, store, self._check_some)
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.EndTransaction, self._end)
@@ -61,6 +62,12 @@ class Transactions:
 
     async def stop(self) -> None:
         await self._pump.stop()
+
+    async def check_now(self) -> int:
+        """Run a round ahead of its time, and return how many checks it sent."""
+        before = self._checks_sent
+        await self._pump.run_dry()
+        return self._checks_sent - before
 
     async def _record_in(self, topic: str, log_offset: int | None) -> Record | None:
         data = None if log_offset is None else await self._store.lookup.at_log_offset(log_offset)
@@ -108,7 +115,8 @@ class Transactions:
         return AT_ONCE if self._round else self._next_round_ms
 
     def _age_ms(self, transaction: OpenTransaction) -> int:
-        return now_ms(self._clock) - transaction.stored_ms
+        extra_ms = self._aging.extra_ms(transaction.log_offset)
+        return now_ms(self._clock) - transaction.stored_ms + extra_ms
 
     def _grace_ms(self, transaction: OpenTransaction) -> int:
         if transaction.immunity_s is None:
@@ -135,6 +143,7 @@ class Transactions:
             self._give_up(half, transaction, f"it was checked {transaction.checks} times")
         elif ready:
             transaction.checks += 1
+            self._checks_sent += 1
             producer = ready[(offset + transaction.checks) % len(ready)]
             producer.tell(self._question(half, transaction.checks))
         elif self._age_ms(transaction) > self._longest_wait_ms:

@@ -1,17 +1,24 @@
 """`txrocket up`."""
 
+import json
 import tempfile
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import click
 
 from txrocket._errors import RocketError
 from txrocket._tuning import tune_process
 
-if TYPE_CHECKING:
-    from txrocket._standalone import Standalone
+
+class Servers(Protocol):
+    async def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+    def addresses(self) -> dict[str, Any]: ...
 
 
 @click.command()
@@ -48,6 +55,12 @@ if TYPE_CHECKING:
     multiple=True,
     help="A key of broker.conf. May be repeated.",
 )
+@click.option(
+    "--control-port",
+    type=click.IntRange(0, 65535),
+    help="Serve faults, the clock and look-ups to tests, as JSON on loopback; 0 for any port.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print the ready line as JSON.")
 def up(
     data: Path | None,
     temp: bool,
@@ -56,6 +69,8 @@ def up(
     bind: str | None,
     advertise: str | None,
     assignments: tuple[str, ...],
+    control_port: int | None,
+    as_json: bool,
 ) -> None:
     """Run a name server and a broker, for development."""
     if temp and data:
@@ -79,7 +94,16 @@ def up(
             if host:
                 entries.append(Entry("brokerIP1", host, "--advertise"))
             configs = configure(data, port, broker_port, entries)
-            _run(reactor, Standalone(reactor, *configs, advertised_port), data)
+            servers: Servers
+            if control_port is None:
+                servers = Standalone(reactor, *configs, advertised_port)
+            else:
+                from txrocket.testing._control import ControlledStage
+                from txrocket.testing._stage import Stage
+
+                stage = Stage(reactor, *configs, advertised_port)
+                servers = ControlledStage(reactor, stage, control_port, data if temp else None)
+            _run(reactor, servers, lambda: _ready_line(servers.addresses(), data, as_json))
         except RocketError as error:
             raise SystemExit(f"txrocket: {error}") from None
 
@@ -91,7 +115,15 @@ def _split_advertised(text: str) -> tuple[str, int | None]:
     return split_address(text) if has_port else (text, None)
 
 
-def _run(reactor: Any, servers: "Standalone", data: Path) -> None:
+def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
+    if as_json:
+        return json.dumps({**addresses, "data": str(data)})
+    brokers = ",".join(addresses["brokers"].values())
+    control = f" control={addresses['control']}" if "control" in addresses else ""
+    return f"txrocket ready namesrv={addresses['namesrv']} broker={brokers}{control} data={data}"
+
+
+def _run(reactor: Any, servers: Servers, ready_line: Callable[[], str]) -> None:
     from twisted.internet.defer import Deferred
     from twisted.python.failure import Failure
 
@@ -99,24 +131,20 @@ def _run(reactor: Any, servers: "Standalone", data: Path) -> None:
 
     failures: list[Failure] = []
 
-    def ready(_: None) -> None:
-        click.echo(
-            f"txrocket ready namesrv={servers.namesrv_address} "
-            f"broker={servers.broker_address} data={data}"
-        )
-
     def failed(failure: Failure) -> None:
         failures.append(failure)
         reactor.callWhenRunning(reactor.stop)
 
     def stop() -> Deferred[None]:
-        return starting.addCallback(lambda _: None if failures else servers.stop())
+        return starting.addCallback(
+            lambda _: None if failures else Deferred.fromCoroutine(servers.stop())
+        )
 
     log_to_stderr()
     tune_process()
     starting: Deferred[None] = Deferred()
     starting.addCallback(lambda _: Deferred.fromCoroutine(servers.start()))
-    starting.addCallbacks(ready, failed)
+    starting.addCallbacks(lambda _: click.echo(ready_line()), failed)
     reactor.callWhenRunning(starting.callback, None)
     reactor.addSystemEventTrigger("before", "shutdown", stop)
     reactor.run()

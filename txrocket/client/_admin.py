@@ -284,7 +284,7 @@ class Admin(Client):
             found += [
                 m for m in self._received(body, broker) if key in lookup_keys(m._record.properties)
             ]
-        return sorted(found, key=_store_order)[-limit:]
+        return sorted(found, key=ReceivedMessage._store_order)[-limit:]
 
     @deferred
     async def messages_by_time(
@@ -297,9 +297,10 @@ class Admin(Client):
         found = await all_of(
             self._read(q, at, span_ms, limit) for q, at in zip(queues, starts, strict=True)
         )
-        return sorted((message for messages in found for message in messages), key=_store_order)[
-            :limit
-        ]
+        return sorted(
+            (message for messages in found for message in messages),
+            key=ReceivedMessage._store_order,
+        )[:limit]
 
     async def _read(
         self, queue: Queue, offset: int, span_ms: range, limit: int
@@ -328,7 +329,3 @@ class Admin(Client):
 
 class _Progress(Body):
     offset_table: dict[str, QueueProgress]
-
-
-def _store_order(message: ReceivedMessage) -> tuple[int, int]:
-    return message._record.store_timestamp_ms, message._record.log_offset

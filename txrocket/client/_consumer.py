@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred
 
 from txrocket._coalesced import Coalesced
 from txrocket._errors import InvalidArgument, Refusal, RocketError
-from txrocket._timing import Alarm, Repeater, now_ms
+from txrocket._timing import Alarm, now_ms
 from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._allocation import Allocate
 from txrocket.client._deferreds import all_of, log, quietly
@@ -38,6 +38,7 @@ REBALANCE_S: Final = 20
 # While a topic is missing, or a queue cannot be taken yet.
 UNSETTLED_S: Final = 1
 COMMIT_S: Final = 1
+IDLE_COMMIT_S: Final = 0.1
 
 
 class Consumer(Client):
@@ -92,7 +93,7 @@ class Consumer(Client):
         self._rebalances = Coalesced(lambda: quietly(self._rebalance(), "Sharing out the queues"))
         self._rebalance_alarm = Alarm(self._clock, self._rebalances.run)
         self._commits = Coalesced(lambda: Deferred.fromCoroutine(self._commit_all()))
-        self._committer = Repeater(self._clock, COMMIT_S, self._commit_in_background)
+        self._committer = Alarm(self._clock, self._commit_in_background)
         session.handlers.add(requests.MembersChanged, self._members_changed)
         session.handlers.add(requests.MoveOffsets, self._move_offsets)
         session.handlers.add(requests.ReportOffsets, self._report_offsets)
@@ -116,7 +117,7 @@ class Consumer(Client):
         await self._positions.prepare(queues)
         await self._presence.beat_all()
         self._routes.on_change = self._rebalance_soon
-        self._committer.start()
+        self._committer.set(COMMIT_S)
         await self._rebalances.run()
 
     async def _check_sql(self, queue: Queue) -> None:
@@ -129,7 +130,7 @@ class Consumer(Client):
 
     async def _stop(self) -> None:
         self._rebalance_alarm.clear()
-        self._committer.stop()
+        self._committer.clear()
         await self._rebalances.idle()
         for queue in list(self._readers):
             self._give_up(queue)
@@ -239,7 +240,12 @@ class Consumer(Client):
 
     # Offsets
 
+    def _commit_soon(self, delay_s: float = IDLE_COMMIT_S) -> None:
+        if self._is_active:
+            self._committer.set_by(delay_s)
+
     def _commit_in_background(self) -> None:
+        self._commit_soon(COMMIT_S)
         if not self._commits.is_running:
             # Quietly: a broker that is away has been reported by its readers.
             self._commits.run().addErrback(lambda failure: log.debug("Commit: %s", failure.value))

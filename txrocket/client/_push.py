@@ -163,6 +163,7 @@ class PushConsumer(Consumer):
     def _dispatch(self) -> None:
         for _ in range(_CALLS_A_TURN):
             if not self._ready or self._calls_open >= self._concurrency:
+                self._commit_if_idle()
                 return
             reader = next(iter(self._ready))
             del self._ready[reader]
@@ -204,6 +205,11 @@ class PushConsumer(Consumer):
             self._ready[reader] = None
         if self._ready:
             self._dispatcher.set_by(0)
+        self._commit_if_idle()
+
+    def _commit_if_idle(self) -> None:
+        if not (self._ready or self._calls_open):
+            self._commit_soon()
 
     async def _settle(
         self,

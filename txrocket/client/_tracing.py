@@ -70,7 +70,8 @@ class Tracer:
     def handling(self, messages: Sequence[ReceivedMessage]) -> Callable[[bool], None]:
         """Call the result with whether the handler succeeded."""
         started_ms, request_id = now_ms(self._clock), uuid.uuid4().hex.upper()
-        labelled = [(m.message_id, " ".join(m.keys), m) for m in messages]
+        # Java writes this for no keys, and cannot read a trace that ends with an empty field.
+        labelled = [(m.message_id, " ".join(m.keys) or "null", m) for m in messages]
         for message_id, keys, message in labelled:
             before = started_ms, _REGION, self._group, request_id, message_id, message.retry_count
             self._add((message_id, *message.keys), "SubBefore", *before, keys)

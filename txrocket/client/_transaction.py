@@ -94,8 +94,9 @@ class CheckBacks:
         verdict = await outcome_of(
             self._check, self._session.received(record, Queue(topic, "", record.queue_id))
         )
-        if isinstance(verdict, bool):
-            offsets = request.tran_state_table_offset, request.commit_log_offset
-            end = end_request(self._group, *offsets, request.msg_id, verdict)
-            end.from_transaction_check = True
-            await call.connection.notify(self._session.signed(end.command()), TIMEOUT_S)
+        offsets = request.tran_state_table_offset, request.commit_log_offset
+        end = end_request(self._group, *offsets, request.msg_id, verdict is True)
+        if not isinstance(verdict, bool):
+            end.commit_or_rollback = 0  # unknown
+        end.from_transaction_check = True
+        await call.connection.notify(self._session.signed(end.command()), TIMEOUT_S)

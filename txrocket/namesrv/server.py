@@ -10,7 +10,7 @@ from txrocket.namesrv.kv import KvStore
 from txrocket.namesrv.registry import Registry
 from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.capacity import Capacity
-from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.dispatch import Front, Handlers
 from txrocket.remoting.server import LOOPBACK, Server, bind, describe, ips_of, port_of
 from txrocket.store.workers import Machine
 from txrocket.wire import requests
@@ -26,6 +26,7 @@ class NameServer:
         config: NameServerConfig,
         machine: Machine | None = None,
         capacity: Capacity | None = None,
+        front: Front = lambda handlers: handlers,
     ) -> None:
         self.config = config
         self._machine = machine or Machine.real(reactor)
@@ -37,7 +38,9 @@ class NameServer:
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)
         self.handlers.add(requests.GetNamesrvConfig, lambda *_: response(config.as_properties()))
-        self._server = Server(reactor, self.handlers, config.idle_timeout_s, capacity or Capacity())
+        self._server = Server(
+            reactor, front(self.handlers), config.idle_timeout_s, capacity or Capacity()
+        )
 
     def start(self) -> None:
         """Listen, or raise StartError. `config` then holds the actual addresses and port."""

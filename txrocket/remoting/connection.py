@@ -25,7 +25,7 @@ from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode
 
 if TYPE_CHECKING:
     from txrocket.remoting.capacity import Capacity
-    from txrocket.remoting.dispatch import Handlers
+    from txrocket.remoting.dispatch import Dispatcher
 
 IDLE_TIMEOUT_S: Final = 120
 REQUEST_TIMEOUT_S: Final = 3
@@ -51,7 +51,7 @@ class Connection(Protocol):
 
     def __init__(
         self,
-        handlers: "Handlers",
+        handlers: "Dispatcher",
         clock: IReactorTime,
         idle_timeout_s: float = IDLE_TIMEOUT_S,
         capacity: "Capacity | None" = None,

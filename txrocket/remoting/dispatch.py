@@ -3,7 +3,7 @@
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -30,6 +30,17 @@ class Call(NamedTuple):
 
 Outcome = Command | Deferred[Command] | Coroutine[Any, Any, Command]
 RunHandler = Callable[[Connection, list[Command]], None]
+
+
+class Dispatcher(Protocol):
+    """What a connection needs of its handlers, or of something that stands in front of them."""
+
+    def dispatch(self, connection: Connection, backlog: deque[Command]) -> None: ...
+
+    def disconnected(self, connection: Connection) -> None: ...
+
+
+Front = Callable[[Dispatcher], Dispatcher]
 
 
 class Handlers:

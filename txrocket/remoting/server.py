@@ -11,7 +11,7 @@ from twisted.internet.protocol import ServerFactory
 
 from txrocket._errors import StartError
 from txrocket.remoting.connection import Connection, close_connections
-from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.dispatch import Dispatcher
 
 if TYPE_CHECKING:
     from txrocket.remoting.capacity import Capacity
@@ -93,7 +93,11 @@ class Server(ServerFactory):
     noisy = False
 
     def __init__(
-        self, reactor: IReactorTime, handlers: Handlers, idle_timeout_s: float, capacity: "Capacity"
+        self,
+        reactor: IReactorTime,
+        handlers: Dispatcher,
+        idle_timeout_s: float,
+        capacity: "Capacity",
     ) -> None:
         self._capacity = capacity
         self._reactor = reactor

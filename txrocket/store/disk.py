@@ -139,8 +139,10 @@ class OsFile:
 
 @implementer(IDisk)
 class OsDisk:
+    _file_kind = OsFile
+
     def open(self, path: Path, create: bool = False) -> IFile:
-        return OsFile(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o666))
+        return self._file_kind(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o666))
 
     def size(self, path: Path) -> int | None:
         try:
@@ -177,3 +179,17 @@ class OsDisk:
     def usage(self, path: Path) -> DiskUsage:
         _, used, free = shutil.disk_usage(path)
         return DiskUsage(used, free)
+
+
+class _VolatileFile(OsFile):
+    def sync(self) -> None:
+        pass
+
+
+class VolatileDisk(OsDisk):
+    """Never waits for the drive, for a store that is thrown away with its process."""
+
+    _file_kind = _VolatileFile
+
+    def sync_folder(self, path: Path) -> None:
+        pass

@@ -44,12 +44,17 @@ class CommitLog:
                     f"a record of {size} bytes does not fit in a log file "
                     f"(mappedFileSizeCommitLog={file_bytes})"
                 )
-            self._staged.append((position, END_MARK.pack(room, END_MAGIC)))
-            record.log_offset = position = position + room
+            self.stage_end_of_file()
+            record.log_offset = position = self.staged_end
             data = encode_record(record)
         self._staged.append((position, data))
         self.staged_end = position + size
         return size
+
+    def stage_end_of_file(self) -> None:
+        room = self.files.file_bytes - self.staged_end % self.files.file_bytes
+        self._staged.append((self.staged_end, END_MARK.pack(room, END_MAGIC)))
+        self.staged_end += room
 
     def unstage(self, staged_end: int) -> None:
         """Take back all that was staged from `staged_end` on."""
@@ -81,6 +86,11 @@ class CommitLog:
         self.unstage(self.end)
         zero_from(self._file, self.end - self._base, self.files.file_bytes)
         self.files.remove_from(self._base + self.files.file_bytes)
+
+    def close(self) -> None:
+        """Let go of the files now, not when the garbage collector finds the store."""
+        self._filled_files.clear()
+        del self._file
 
     def prepare_sync(self) -> Callable[[], None]:
         """A job for a thread that makes all written so far outlive a power cut."""

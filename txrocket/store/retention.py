@@ -133,6 +133,7 @@ class Retention:
         found = (item for item in scan if isinstance(item, Found))
         closer = await self._machine.housekeeper.run(partial(next, found, None))
         oldest_kept_ms = now_ms(self._machine.clock) - self._config.retention_hours * _HOUR_MS
+        oldest_kept_ms += self._machine.aging.extra_ms(file_end)
         return closer is not None and closer.record.store_timestamp_ms <= oldest_kept_ms
 
     async def _delete_before(self, new_start: int) -> dict[QueueKey, range]:

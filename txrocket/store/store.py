@@ -86,6 +86,7 @@ class Store:
         except (StoreUnavailable, OSError) as error:
             _log.error("The next start will have to recover the store: {error}", error=error)
         self._flusher.stop()
+        self._log.close()
         await self._reader.close_files()
         self._folder.unlock()
 
@@ -103,6 +104,17 @@ class Store:
         """
         self.stage(records, is_new=False)
         self.write()
+
+    def begin_file_with(self, record: Record) -> None:
+        """Close the log's current file early, so that it can expire."""
+        self._check_writable(is_new=False)
+        self._log.stage_end_of_file()
+        self.append([record])
+
+    async def clean_now(self) -> None:
+        """Return once all that has expired is gone."""
+        await self._checkpointer.take()
+        await self.retention.run()
 
     def stage(self, records: Sequence[Record], is_new: bool = True) -> None:
         """Give all of `records`, or none, their offsets and time. `write` must follow at once."""

@@ -10,6 +10,7 @@ from twisted.internet.interfaces import IReactorFromThreads, IReactorTime
 from twisted.python.failure import Failure
 from zope.interface import Interface, implementer
 
+from txrocket.store.aging import Aging
 from txrocket.store.disk import IDisk, OsDisk
 
 _T = TypeVar("_T")
@@ -59,16 +60,18 @@ class Machine:
     saver: IWorker
     housekeeper: IWorker
     readers: IWorker
+    aging: Aging = attrs.Factory(Aging)
 
     @classmethod
-    def real(cls, reactor: Any) -> "Machine":
+    def real(cls, reactor: Any, disk: IDisk | None = None, aging: Aging | None = None) -> "Machine":
         return cls(
             reactor,
-            OsDisk(),
+            disk or OsDisk(),
             syncer=ThreadWorker(reactor, "sync"),
             saver=ThreadWorker(reactor, "save"),
             housekeeper=ThreadWorker(reactor, "housekeeping"),
             readers=ThreadWorker(reactor, "read", threads=4),
+            aging=aging or Aging(),
         )
 
     def stop(self) -> None:

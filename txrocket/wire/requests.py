@@ -437,12 +437,21 @@ class ReportOffsets(Request):
     topic: str
 
 
-class ReportStatus(Request):
+class AboutConsumer(Request):
+    """These come from an operator, and the broker passes them on."""
+
+    consumer_group: str = ""
+    client_id: str = ""
+
+
+class ReportStatus(AboutConsumer):
     code = 307
+    jstack_enable: bool = False
 
 
-class ConsumeDirectly(Request):
+class ConsumeDirectly(AboutConsumer):
     code = 309
+    msg_id: str = ""
     broker_name: str = ""
 
 

@@ -1,0 +1,39 @@
+"""The `rocketmq` fixture. This lies outside the package so that a run without it imports none."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from txrocket.testing import Cluster
+
+_CLUSTER = pytest.StashKey["Cluster"]()
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line(
+        "markers", "rocketmq(brokers=1, settings=None): the cluster that the fixture starts"
+    )
+
+
+@pytest.fixture
+def rocketmq(request: pytest.FixtureRequest) -> Iterator["Cluster"]:
+    """A new, empty RocketMQ cluster. NAMESRV_ADDR names it for as long as the test runs."""
+    from txrocket.testing import Cluster
+
+    mark = request.node.get_closest_marker("rocketmq")
+    cluster = Cluster(*mark.args, **mark.kwargs) if mark else Cluster()
+    with cluster, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NAMESRV_ADDR", cluster.namesrv)
+        request.node.stash[_CLUSTER] = cluster
+        yield cluster
+        del request.node.stash[_CLUSTER]
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, object, None]:
+    report = (yield).get_result()  # type: ignore[attr-defined]
+    cluster = item.stash.get(_CLUSTER, None)
+    if report.failed and cluster and cluster._running:
+        report.sections.append(("RocketMQ", cluster.report()))

@@ -1,0 +1,80 @@
+"""HTTP on loopback: listening with limits, and telling a local program from a web page."""
+
+import re
+from typing import Any, Final
+
+from twisted.internet.interfaces import IListeningPort
+from twisted.web.resource import IResource
+from twisted.web.server import Request, Site
+
+from txrocket._errors import RocketError
+from txrocket.remoting.server import LOOPBACK, bind
+
+MAX_BODY_BYTES: Final = 64 * 1024
+
+_LOOPBACK_HOST: Final = re.compile(rb"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
+
+
+class HttpError(RocketError):
+    def __init__(self, status: int, text: str) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+def check_local_program(request: Request) -> None:
+    """A page on any site can make a browser send requests to loopback."""
+    if not _LOOPBACK_HOST.fullmatch(request.getHeader(b"host") or b""):
+        raise HttpError(403, "the Host header must be 127.0.0.1 or localhost")
+    typed_by_hand = request.getHeader(b"sec-fetch-site") in (None, b"none")
+    if request.getHeader(b"origin") is not None or not typed_by_hand:
+        raise HttpError(403, "requests from web pages are refused")
+    media_type = (request.getHeader(b"content-type") or b"").partition(b";")[0].strip().lower()
+    if request.method == b"POST" and media_type != b"application/json":
+        raise HttpError(415, "a POST needs the header Content-Type: application/json")
+
+
+class _BoundedRequest(Request):
+    """Twisted would take in a body of any size before showing it to anyone."""
+
+    _body_bytes = 0
+
+    def gotLength(self, length: int | None) -> None:
+        super().gotLength(0)
+        if length and length > MAX_BODY_BYTES:
+            self._refuse()
+
+    def handleContentChunk(self, data: bytes) -> None:
+        if self._body_bytes + len(data) <= MAX_BODY_BYTES:
+            self._body_bytes += len(data)
+            super().handleContentChunk(data)
+        elif self._body_bytes <= MAX_BODY_BYTES:
+            self._refuse()
+
+    def _refuse(self) -> None:
+        self._body_bytes = MAX_BODY_BYTES + 1
+        text = b'{"error":"a body has at most %d bytes"}\n' % MAX_BODY_BYTES
+        head = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: %d\r\n\r\n" % len(text)
+        self.channel.write(head + text)
+        self.channel.loseConnection()
+
+    def process(self) -> None:
+        if self._body_bytes <= MAX_BODY_BYTES:
+            super().process()
+
+
+class _QuietSite(Site):
+    noisy = False
+
+    def log(self, request: object) -> None:
+        pass
+
+
+def listen_on_loopback(reactor: Any, resource: IResource, port: int) -> IListeningPort:
+    """Raises StartError."""
+    site = _QuietSite(resource, _BoundedRequest, reactor=reactor)
+    ((listener,),) = bind([LOOPBACK], port)
+    with listener:
+        listening: IListeningPort = reactor.adoptStreamPort(
+            listener.fileno(), listener.family, site
+        )
+    return listening

@@ -1,0 +1,127 @@
+"""Development servers with faults, a movable clock and views around them, on any reactor."""
+
+import copy
+import itertools
+import math
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Final
+
+from twisted.internet.defer import DeferredLock
+
+from txrocket._errors import InvalidArgument
+from txrocket._standalone import Fittings, Standalone
+from txrocket.broker.config import BrokerConfig
+from txrocket.namesrv.config import NameServerConfig
+from txrocket.remoting.dispatch import Dispatcher
+from txrocket.store.aging import Aging
+from txrocket.store.disk import IDisk
+from txrocket.store.workers import Machine
+from txrocket.testing._clock import BrokerClock
+from txrocket.testing._journal import Journal, Narrowing, Request
+from txrocket.testing._rules import OUTAGES, Rule
+from txrocket.testing._tap import NAMESRV, Tap
+from txrocket.testing._views import Views
+
+MAX_ADVANCE_S: Final = 10 * 366 * 86_400
+MAX_RULES: Final = 1000
+
+
+class Stage(Fittings):
+    def __init__(
+        self,
+        reactor: Any,
+        namesrv: NameServerConfig,
+        brokers: Sequence[BrokerConfig],
+        advertised_port: int | None = None,
+        disk: IDisk | None = None,
+    ) -> None:
+        self._reactor = reactor
+        self._namesrv_config = namesrv
+        self._broker_configs = brokers
+        self._advertised_port = advertised_port
+        self._disk = disk
+        self._rule_ids = itertools.count(1)
+        self._turns = DeferredLock()  # for changes that take more than one turn of the reactor
+        self.broker_names = [config.name for config in brokers]
+        for config in brokers:
+            config.delete_hours = tuple(range(24))  # so that expiry does not wait for the night
+
+    def machine(self, reactor: Any, broker: str | None) -> Machine:
+        return Machine.real(reactor, self._disk, self._agings.get(broker))
+
+    def front(self, broker: str | None, handlers: Dispatcher) -> Dispatcher:
+        name = broker or NAMESRV
+        self._taps.append(Tap(self._reactor, name, handlers, self.rules, self._journal))
+        return self._taps[-1]
+
+    async def start(self) -> None:
+        self.rules: list[Rule] = []
+        self._journal = Journal()
+        self._taps: list[Tap] = []
+        self._agings: dict[str | None, Aging] = {name: Aging() for name in self.broker_names}
+        # Copies, as servers write what they choose into their settings.
+        namesrv, configs = copy.deepcopy((self._namesrv_config, self._broker_configs))
+        self.servers = Standalone(self._reactor, namesrv, configs, self._advertised_port, self)
+        await self.servers.start()
+        self._namesrv_config.port = namesrv.port
+        self._brokers, self._clocks = {}, []
+        for wanted, server in zip(self._broker_configs, self.servers.brokers, strict=True):
+            name, wanted.port = wanted.name, server.config.port
+            self._brokers[name] = server.broker
+            parts = server.config, server.broker, self._agings[name], self._journal
+            self._clocks.append(BrokerClock(self._reactor, *parts))
+        self.views = Views(self._reactor, self._brokers, self._journal)
+
+    async def stop(self) -> None:
+        async with self._turns:
+            await self._stop()
+
+    async def _stop(self) -> None:
+        self.rules.clear()
+        self.disconnect(None)  # which also ends the requests that are being held up
+        await self.servers.stop()
+
+    async def reset(self, data: Path) -> None:
+        """Start anew at the same addresses, with `data` emptied."""
+        async with self._turns:
+            await self._stop()
+            for folder in data.iterdir():
+                shutil.rmtree(folder)
+            await self.start()
+
+    def add(self, rule: Rule) -> Rule:
+        rule.check(self.broker_names)
+        if len(self.rules) >= MAX_RULES:
+            raise InvalidArgument(f"at most {MAX_RULES} faults can be in force")
+        rule.id, rule.hits = next(self._rule_ids), 0
+        self.rules.append(rule)
+        for tap in self._taps:
+            tap.enforce_outages()
+        return rule
+
+    async def clear(self, rule_id: int | None = None) -> None:
+        """One rule or all. Returns once the servers that come back can be found."""
+        ended = [rule for rule in self.rules if rule_id in (None, rule.id)]
+        self.rules[:] = [rule for rule in self.rules if rule not in ended]
+        if any(rule.action in OUTAGES for rule in ended):
+            for broker in self._brokers.values():
+                await broker.registrar.register_now()
+
+    def disconnect(self, broker: str | None) -> None:
+        Narrowing(broker=broker).check(self.broker_names)
+        for tap in self._taps:
+            if broker in (None, tap.server):
+                tap.disconnect_clients()
+
+    async def advance(self, seconds: float) -> None:
+        if not 0 <= seconds <= MAX_ADVANCE_S:
+            raise InvalidArgument("the clock moves only forward, and at most ten years at once")
+        async with self._turns:
+            for clock in self._clocks:
+                await clock.advance(math.ceil(seconds * 1000))
+
+    def requests(self, narrowing: Narrowing) -> list[Request]:
+        narrowing.check(self.broker_names)
+        return list(filter(narrowing.covers, self._journal))

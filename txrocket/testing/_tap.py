@@ -1,0 +1,140 @@
+"""Stands between a server's connections and its handlers, to note requests and spoil some."""
+
+from collections import deque
+from typing import Any, Final, cast
+
+from msgspec.structs import replace
+from twisted.internet.interfaces import IReactorTime
+
+from txrocket._timing import Alarm
+from txrocket._values import SendStatus
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Dispatcher, answer
+from txrocket.testing._journal import Journal, Request, describe
+from txrocket.testing._rules import OUTAGES, Rule
+from txrocket.wire import requests
+from txrocket.wire.frames import ONEWAY, Command, FrameDecoder, encode_frame, response
+
+NAMESRV: Final = "namesrv"
+
+_FROM_BROKERS: Final = requests.RegisterBroker.code, requests.UnregisterBroker.code
+_STORED_ANYWAY: Final = {status.value for status in SendStatus}
+
+
+class Tap:
+    def __init__(
+        self,
+        clock: IReactorTime,
+        server: str,
+        inner: Dispatcher,
+        rules: list[Rule],
+        journal: Journal,
+    ) -> None:
+        self._clock = clock
+        self.server = server
+        self._inner = inner
+        self._rules = rules
+        self._journal = journal
+        # Each connection, with the alarms of its requests that are being held up.
+        self._connections: dict[Connection, set[Alarm]] = {}
+        self._registered_by: dict[Connection, str] = {}
+
+    def _is_down(self, server: str) -> bool:
+        if server == NAMESRV:
+            return any(rule.action == "namesrv_down" for rule in self._rules)
+        return any(r.action == "broker_down" and r.broker in (None, server) for r in self._rules)
+
+    def enforce_outages(self) -> None:
+        """A name server forgets a broker whose connection it loses, as it would a dead one."""
+        for connection in list(self._connections):
+            if self._is_cut_off(connection):
+                connection.abort()
+
+    def _is_cut_off(self, connection: Connection) -> bool:
+        broker = self._registered_by.get(connection)
+        return self._is_down(self.server) or bool(broker and self._is_down(broker))
+
+    def disconnect_clients(self) -> None:
+        for connection in self._connections.keys() - self._registered_by.keys():
+            connection.abort()
+
+    def disconnected(self, connection: Connection) -> None:
+        for alarm in self._connections.pop(connection, ()):
+            alarm.clear()
+        self._registered_by.pop(connection, None)
+        self._inner.disconnected(connection)
+
+    def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
+        self._connections.setdefault(connection, set())
+        command = backlog.popleft()
+        if is_from_broker := command.code in _FROM_BROKERS:
+            self._registered_by[connection] = command.fields.get("brokerName", "")
+        if self._is_cut_off(connection):
+            connection.abort()
+        elif is_from_broker:
+            self._pass_on(connection, command)
+        else:
+            request = describe(self.server, command)
+            rule = self._rule_for(request)
+            self._journal.append(request._replace(fault=rule.action) if rule else request)
+            if rule:
+                self._spoil(rule, request, connection, command)
+            else:
+                self._pass_on(connection, command)
+
+    def _rule_for(self, request: Request) -> Rule | None:
+        for rule in self._rules:
+            is_meant = self.server != NAMESRV or rule.kind is not None
+            if is_meant and rule.action not in OUTAGES and rule.narrowing.covers(request):
+                rule.hits += 1
+                if rule.hits == rule.count:
+                    self._rules.remove(rule)
+                return rule
+        return None
+
+    def _pass_on(self, connection: Connection, command: Command) -> None:
+        self._inner.dispatch(connection, deque([command]))
+        if command.fields.get("fromTransactionCheck") == "true":
+            self._journal.check_answers[self.server] += 1
+
+    def _spoil(
+        self, rule: Rule, request: Request, connection: Connection, command: Command
+    ) -> None:
+        match rule.action:
+            case "fail" if request.kind == "send" and rule.code in _STORED_ANYWAY:
+                self._pass_on(cast(Connection, _Recoding(connection, rule.code)), command)
+            case "fail":
+                refusal = response(code=rule.code, remark="the test asked for this failure")
+                connection.write(answer(command, refusal))
+            case "add_latency":
+                self._hold_up(connection, command, rule.seconds)
+            case "drop_replies":
+                self._pass_on(connection, replace(command, flag=command.flag | ONEWAY))
+            case "drop_connections":
+                connection.abort()
+            case "deliver_twice":
+                self._pass_on(connection, replace(command, flag=command.flag | ONEWAY))
+                self._pass_on(connection, command)
+
+    def _hold_up(self, connection: Connection, command: Command, seconds: float) -> None:
+        def release() -> None:
+            self._connections[connection].remove(alarm)
+            self._pass_on(connection, command)
+
+        self._connections[connection].add(alarm := Alarm(self._clock, release))
+        alarm.set(seconds)
+
+
+class _Recoding:
+    """A connection on which a receipt goes out with another status."""
+
+    def __init__(self, connection: Connection, code: int) -> None:
+        self._connection = connection
+        self._code = code
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._connection, name)
+
+    def write(self, frames: bytes) -> None:
+        for reply in FrameDecoder().feed(frames):
+            self._connection.write(encode_frame(replace(reply, code=reply.code or self._code)))
