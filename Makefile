@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: up test lint unit interop interop-apache bench scale simulate kills fuzz clean
+.PHONY: up test lint unit interop interop-apache bench scale simulate kills faults fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -35,6 +35,9 @@ simulate: .venv/installed
 
 kills: .venv/installed
 	$(BIN)/python -m tests.live.kills --rounds 100
+
+faults: .venv/installed
+	$(BIN)/python -m tests.live.cluster
 
 fuzz: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'

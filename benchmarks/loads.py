@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from benchmarks import pipelined
+from benchmarks.setups import PLAIN, Setup
 from benchmarks.workload import BODY_BYTES, QUEUES, Outcome
 from interop.harness.clients import unique_name
 from interop.harness.driver import Driver
 from interop.harness.servers import Broker
 from interop.harness.waiting import wait_until
+from txrocket import blocking
 
 # Keeps the load up for so many seconds.
 Run = Callable[[float], Outcome]
@@ -22,15 +24,22 @@ _PULL_BACKLOG_FILL_S = 2
 class Target:
     """A new topic on a broker, and the JVM that loads it."""
 
-    def __init__(self, broker: Broker, driver: Driver) -> None:
+    def __init__(self, broker: Broker, driver: Driver, setup: Setup) -> None:
         self.broker = broker
+        self._credentials = setup.credentials
         self.driver = driver
         self.topic = unique_name("load")
-        self.client_settings = {"namesrvAddr": broker.namesrvs[0].address}
-        broker.create_topic(self.topic, QUEUES)
+        self.client_settings = {"namesrvAddr": broker.namesrvs[0].address, **setup.client_settings}
+        with self._admin() as admin:
+            admin.create_topic(self.topic, QUEUES)
+        broker.wait_for_route(self.topic)
+
+    def _admin(self) -> blocking.Admin:
+        return blocking.Admin(self.broker.namesrvs[0].address, credentials=self._credentials)
 
     def stored(self) -> int:
-        return sum(self.broker.max_offset(self.topic, queue_id) for queue_id in range(QUEUES))
+        with self._admin() as admin:
+            return sum(offsets.stop for offsets in admin.offsets(self.topic).values())
 
     def checked(self, send: Run, seconds: float) -> Outcome:
         """Send, then see that the queues have grown by at least what was acknowledged."""
@@ -47,7 +56,7 @@ class Target:
 @dataclass(frozen=True, kw_only=True)
 class Load(ABC):
     title: str
-    flush: str = "ASYNC_FLUSH"
+    setup: Setup = PLAIN
 
     @abstractmethod
     def prepare(self, target: Target) -> AbstractContextManager[Run]: ...
@@ -97,6 +106,11 @@ LOADS: dict[str, Load] = {
     "batch": JavaSends(title="Java batches of 32, 8 threads", threads=8, batch_size=32),
     "pull": JavaPulls(title="Java pulls of 32, 4 threads", threads=4, batch_size=32),
     "durable": JavaSends(
-        title="Java sends, 32 threads, SYNC_FLUSH", threads=32, flush="SYNC_FLUSH"
+        title="Java sends, 32 threads, SYNC_FLUSH", threads=32, setup=Setup(flush="SYNC_FLUSH")
     ),
+    "pair": JavaSends(
+        title="Java sends, 32 threads, SYNC_MASTER pair", threads=32, setup=Setup(has_slave=True)
+    ),
+    "acl": JavaSends(title="Java sends, 32 threads, ACL", threads=32, setup=Setup(has_acl=True)),
+    "tls": JavaSends(title="Java sends, 32 threads, TLS", threads=32, setup=Setup(has_tls=True)),
 }

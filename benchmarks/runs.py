@@ -45,24 +45,24 @@ def measure_launch(kind: Kind, launches: int, scratch: Path) -> Figures:
 def measure_loads(
     kind: Kind, loads: Sequence[Load], driver: Driver, durations: Durations, scratch: Path
 ) -> Figures:
-    """Each flush mode gets a new broker, which is warmed and then takes its loads in turn."""
+    """Each setup gets a new broker, which is warmed and then takes its loads in turn."""
     figures: Figures = {}
-    for flush in dict.fromkeys(load.flush for load in loads):
+    for setup in dict.fromkeys(load.setup for load in loads):
         with _disposable_lab(scratch) as lab:
-            namesrv = lab.namesrv(kind)
-            broker = lab.broker(kind, namesrv, flushDiskType=flush)
+            broker = setup.start(lab, kind)
+            (namesrv,) = broker.namesrvs
             idle = _memory("Name server and broker, idle", namesrv, broker)
 
-            _announce(kind, f"warming up under {flush}")
-            with LOADS["sync"].prepare(Target(broker, driver)) as run:
+            _announce(kind, f"warming up with {setup}")
+            with LOADS["sync"].prepare(Target(broker, driver, setup)) as run:
                 run(durations.warm_up_s)
             for load in loads:
-                if load.flush == flush:
+                if load.setup == setup:
                     _announce(kind, load.title)
-                    figures |= _measure_load(load, Target(broker, driver), durations)
+                    figures |= _measure_load(load, Target(broker, driver, setup), durations)
 
             loaded = _memory("Name server and broker, after the loads", namesrv, broker)
-            if flush == loads[0].flush:  # The first broker takes the most load.
+            if setup == loads[0].setup:  # The first broker takes the most load.
                 memory = idle | loaded
     return figures | memory
 

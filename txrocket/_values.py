@@ -75,5 +75,7 @@ class Tls:
 
     ca_file: str | PathLike[str] | None = None
     server_name: str | None = None  # to expect in place of the address
-    certificate_file: str | PathLike[str] | None = None  # ours, with its key, in PEM
+    certificate_file: str | PathLike[str] | None = None  # ours, in PEM
+    key_file: str | PathLike[str] | None = None  # unless the key is in `certificate_file`
+    key_password: str | None = attrs.field(default=None, repr=False)
     verify: bool = True

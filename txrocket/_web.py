@@ -8,7 +8,7 @@ from twisted.web.resource import IResource
 from twisted.web.server import Request, Site
 
 from txrocket._errors import RocketError
-from txrocket.remoting.server import LOOPBACK, bind
+from txrocket.remoting.server import LOOPBACK, adopt, bind
 
 MAX_BODY_BYTES: Final = 64 * 1024
 
@@ -72,9 +72,5 @@ class _QuietSite(Site):
 def listen_on_loopback(reactor: Any, resource: IResource, port: int) -> IListeningPort:
     """Raises StartError."""
     site = _QuietSite(resource, _BoundedRequest, reactor=reactor)
-    ((listener,),) = bind([LOOPBACK], port)
-    with listener:
-        listening: IListeningPort = reactor.adoptStreamPort(
-            listener.fileno(), listener.family, site
-        )
-    return listening
+    (sockets,) = bind([LOOPBACK], port)
+    return adopt(reactor, sockets, site)[0]

@@ -75,8 +75,8 @@ class Clients(ExitStack):
         settings = {"consumerGroup": group or unique_name("consumers"), **settings}
         return self.open("PushConsumer", topic, expression, "JSON", listening, **settings)
 
-    def admin(self) -> JavaObject:
-        return self.open("Admin")
+    def admin(self, **settings: object) -> JavaObject:
+        return self.open("Admin", **settings)
 
     def open(self, class_name: str, *arguments: object, **settings: object) -> JavaObject:
         """Any class of the driver whose constructor takes the settings last."""

@@ -31,7 +31,9 @@ class Apache:
     def command(self, role: Role, conf: Path) -> list[str]:
         main_class = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
         options = self.broker_jvm_options if role == "broker" else jvm.LIGHT
-        java = jvm.java_command(f"apache-{self.version}", main_class, conf.parent, options)
+        # These are system properties to Apache.
+        tls = [f"-D{line}" for line in conf.read_text().splitlines() if line.startswith("tls.")]
+        java = jvm.java_command(f"apache-{self.version}", main_class, conf.parent, [*options, *tls])
         return [*java, "-c", str(conf)]
 
 

@@ -60,6 +60,11 @@ def routed_brokers(namesrv: str, topic: str) -> set[str]:
     return {queues["brokerName"] for queues in parse_fastjson(body.decode())["queueDatas"]}
 
 
+def is_writable(namesrv: str, topic: str) -> bool:
+    _, body = _request(namesrv, _GET_ROUTE, {"topic": topic})
+    return any(queues["perm"] & 2 for queues in parse_fastjson(body.decode())["queueDatas"])
+
+
 def create_topic(broker: str, topic: str, read_queues: int, write_queues: int) -> None:
     fields = {
         "topic": topic,

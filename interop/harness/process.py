@@ -23,7 +23,7 @@ class Process:
     def __init__(self, command: Sequence[str], folder: Path, *, piped: bool = False) -> None:
         self.name = folder.name
         self._command = command
-        self._folder = folder
+        self.folder = folder
         self._piped = piped
         self._log = folder / "output.log"
         self._log.touch()
@@ -44,7 +44,7 @@ class Process:
         with self._log.open("ab") as log:
             self._child = subprocess.Popen(
                 self._command,
-                cwd=self._folder,
+                cwd=self.folder,
                 env=clean_environment(),
                 stdin=subprocess.PIPE if self._piped else subprocess.DEVNULL,
                 stdout=subprocess.PIPE if self._piped else log,

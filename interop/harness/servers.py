@@ -20,7 +20,7 @@ class Server(Process, ABC):
         self.kind = kind
         self.port = port
         self.address = f"{LOOPBACK}:{port}"
-        conf_file = folder / f"{role}.conf"
+        conf_file = self._conf_file = folder / f"{role}.conf"
         conf_file.write_text(_as_properties({"listenPort": port, **conf}))
         super().__init__(kind.command(role, conf_file), folder)
 
@@ -28,6 +28,10 @@ class Server(Process, ABC):
         """Start, or start again with the same port and files, and wait until ready."""
         self.launch()
         self.wait_until_ready()
+
+    def reconfigure(self, **conf: object) -> None:
+        """For the next start."""
+        self._conf_file.write_text(self._conf_file.read_text() + _as_properties(conf))
 
     def launch(self) -> None:
         """Start without waiting."""

@@ -80,7 +80,7 @@ def test_a_deleted_topic_takes_its_messages_and_offsets_for_good(rig, client, lo
     client.commit(1)
     client.ok(requests.DeleteTopic("Orders"))
     assert client.pull().code == 17
-    assert rig.disk.names(ROOT / "consumequeue") == ["Other"]
+    assert rig.disk.names(ROOT / "consumequeue") == ["Other", "rmq_sys_txrocket_deletions"]
     client.commit(1)  # a consumer that has not noticed yet
     assert client.send(b"new").fields["queueOffset"] == "0"
     assert client.committed() == 0

@@ -1,78 +1,129 @@
-"""Against a stand-in name server that speaks TLS."""
+"""TLS between the client and the servers, and between the servers."""
 
-import socketserver
-import ssl
-import threading
-from contextlib import suppress
-from datetime import datetime, timedelta, timezone
+import os
+import socket
 
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
-from txrocket import Credentials, Tls, Unanswered, blocking
-from txrocket.wire.frames import RESPONSE, FrameDecoder, encode_frame, response
-from txrocket.wire.signing import signature
+from tests.support.certificates import Authority
+from txrocket import InvalidArgument, Message, Tls, Unanswered, blocking
+from txrocket._errors import StartError
+from txrocket.testing import Cluster
+from txrocket.wire.addresses import split_address
+
+LARGE = os.urandom(3_000_000)
 
 
-@pytest.fixture
-def pem(tmp_path):
-    """A self-signed certificate for localhost, with its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(timezone.utc)
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
-    day = timedelta(days=1)
-    certificate = (
-        x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
-        .sign(key, hashes.SHA256())
-    )
-    encoding, plain = serialization.Encoding.PEM, serialization.NoEncryption()
-    path = tmp_path / "localhost.pem"
-    private = key.private_bytes(encoding, serialization.PrivateFormat.PKCS8, plain)
-    path.write_bytes(certificate.public_bytes(encoding) + private)
-    return path
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return Authority(tmp_path_factory.mktemp("certificates"), "authority")
 
 
 @pytest.fixture
-def server(pem):
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(pem)
-
-    def answer(connection, *_):
-        with suppress(OSError), context.wrap_socket(connection, server_side=True) as secure:
-            for request in FrameDecoder().feed(secure.recv(65536)):
-                server.requests.append(request)
-                reply = response(b'{"topicList":["Orders"]}')
-                reply.opaque, reply.flag = request.opaque, RESPONSE
-                secure.sendall(encode_frame(reply))
-                secure.recv(1)
-
-    with socketserver.TCPServer(("127.0.0.1", 0), answer) as server:
-        server.requests, server.address = [], f"127.0.0.1:{server.server_address[1]}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+def served(authority):
+    certificate, key = authority.issue("server", password="opens it")
+    files = {"tls.server.certPath": certificate, "tls.server.keyPath": key}
+    return files | {"tls.server.keyPassword": "opens it"}
 
 
-def topics(server, **options):
-    with blocking.Admin(server.address, **options) as admin:
-        return admin.topics()
+def round_trip(cluster, tls, body=b"hello"):
+    with blocking.Producer(cluster.namesrv, tls=tls, compression=None) as producer:
+        sent = producer.send(Message("Orders", body))
+    with blocking.Admin(cluster.namesrv, tls=tls) as admin:
+        return admin.message("Orders", sent.message_id).body == body
 
 
-def test_a_trusted_server_of_the_expected_name_gets_signed_requests(server, pem):
-    tls, credentials = Tls(ca_file=pem, server_name="localhost"), Credentials("key", "secret")
-    assert topics(server, tls=tls, credentials=credentials) == ["Orders"]
-    [request] = server.requests
-    assert request.fields == {"AccessKey": "key", "Signature": signature(request, "secret")}
+def is_refused(cluster, tls):
+    with pytest.raises(Unanswered) as refusal:
+        round_trip(cluster, tls)
+    return str(refusal.value)
 
 
-def test_an_unknown_issuer_or_another_name_gets_nothing(server, pem):
-    for tls in (Tls(server_name="localhost"), Tls(ca_file=pem)):
-        with pytest.raises(Unanswered, match=r"(?i)certificate|verif"):
-            topics(server, tls=tls)
-    assert server.requests == []
+def test_by_default_one_port_takes_plain_text_and_tls_that_proves_nothing(rocketmq, log):
+    assert round_trip(rocketmq, None)
+    assert round_trip(rocketmq, Tls(verify=False), LARGE)
+    assert "certificate" in is_refused(rocketmq, True)
+    assert "self-signed" in log.lines("warn")[0]
 
 
-def test_checking_can_be_turned_off(server):
-    assert topics(server, tls=Tls(verify=False)) == ["Orders"]
+@pytest.mark.rocketmq(settings={"tls.server.mode": "disabled"})
+def test_it_can_be_switched_off(rocketmq):
+    assert round_trip(rocketmq, None)
+    assert is_refused(rocketmq, Tls(verify=False))
+
+
+def test_a_server_must_be_trusted_and_have_the_expected_name(authority, served, tmp_path):
+    with Cluster(settings=served) as cluster:
+        assert round_trip(cluster, Tls(ca_file=authority.certificate))
+        assert is_refused(cluster, Tls(ca_file=authority.certificate, server_name="elsewhere"))
+        assert is_refused(cluster, Tls(ca_file=Authority(tmp_path, "other").certificate))
+
+
+def test_a_renewed_certificate_is_used_and_a_broken_one_is_not(authority, served, log):
+    renewed = Tls(ca_file=authority.certificate, server_name="renewed")
+    with Cluster(settings=served) as cluster:
+        certificate, _ = authority.issue("server", "renewed", "opens it")
+        assert round_trip(cluster, renewed)
+        certificate.write_text("half a file")
+        assert round_trip(cluster, renewed)
+    assert "Keeping the last good certificate" in log.lines("error")[0]
+
+
+@pytest.mark.parametrize("need", ["optional", "require"])
+def test_client_certificates(authority, served, tmp_path, need):
+    def presenting(certificate, key):
+        return Tls(ca_file=authority.certificate, certificate_file=certificate, key_file=key)
+
+    ours = authority.issue("client")
+    settings = served | {
+        "tls.server.mode": "enforcing",
+        "tls.server.need.client.auth": need,
+        "tls.server.trustCertPath": authority.certificate,
+        "tls.enable": True,
+        "tls.client.trustCertPath": authority.certificate,
+        "tls.client.certPath": ours[0],
+        "tls.client.keyPath": ours[1],
+    }
+    with Cluster(settings=settings) as cluster:
+        assert round_trip(cluster, presenting(*ours))
+        assert is_refused(cluster, None)
+        assert is_refused(cluster, presenting(*Authority(tmp_path, "other").issue("forged")))
+        assert (round_trip if need == "optional" else is_refused)(cluster, presenting(None, None))
+
+
+def test_rubbish_and_silence_cost_only_their_own_connections(rocketmq):
+    address = split_address(rocketmq.namesrv)
+    with socket.create_connection(address) as noisy, socket.create_connection(address) as silent:
+        noisy.sendall(b"\x16" + bytes(100))
+        while noisy.recv(100):
+            pass
+        assert round_trip(rocketmq, None)
+        rocketmq.stop()
+        with pytest.raises(ConnectionResetError):
+            silent.recv(1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"tls.server.keyPassword": "wrong"}, "server.key.* password"),
+        ({"tls.server.keyPassword": ""}, "server.key.* password"),
+        ({"tls.server.certPath": "missing.pem"}, "missing.pem.* no such file"),
+        ({"tls.server.certPath": ""}, "needs tls.server.certPath"),
+        ({"tls.server.need.client.auth": "optional"}, "needs tls.server.trustCertPath"),
+        ({"tls.server.need.client.auth": "require", "tls.server.trustCertPath": "x"}, "enforcing"),
+        ({"tls.enable": True, "tls.client.trustCertPath": "missing.pem"}, "missing.pem"),
+    ],
+)
+def test_settings_that_cannot_work_stop_the_start(served, changes, complaint):
+    with pytest.raises(StartError, match=complaint):
+        Cluster(settings=served | changes).start()
+
+
+def test_a_key_of_another_certificate_is_refused(authority, served):
+    _, key = authority.issue("another", password="opens it")
+    with pytest.raises(StartError, match="mismatch"):
+        Cluster(settings=served | {"tls.server.keyPath": key}).start()
+    tls = Tls(certificate_file=authority.certificate, key_file=key, key_password="opens it")
+    with pytest.raises(InvalidArgument, match="TLS files"):
+        blocking.Admin("127.0.0.1:1", tls=tls).start()

@@ -3,6 +3,7 @@ import subprocess
 
 import pytest
 
+from tests.live.cluster.run import Run, has_passed
 from tests.live.kills import run_rounds
 from tests.support.broker import bodies, pull_request, send_request
 from tests.support.live import LiveBroker, wait_until
@@ -78,3 +79,13 @@ def test_a_full_file_system_refuses_sends_cleanly_and_recovers(
         broker.start()
         assert broker.connect().bodies() == stored
         broker.stop()
+
+
+def test_a_cluster_loses_nothing_through_a_short_run_of_faults(tmp_path):
+    with Run(tmp_path, seed=0, longest_fault_s=1) as run:
+        run.start()
+        for fault in ("kill master", "partition namesrv", "pause slave", "wipe master"):
+            run.inflict(fault)
+        verdict = run.verdict()
+    assert has_passed(verdict), verdict
+    assert verdict["sends"]["OK"] >= 500

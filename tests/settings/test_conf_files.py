@@ -92,11 +92,11 @@ def test_backslashes_in_a_path_are_separators(load, typed, meant):
         (r"storePathRootDir=C:\users\store", r"'C:\\\\users\\\\store'.*Windows drive"),
         ("storePathCommitLog=/a,/b", "one folder"),
         (r"brokerName=a\users", "escape"),
-        ("aclEnable=true ", "aclEnable is 'true', but txrocket does not have access control"),
-        ("aclEnable=yes", "access control"),
-        ("enableDLegerCommitLog=TRUE", "DLedger"),
-        ("brokerRole=SYNC_MASTER", "replication"),
-        ("brokerRole=SLAVE", "replication"),
+        ("aclEnable=yes", "true or false"),
+        ("enableDLegerCommitLog=TRUE ", "is 'TRUE', but txrocket does not have DLedger"),
+        ("brokerRole=MASTER", "ASYNC_MASTER or SYNC_MASTER or SLAVE"),
+        ("haAllowedAddresses=slave-1", "an IP address"),
+        ("tls.server.mode=strict", "ENFORCING"),
     ],
 )
 def test_a_value_that_cannot_be_honoured_stops_the_start_and_says_where(load, line, complaint):
@@ -170,3 +170,21 @@ def test_options_win_over_the_file_which_wins_over_the_environment(load, monkeyp
 def test_an_assignment_needs_an_equals_sign():
     with pytest.raises(StartError, match="KEY=VALUE"):
         read_assignment("brokerName")
+
+
+def test_space_after_a_value_does_not_switch_access_control_off(load):
+    texts = load("aclEnable=true \nfileReservedTime=168 \n").as_texts()
+    assert (texts["aclEnable"], texts["fileReservedTime"]) == ("true", "168")
+
+
+def test_a_slave_needs_an_id_and_a_master_has_none(load):
+    with pytest.raises(StartError, match="brokerId above 0"):
+        load("brokerRole=SLAVE")
+    promoted = load("brokerRole=SYNC_MASTER\nbrokerId=1")
+    assert (promoted.broker_id, len(promoted.warnings)) == (0, 1)
+
+
+def test_tls_keys_can_come_from_a_file_of_their_own(load, tmp_path):
+    (tmp_path / "tls").write_text("tls.server.mode=enforcing\ntls.server.certPath=a.pem\n")
+    config = load(f"tls.config.file={tmp_path / 'tls'}\ntls.server.certPath=b.pem")
+    assert (config.tls_mode, config.tls_certificate.name) == ("ENFORCING", "b.pem")

@@ -58,8 +58,14 @@ class Rig:
     def now_ms(self):
         return int(self.clock.seconds() * 1000)
 
-    def connect(self, ip="127.0.0.1"):
-        return Client(self.broker.handlers, self.clock, self.settle, ip)
+    def connect(self, ip="127.0.0.1", credentials=None):
+        return Client(
+            self.broker.gate.guarded(self.broker.handlers),
+            self.clock,
+            self.settle,
+            ip,
+            credentials=credentials,
+        )
 
     def expire_old_files(self):
         """Fill some log files, then make the disk so full that all that may go goes."""

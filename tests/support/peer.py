@@ -8,6 +8,7 @@ from twisted.internet.testing import StringTransportWithDisconnection
 
 from txrocket.remoting.connection import Connection
 from txrocket.wire.frames import RESPONSE, Command, FrameDecoder, encode_frame
+from txrocket.wire.signing import sign
 
 _ports = itertools.count(40000)
 
@@ -20,7 +21,16 @@ class Caller:
 
 
 class Peer(Caller):
-    def __init__(self, handlers, clock, settle=lambda: None, ip="127.0.0.1", idle_timeout_s=0):
+    def __init__(
+        self,
+        handlers,
+        clock,
+        settle=lambda: None,
+        ip="127.0.0.1",
+        idle_timeout_s=0,
+        credentials=None,
+    ):
+        self._credentials = credentials
         self._settle = settle
         address = IPv6Address if ":" in ip else IPv4Address
         self.transport = StringTransportWithDisconnection(
@@ -36,7 +46,7 @@ class Peer(Caller):
     def frame(self, request, body=b"", **header):
         command = request if isinstance(request, Command) else request.command(body)
         command = replace(command, opaque=next(self._opaques), **header)
-        return command.opaque, encode_frame(command)
+        return command.opaque, encode_frame(sign(command, self._credentials))
 
     def begin(self, request, body=b"", **header):
         """Send without waiting, and return the number to ask `reply` for."""

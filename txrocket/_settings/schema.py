@@ -23,6 +23,12 @@ def setting(
     return attrs.field(factory=lambda: parse(default), metadata=metadata)
 
 
+def secret(key: str) -> str:
+    """A text that is never shown."""
+    metadata = {"key": key, "parse": str, "show": lambda text: "******" if text else ""}
+    return attrs.field(default="", repr=False, metadata=metadata)
+
+
 def _show(value: object) -> str:
     if isinstance(value, bool):
         return str(value).lower()

@@ -8,7 +8,9 @@ from txrocket._errors import StartError
 
 MAX_FILE_BYTES = 1024 * 1024
 
-_PATH_LINE = re.compile(r"\s*\w*(path|dir|home|checkpoint|abortfile)\w*[\s=:]", re.IGNORECASE)
+_PATH_LINE = re.compile(
+    r"\s*[\w.]*(path|dir|home|checkpoint|abortfile|config\.file)\w*[\s=:]", re.IGNORECASE
+)
 _BACKSLASH = re.compile(r"\\([\\:=#! ]|u[0-9a-fA-F]{4})?")
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 

@@ -66,3 +66,14 @@ def path(text: str) -> Path:
     if os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", text):
         raise ValueError("a path on this system, not on a Windows drive")
     return Path(os.path.expanduser(text.replace("\\", "/")))
+
+
+def optional_path(text: str) -> Path | None:
+    return path(text) if text else None
+
+
+def optional_address(text: str) -> str | None:
+    try:
+        return "{}:{}".format(*split_address(text)) if text else None
+    except Malformed:
+        raise ValueError("HOST:PORT") from None

@@ -9,6 +9,7 @@ from txrocket._errors import StartError
 from txrocket._timing import Repeater
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.delays import Delays
+from txrocket.broker.gate import Gate
 from txrocket.broker.groups import Groups
 from txrocket.broker.holds import Holds
 from txrocket.broker.intake import Intake, StoreHost
@@ -22,6 +23,10 @@ from txrocket.broker.queries import Queries
 from txrocket.broker.rates import Rates
 from txrocket.broker.registrar import Registrar
 from txrocket.broker.relays import Relays
+from txrocket.broker.replication.master import Slaves
+from txrocket.broker.replication.role import Role
+from txrocket.broker.replication.slave import Follower
+from txrocket.broker.replication.tables import Tables
 from txrocket.broker.replies import Replies
 from txrocket.broker.retries import Retries
 from txrocket.broker.routing import Routing
@@ -48,9 +53,11 @@ class Broker:
     def __init__(
         self, machine: Machine, config: BrokerConfig, pool: ConnectionPool, store_host: StoreHost
     ) -> None:
+        self.gate = Gate(machine, config)
         self.store = Store(machine, config)
         try:
             self._wire(machine, config, pool, store_host)
+            self._wire_replication(machine, config, pool)
         except OSError as error:
             self.store.abandon()
             raise StartError(f"cannot open the store {config.root}: {error}") from None
@@ -84,13 +91,13 @@ class Broker:
         self.handlers = Handlers()
         for part in (
             Sends(config, store, topics, intake, store_host),
-            Pulls(config, lookup, topics, groups, members, offsets, holds, selections, pulled),
+            Pulls(config, store, topics, groups, members, offsets, holds, selections, pulled),
             Queries(config, lookup),
             Progress(config, lookup, topics, members, offsets, pulled),
             Replies(clock, config, store, members, intake, store_host),
             Relays(config, lookup, members),
             TimerAdmin(store, timers, routing),
-            TopicAdmin(config, topics, store, offsets, self.registrar),
+            TopicAdmin(config, topics, store, offsets, self.registrar, routing),
             delays,
             groups,
             locks,
@@ -101,6 +108,7 @@ class Broker:
             transactions,
         ):
             part.serve(self.handlers)
+        self.gate.fit(self.handlers, lookup, self.registrar, transactions)
         config_version = fastjson.encode(DataVersion(0, topics.version.timestamp)).decode()
         self.handlers.add(
             requests.GetBrokerConfig,
@@ -110,7 +118,7 @@ class Broker:
         self.transactions = transactions
         self._schedulers: tuple[Delays, Timers, OpenTransactions] = delays, timers, ledger
         self._progress_saves = Coalesced(lambda: Deferred.fromCoroutine(self._save_progress()))
-        self._state_files = topics.file, groups.file, offsets.file
+        self._state_files = [topics.file, groups.file, offsets.file]
         self._repeaters = (
             members.scanner,
             locks.sweeper,
@@ -119,18 +127,45 @@ class Broker:
             Repeater(clock, config.progress_save_interval_ms / 1000, self._progress_saves.run),
         )
 
+    def _wire_replication(
+        self, machine: Machine, config: BrokerConfig, pool: ConnectionPool
+    ) -> None:
+        clock, store = machine.clock, self.store
+        self._role = Role(machine, config, store, self.offsets)
+        self._state_files.append(self._role.file)
+        self.registrar.is_writable = store.write_ban is None
+        self.slaves = Slaves(clock, config, store, self.gate.may_replicate)
+        self.follower: Follower | None = None
+        if config.is_slave:
+            self.follower = Follower(clock, config, store, pool, self.registrar)
+            tables = self.topics, self.groups, self.offsets, self.delays
+            self._tables = Tables(clock, store, self.follower, *tables)
+            self._state_files.append(self.delays.file)
+
     def start(self) -> None:
-        for part in (self.store, *self._schedulers, self.transactions, *self._repeaters):
+        for part in (self.store, self.gate, *self._repeaters):
             part.start()
+        self._role.when_writable(self._begin_writing)
         self._save_state()
         self.registrar.start()
+        if self.follower:
+            self.follower.start()
+
+    def _begin_writing(self) -> None:
+        for part in (*self._schedulers, self.transactions):
+            part.start()
+        if not self.registrar.is_writable:
+            self.registrar.is_writable = True
+            self.topics.note_change()  # or name servers would not read the permissions again
+            self.registrar.register_now()
+            self._save_state()
 
     def _save_state(self) -> None:
         for file in self._state_files:
             file.save_quietly()
 
     async def _save_progress(self) -> None:
-        for scheduler in self._schedulers:
+        for scheduler in () if self.store.write_ban else self._schedulers:
             with suppress(StoreUnavailable):  # logged where it arose, and the log has it all
                 await scheduler.save()
 
@@ -138,6 +173,11 @@ class Broker:
         """For when no more requests come in. Those that wait for the disk still get answers."""
         for repeater in self._repeaters:
             repeater.stop()
+        self._role.stop()
+        if self.follower:
+            self.follower.stop()
+            self._tables.stop()
+        await self.gate.stop()
         # These two may be waiting on a scheduler, so they end first.
         await self.store.retention.stop()
         await self.transactions.stop()
@@ -147,3 +187,4 @@ class Broker:
         for file in self._state_files:
             await file.save_quietly()
         await self.store.close()
+        await self.slaves.stop()

@@ -1,20 +1,26 @@
 """The keys of broker.conf, beyond those of the store."""
 
+import os
 import socket
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import ClassVar
 
 import attrs
 
+from txrocket._errors import StartError
 from txrocket._settings import values
+from txrocket._settings.patterns import AddressList
 from txrocket._settings.schema import Unsupported, setting
 from txrocket._settings.server import ServerConfig
+from txrocket._settings.sources import Entry
 from txrocket.broker.inert_keys import INERT_KEYS
 from txrocket.store.config import StoreConfig
 from txrocket.wire.frames import MAX_FRAME_BYTES
 from txrocket.wire.names import TRACE_TOPIC
+from txrocket.wire.replication import MAX_CHUNK_BYTES
 
 MAX_QUEUES = 65536
+_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # A pull must have room for the body, the properties and its own header.
 _LARGEST_BODY = MAX_FRAME_BYTES - 256 * 1024
 
@@ -34,10 +40,7 @@ def _port(text: str) -> int:
 class BrokerConfig(ServerConfig, StoreConfig):
     INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | INERT_KEYS
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
-        **ServerConfig.UNSUPPORTED,
-        "brokerRole": Unsupported("replication", off="ASYNC_MASTER"),
-        "brokerId": Unsupported("replication", off="0"),
-        "duplicationEnable": Unsupported("replication"),
+        "duplicationEnable": Unsupported("duplication"),
         "enableDLegerCommitLog": Unsupported("DLedger"),
         "enableLmq": Unsupported("light message queues"),
         "enableMultiDispatch": Unsupported("light message queues"),
@@ -57,6 +60,25 @@ class BrokerConfig(ServerConfig, StoreConfig):
     replication_host: str | None = setting("brokerIP2", values.host, "")
     region: str = setting("regionId", values.name, "DefaultRegion")
     permission: int = setting("brokerPermission", values.integer(0, 7), "6")
+
+    role: str = setting(
+        "brokerRole", values.one_of("ASYNC_MASTER", "SYNC_MASTER", "SLAVE"), "ASYNC_MASTER"
+    )
+    broker_id: int = setting("brokerId", values.integer(), "0")
+    ha_master_address: str | None = setting("haMasterAddress", values.optional_address, "")
+    ha_allowed: AddressList = setting("haAllowedAddresses", lambda text: AddressList([text]), "")
+    ha_heartbeat_ms: int = setting("haSendHeartbeatInterval", values.integer(1), "5000")
+    ha_silence_ms: int = setting("haHousekeepingInterval", values.integer(1), "20000")
+    ha_chunk_bytes: int = setting(
+        "haTransferBatchSize", values.integer(1, MAX_CHUNK_BYTES), "32768"
+    )
+    max_slave_lag_bytes: int = setting("haSlaveFallbehindMax", values.integer(1), "268435456")
+    slave_timeout_ms: int = setting("slaveTimeout", values.integer(1), "3000")
+    slave_reads: bool = setting("slaveReadEnable", values.boolean, "false")
+    promotion_wait_ms: int = setting("promotionReadOnlyTime", values.integer(), "60000")
+
+    acl_enabled: bool = setting("aclEnable", values.boolean, "false")
+    access_key: str = setting("brokerAccessKey", str, "")
 
     name_servers: tuple[str, ...] = setting("namesrvAddr", values.addresses, "")
     register_period_ms: int = setting("registerNameServerPeriod", values.integer(), "30000")
@@ -93,3 +115,20 @@ class BrokerConfig(ServerConfig, StoreConfig):
     short_poll_ms: int = setting("shortPollingTimeMills", values.integer(), "1000")
     max_pull_count: int = setting("maxTransferCountOnMessageInMemory", values.integer(1), "32")
     max_pull_bytes: int = setting("maxTransferBytesOnMessageInMemory", values.integer(1), "262144")
+
+    def apply(self, entries: Iterable[Entry]) -> None:
+        super().apply(entries)
+        if self.is_slave and self.broker_id == 0:
+            raise StartError("brokerRole=SLAVE needs a brokerId above 0, which is the master's")
+        if self.broker_id and not self.is_slave:  # as on Apache, so that promoting takes one key
+            self.warnings.append(f"brokerId is ignored, as a {self.role} always has the id 0")
+            self.broker_id = 0
+
+    @property
+    def is_slave(self) -> bool:
+        return self.role == "SLAVE"
+
+    @property
+    def young_log_bytes(self) -> int:
+        """How much of the log's end is taken to be in memory."""
+        return _MEMORY_BYTES * self.young_log_percent // 100

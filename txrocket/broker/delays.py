@@ -38,8 +38,8 @@ class Delays:
         self._store = store
         self._routing = routing
         path = config.state_folder / "delayOffset.json"
-        self._file = StateFile(machine, path, lambda: fastjson.encode_bare(self._safe))
-        self._safe = self._file.load(DelayOffsets) or DelayOffsets({})
+        self.file = StateFile(machine, path, lambda: fastjson.encode_bare(self._safe))
+        self._safe = self.file.load(DelayOffsets) or DelayOffsets({})
         self._next: dict[int, int] = {}  # for each level, the queue offset to deliver next
         self._ends_at_start = {
             queue.key[1] + 1: queue.end
@@ -116,14 +116,19 @@ class Delays:
         handlers.add(GetDelayOffsets, lambda *_: response(self._encode()))
 
     def _encode(self) -> bytes:
-        return fastjson.encode_bare(DelayOffsets(self._next))
+        return fastjson.encode_bare(DelayOffsets(self._next) if self._is_loaded else self._safe)
+
+    def adopt(self, masters: DelayOffsets) -> None:
+        if masters != self._safe:
+            self._safe = masters
+            self.file.note_change()
 
     async def save(self) -> None:
         if self._is_loaded and (progress := self._next) != self._safe.offset_table:
             await self._store.synced()
             self._safe = DelayOffsets(progress)
-            self._file.note_change()
-        await self._file.save()
+            self.file.note_change()
+        await self.file.save()
 
     async def stop(self) -> None:
         await self._loader.stop()

@@ -43,6 +43,11 @@ class Groups:
     def _encode(self) -> bytes:
         return fastjson.encode(GroupTable(self.by_name, self._version))
 
+    def adopt(self, masters: GroupTable) -> None:
+        if masters.groups != self.by_name:
+            self.by_name = masters.groups
+            self._note_change()
+
     def find(self, name: str) -> GroupConfig | None:
         """A group is created on first use, if the broker allows that."""
         group = self.by_name.get(name)

@@ -36,12 +36,11 @@ _BLOOM_FILTERS = """
 _STATISTICS = """
     commercialEnable commercialTimerCount commercialTransCount commercialBigCount
     commercialBaseCount diskFallRecorded enableDetailStat autoDeleteUnusedStats
-    enableScheduleMessageStats isolateLogEnable
+    enableScheduleMessageStats isolateLogEnable offsetCheckInSlave
 """
 # These only tune a feature whose own key stops the start.
 _OF_ABSENT_FEATURES = """
-    haSendHeartbeatInterval haHousekeepingInterval haTransferBatchSize haSlaveFallbehindMax
-    haMasterAddress slaveTimeout slaveReadEnable offsetCheckInSlave dLegerGroup dLegerPeers
+    dLegerGroup dLegerPeers
     dLegerSelfId preferredLeaderId enableBatchPush isEnableBatchPush storePathDLedgerCommitLog
     maxLmqConsumeQueueNum consumerFallbehindThreshold
 """

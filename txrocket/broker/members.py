@@ -96,9 +96,7 @@ class Members:
 
     def _heartbeat(self, _: requests.Heartbeat, call: Call) -> Command:
         connection, command = call
-        if len(command.body) > MAX_HEARTBEAT_BYTES:
-            raise BadRequest(f"a heartbeat has at most {MAX_HEARTBEAT_BYTES} bytes")
-        heartbeat = fastjson.decode(command.body, HeartbeatData)
+        heartbeat = read_heartbeat(command)
         self._check_groups(heartbeat, self._joined.get(connection, set()))
         client = Member(
             connection,
@@ -218,6 +216,12 @@ class Members:
         # An id that is listed twice would leave the second one's queues to nobody.
         client_ids = dict.fromkeys(member.client_id for member in group.members.values())
         return response(fastjson.encode(MemberList(list(client_ids))))
+
+
+def read_heartbeat(command: Command) -> HeartbeatData:
+    if len(command.body) > MAX_HEARTBEAT_BYTES:
+        raise BadRequest(f"a heartbeat has at most {MAX_HEARTBEAT_BYTES} bytes")
+    return fastjson.decode(command.body, HeartbeatData)
 
 
 def _warn_of_clashes(name: str, group: ConsumerGroup, member: Member) -> None:

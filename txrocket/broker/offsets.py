@@ -1,6 +1,5 @@
 """How far each group has read each queue, and `consumerOffset.json`."""
 
-import os
 from collections.abc import Iterator
 from typing import Final
 
@@ -8,6 +7,7 @@ from twisted.logger import Logger
 
 from txrocket._errors import Refusal
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
+from txrocket.broker.replication.fence import Fence
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
 from txrocket.store.queues import ConsumeQueue, QueueKey
@@ -32,11 +32,17 @@ class Offsets:
         self._config = config
         self._lookup = lookup
         self.file = StateFile(machine, config.state_folder / "consumerOffset.json", self._encode)
-        self._by_topic: dict[str, dict[str, dict[int, int]]] = {}  # then group, then queue id
         saved = self.file.load(ConsumerOffsets)
         if saved is None:
             saved = ConsumerOffsets({_LOSS_KEY: {0: lookup.log_end}})
             self.file.note_change()
+        self._load(saved)
+        # On a slave: the group, topic and queue of each offset that its master may not know.
+        self.committed_here: set[tuple[str, str, int]] | None = None
+        self.fence: Fence | None = None  # for a while after a promotion
+
+    def _load(self, saved: ConsumerOffsets) -> None:
+        self._by_topic: dict[str, dict[str, dict[int, int]]] = {}  # then group, then queue id
         # Any group may have been reading what lies below this log offset.
         self._lost_at = saved.offset_table.pop(_LOSS_KEY, {}).get(0, 0)
         self._pair_count = len(saved.offset_table)
@@ -46,10 +52,22 @@ class Offsets:
             known = {queue_id: offset for queue_id, offset in offsets.items() if offset >= 0}
             self._by_topic.setdefault(topic, {})[group] = known
 
+    def adopt(self, masters: ConsumerOffsets) -> None:
+        before, newer = (self._by_topic, self._lost_at), list(self.committed_here or ())
+        offsets = [self.of(group, topic).get(queue_id, -1) for group, topic, queue_id in newer]
+        self._load(masters)
+        for place, offset in zip(newer, offsets, strict=True):
+            self.commit(*place, offset)
+        if (self._by_topic, self._lost_at) != before:
+            self.file.note_change()
+
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.QueryOffset, self._query)
         handlers.add(requests.CommitOffset, self._commit)
-        handlers.add(requests.GetAllOffsets, lambda *_: response(self._encode()))
+        handlers.add(requests.GetAllOffsets, self._show_all)
+
+    def _show_all(self, *_: object) -> Command:
+        return response(self._encode(), logEnd=self._lookup.written_end)
 
     def _all(self) -> Iterator[tuple[str, str, dict[int, int]]]:
         for topic, groups in self._by_topic.items():
@@ -71,6 +89,11 @@ class Offsets:
 
     def commit(self, group: str, topic: str, queue_id: int, offset: int) -> None:
         offsets = self.of(group, topic)
+        # What lies beyond a slave's end may be lost with its master, and its offsets reused.
+        if self.committed_here is not None:
+            offset = min(offset, self._lookup.offsets(topic, queue_id).stop)
+        if self.fence and (limit := self.fence.limit(group, (topic, queue_id))) is not None:
+            offset = min(offset, limit)
         if offset < 0 or offsets.get(queue_id) == offset:
             return
         if not offsets:
@@ -81,7 +104,19 @@ class Offsets:
             self._by_topic.setdefault(topic, {})[group] = offsets
             self._pair_count += 1
         offsets[queue_id] = offset
+        if self.committed_here is not None:
+            self.committed_here.add((group, topic, queue_id))
         self.file.note_change()
+
+    def correction(self, group: str, topic: str, queue_id: int, offset: int) -> int | None:
+        """Where to send a pull whose offset is that of a message lost with the former master."""
+        if self.fence is None or (limit := self.fence.limit(group, (topic, queue_id))) is None:
+            return None
+        if offset <= limit:
+            self.fence.let_pass(group, (topic, queue_id))
+            return None
+        # Java drops what it has pulled but not handled, so the fence itself would skip that.
+        return self.of(group, topic).get(queue_id, limit)
 
     def topic_changed(self, topic: str, is_new: bool) -> None:
         """Consumers go on committing to a deleted topic, which must not count for its successor."""
@@ -137,6 +172,8 @@ class Offsets:
         return response()
 
     async def _query(self, request: requests.QueryOffset, _: Call) -> Command:
+        if self.fence and self._lookup.queue(request.topic, request.queue_id):
+            self.fence.let_pass(request.consumer_group, (request.topic, request.queue_id))
         offset = self.of(request.consumer_group, request.topic).get(request.queue_id)
         if offset is not None:
             return response(offset=offset)
@@ -154,6 +191,5 @@ class Offsets:
         if first and first[0][0] < self._lost_at:
             return True
         # Apache's test for a queue that may have been added while the group ran.
-        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-        horizon = self._lookup.log_end - memory_bytes * self._config.young_log_percent // 100
+        horizon = self._lookup.log_end - self._config.young_log_bytes
         return queue.start == 0 and (not first or first[0][0] >= horizon)

@@ -16,13 +16,15 @@ from txrocket.broker.selections import Selections
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.store.errors import QueueFileMissing
-from txrocket.store.lookup import Lookup, Selection
+from txrocket.store.errors import QueueFileMissing, StoreUnavailable
+from txrocket.store.lookup import Selection
+from txrocket.store.store import Store
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES, Command
 from txrocket.wire.names import RETRY_PREFIX
+from txrocket.wire.records import log_offset_of
 from txrocket.wire.requests import LitePull, Pull
 
 _log = Logger()
@@ -46,7 +48,7 @@ class Pulls:
     def __init__(
         self,
         config: BrokerConfig,
-        lookup: Lookup,
+        store: Store,
         topics: Topics,
         groups: Groups,
         members: Members,
@@ -56,7 +58,8 @@ class Pulls:
         pulled: Rates,
     ) -> None:
         self._config = config
-        self._lookup = lookup
+        self._store = store
+        self._lookup = store.lookup
         self._topics = topics
         self._groups = groups
         self._members = members
@@ -72,9 +75,13 @@ class Pulls:
 
     async def _pull(self, pull: Pull, call: Call) -> Command:
         selection = self._admit(pull)
-        if pull.sys_flag & PullFlag.COMMIT_OFFSET:
+        if pull.sys_flag & PullFlag.COMMIT_OFFSET and not self._config.is_slave:
             self._offsets.commit(pull.consumer_group, pull.topic, pull.queue_id, pull.commit_offset)
-        result = await self._read(pull, pull.queue_offset, selection)
+        place = pull.consumer_group, pull.topic, pull.queue_id, pull.queue_offset
+        if self._offsets.fence and (corrected := self._offsets.correction(*place)) is not None:
+            result = _Result(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
+        else:
+            result = await self._read(pull, pull.queue_offset, selection)
         if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
             result = await self._hold(pull, call.connection)
         if result.records:
@@ -93,12 +100,23 @@ class Pulls:
             "nextBeginOffset": str(result.next_offset),
             "minOffset": str(offsets.start),
             "maxOffset": str(offsets.stop),
-            "suggestWhichBrokerId": "0",
+            "suggestWhichBrokerId": self._suggest(pull, result)
+            if self._config.slave_reads
+            else "0",
         }
         return Command(result.code, fields, b"".join(result.records), result.status)
 
+    def _suggest(self, pull: Pull, result: _Result) -> str:
+        """A reader of what is no longer in memory goes to a slave, to spare the master's disk."""
+        group = self._groups.require(pull.consumer_group)
+        behind = self._lookup.log_end - log_offset_of(result.records[-1]) if result.records else 0
+        is_slow = behind > self._config.young_log_bytes
+        return str(group.which_broker_when_consume_slowly if is_slow else group.broker_id)
+
     def _admit(self, pull: Pull) -> Selection:
         """Make Apache's checks, in its order, and return what the pull selects."""
+        if self._store.read_ban:
+            raise StoreUnavailable(self._store.read_ban)
         if not self._config.permission & Perm.READ:
             raise _forbidden(f"{self._config.name} may not be read from (brokerPermission)")
         group = self._groups.require(pull.consumer_group)
@@ -141,11 +159,15 @@ class Pulls:
     async def _read(self, pull: Pull, offset: int, selection: Selection) -> _Result:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
         if queue is None or (queue.visible_end == 0 and not 0 < offset <= queue.end):
-            return _Result(_MOVED if offset else _NOTHING_YET, "NO_MESSAGE_IN_QUEUE", 0)
+            if offset:
+                return self._beyond_the_end(offset, 0, "NO_MESSAGE_IN_QUEUE")
+            return _Result(_NOTHING_YET, "NO_MESSAGE_IN_QUEUE", 0)
         if offset < queue.start:
+            if self._config.is_slave:  # the master may have it
+                return _Result(_ASK_AGAIN, "OFFSET_TOO_SMALL", offset)
             return _Result(_MOVED, "OFFSET_TOO_SMALL", queue.start)
         if offset > queue.end:
-            return _Result(_MOVED, "OFFSET_OVERFLOW_BADLY", queue.visible_end)
+            return self._beyond_the_end(offset, queue.visible_end, "OFFSET_OVERFLOW_BADLY")
         if offset >= queue.visible_end:  # includes what is written but not yet synced
             return _Result(_NOTHING_YET, "OFFSET_OVERFLOW_ONE", offset)
         config = self._config
@@ -161,6 +183,11 @@ class Pulls:
         if offset < queue.start:
             return _Result(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
         return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
+
+    def _beyond_the_end(self, offset: int, end: int, status: str) -> _Result:
+        if self._config.is_slave:  # it may only be behind its master
+            return _Result(_NOTHING_YET, status, offset)
+        return _Result(_MOVED, status, end)
 
     async def _hold(self, pull: Pull, connection: Connection) -> _Result:
         """Wait for a message that the pull selects, stepping over the others as they come."""

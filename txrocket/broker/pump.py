@@ -36,12 +36,14 @@ class Pump:
         self._is_stopped = self._is_dry = False
 
     def wake(self, delay_s: float = 0) -> None:
-        if not self._is_stopped:
+        if not (self._is_stopped or self._store.write_ban):
             self._alarm.set_by(delay_s)
 
     async def until(self, is_done: Callable[[], bool]) -> None:
         """Take steps now until `is_done()`. Raises StoreUnavailable if one fails."""
         while not is_done():
+            if self._store.write_ban:
+                raise StoreUnavailable(self._store.write_ban)
             stepped: Deferred[bool] = Deferred()
             self._awaiting_step.append(stepped)
             self._alarm.set_by(0)

@@ -40,9 +40,15 @@ class Queries:
         return response(timestamp=-1 if stored_ms is None else stored_ms)
 
     async def _view(self, request: requests.ViewMessage, _: Call) -> Command:
-        data = await self._lookup.at_log_offset(request.offset)
+        lookup = self._lookup
+        data = await (lookup.stored_at if request.as_stored else lookup.at_log_offset)(
+            request.offset
+        )
         if data is None:
-            raise BadRequest(f"no message begins at offset {request.offset} of the commit log")
+            raise BadRequest(
+                f"no message begins at offset {request.offset} of the commit log, "
+                f"which goes from {lookup.log_start} to {lookup.log_end}"
+            )
         return response(bytes(data))
 
     async def _by_key(self, request: requests.QueryByKey, _: Call) -> Command:

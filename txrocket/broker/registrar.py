@@ -1,6 +1,6 @@
 """Keeps each name server told of this broker and its topics."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any, Final
 
@@ -43,11 +43,15 @@ class Registrar:
         self._topics = topics
         self._pool = pool
         self._links: list[_Link] = []
+        self.is_writable = True
+        self.sign: Callable[[Command], Command] = lambda command: command
+        # Told a master's address and its replication address, if this is a slave.
+        self.on_master: Callable[[str, str], None] = lambda *_: None
         topics.on_change(self._topic_changed)
 
     def start(self) -> None:
         self._links = [
-            _Link(self._clock, self._config, self._topics, self._pool, address)
+            _Link(self, self._clock, self._config, self._topics, self._pool, address)
             for address in self._config.name_servers
         ]
         if not self._links:
@@ -64,6 +68,12 @@ class Registrar:
         working = [link.attempts.idle() for link in self._links if not link.is_failing]
         return within(self._clock, PATIENCE_S, gatherResults(working, consumeErrors=True))
 
+    def look_for_master(self) -> None:
+        """A name server names it in its answer to a registration."""
+        for link in self._links:
+            if not (link.is_failing or link.attempts.is_running):
+                link.attempts.run()
+
     def register_now(self) -> Deferred[Any]:
         """Fire when every name server, working or not, has been tried."""
         for link in self._links:
@@ -79,12 +89,14 @@ class Registrar:
 class _Link:
     def __init__(
         self,
+        registrar: Registrar,
         clock: IReactorTime,
         config: BrokerConfig,
         topics: Topics,
         pool: ConnectionPool,
         address: str,
     ) -> None:
+        self._registrar = registrar
         self._config = config
         self._topics = topics
         self._pool = pool
@@ -117,7 +129,10 @@ class _Link:
             names = self._topics.by_name if is_new or self._changed is None else self._changed
             self._changed = set()
             timeout_s = self._config.register_timeout_ms / 1000
-            reply = await self._pool.call(self._address, self._registration(names), timeout_s)
+            registration = self._registrar.sign(self._registration(names))
+            reply = await self._pool.call(self._address, registration, timeout_s)
+            if (master := reply.fields.get("masterAddr")) and master != self._identity()[-1]:
+                self._registrar.on_master(master, reply.fields.get("haServerAddr", ""))
             if reply.body:
                 self._topics.mark_ordered(fastjson.decode(reply.body, KvTable).table)
         except RocketError as error:
@@ -151,8 +166,9 @@ class _Link:
     def _registration(self, names: Iterable[str]) -> Command:
         config, by_name = self._config, self._topics.by_name
         topics = {name: by_name[name] for name in names if name in by_name}
-        if config.permission & Perm.READ_WRITE != Perm.READ_WRITE:
-            topics = {n: replace(t, perm=t.perm & config.permission) for n, t in topics.items()}
+        allowed = config.permission & ~(0 if self._registrar.is_writable else Perm.WRITE)
+        if allowed & Perm.READ_WRITE != Perm.READ_WRITE:
+            topics = {n: replace(t, perm=t.perm & allowed) for n, t in topics.items()}
         table = TopicTable(topics, self._topics.version)
         body = encode_registration(table, config.compress_registration)
         return requests.RegisterBroker(
@@ -164,7 +180,12 @@ class _Link:
 
     def _identity(self) -> tuple[str, str, int, str]:
         config = self._config
-        return config.cluster, config.name, 0, f"{config.advertised_host}:{config.port}"
+        return (
+            config.cluster,
+            config.name,
+            config.broker_id,
+            f"{config.advertised_host}:{config.port}",
+        )
 
     async def stop(self) -> None:
         self._is_stopped = True
@@ -172,4 +193,4 @@ class _Link:
         if self._connection:
             with suppress(RocketError):
                 goodbye = requests.UnregisterBroker(*self._identity()).command()
-                await self._connection.request(goodbye, PATIENCE_S)
+                await self._connection.request(self._registrar.sign(goodbye), PATIENCE_S)

@@ -61,8 +61,8 @@ class Sends:
         except StoreUnavailable as error:
             _refuse(Failure(error), connection, accepted)
             return
-        if store.is_safe and self._topics_file.is_saved:
-            self._acknowledge(True, connection, accepted)
+        if store.is_safe and self._topics_file.is_saved and not store.copied:
+            self._acknowledge(_STORED, connection, accepted)
         elif accepted:
             arguments = connection, accepted
             self._safety().addCallbacks(self._acknowledge, _refuse, arguments, {}, arguments)
@@ -70,17 +70,23 @@ class Sends:
             connection.pause(store)
             store.room().addCallback(lambda _: connection.resume(store))
 
-    def _safety(self) -> Deferred[bool]:
-        """Fire when what has been written is safe, or False if the disk takes too long."""
-        synced = succeed(True) if self._store.is_safe else self._store.synced(patient=False)
-        if self._topics_file.is_saved:
-            return synced
-        # A send may have created its topic. Should saving that fail, recovery restores it.
-        saved = self._topics_file.save_quietly()
-        return synced.addCallback(lambda in_time: in_time and saved.addCallback(lambda _: True))
+    def _safety(self) -> Deferred[int]:
+        """Fire with the sends' status, once they are safe or that has taken too long."""
+        store, log_end = self._store, self._store.lookup.written_end
+        synced = succeed(True) if store.is_safe else store.synced(patient=False)
+        if not self._topics_file.is_saved:
+            # A send may have created its topic. Should saving that fail, recovery restores it.
+            saved = self._topics_file.save_quietly()
+            synced.addCallback(lambda in_time: in_time and saved.addCallback(lambda _: True))
 
-    def _acknowledge(self, in_time: bool, connection: Connection, accepted: list[Stored]) -> None:
-        code = _STORED if in_time else _STORED_BUT_NOT_SYNCED
+        def status(in_time: bool) -> int | Deferred[int]:
+            if not in_time:
+                return _STORED_BUT_NOT_SYNCED
+            return store.copied(log_end) if store.copied else _STORED
+
+        return synced.addCallback(status)
+
+    def _acknowledge(self, code: int, connection: Connection, accepted: list[Stored]) -> None:
         connection.write(self._receipts.encode(code, self._store_host(connection), accepted))
 
 

@@ -4,6 +4,7 @@ from typing import Any, Final
 
 from twisted.logger import Logger
 
+from txrocket._errors import InvalidArgument, StartError
 from txrocket.broker.addressing import default_advertised_host, default_bind_host, resolve
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
@@ -13,7 +14,19 @@ from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Front, Handlers
 from txrocket.remoting.pool import ConnectionPool
-from txrocket.remoting.server import Server, bind, close_all, describe, ips_of, port_of
+from txrocket.remoting.server import (
+    Server,
+    adopt,
+    bind,
+    close_all,
+    describe,
+    ips_of,
+    is_loopback,
+    port_of,
+    stop_listening,
+)
+from txrocket.remoting.tls import Secure, client_tls
+from txrocket.remoting.tls_server import server_tls
 from txrocket.store.workers import Machine
 from txrocket.wire.addresses import pack_host
 
@@ -46,10 +59,12 @@ class BrokerServer:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
         config, reactor = self.config, self._reactor
         hosts = config.bind_hosts or [default_bind_host(config.advertised_host)]
-        beside = [_VIP_DISTANCE] if config.port else [_VIP_DISTANCE, _REPLICATION_DISTANCE]
-        main_sockets, vip_sockets, *spare = bind(hosts, config.port, beside)
-        for sockets in spare:
-            close_all(sockets)
+        tls, secure = server_tls(config), self._outgoing_tls()
+        sockets = bind(hosts, config.port, [_VIP_DISTANCE, _REPLICATION_DISTANCE])
+        main_sockets, vip_sockets, replication_sockets = sockets
+        if config.is_slave:
+            close_all(replication_sockets)
+            replication_sockets.clear()
         config.bind_hosts, config.port = tuple(ips_of(main_sockets)), port_of(main_sockets)
         config.advertised_host = config.advertised_host or default_advertised_host(
             config.bind_hosts
@@ -60,29 +75,41 @@ class BrokerServer:
             config=config,
             at=describe(config.bind_hosts, config.port),
         )
+        if not (config.acl_enabled or is_loopback(config.bind_hosts)):
+            _log.warn(
+                "Whoever can reach this broker can read, write and delete every message; "
+                "aclEnable=true in broker.conf lets in only those who belong"
+            )
         config.log_notes(_log)
 
         store_host = self._store_host or advertised_store_host(config.advertised_host, config.port)
         try:
-            pool = ConnectionPool(reactor, Handlers())
+            pool = ConnectionPool(reactor, Handlers(), secure)
             self.broker = Broker(self._machine, config, pool, store_host)
         except BaseException:
-            close_all(main_sockets + vip_sockets)
+            close_all(main_sockets + vip_sockets + replication_sockets)
             raise
+        self._servers = []
         handlers = self.broker.handlers
-        main = Server(reactor, self._front(handlers), config.idle_timeout_s, self._capacity)
-        vip = Server(
-            reactor, self._front(handlers.without(PULLS)), config.idle_timeout_s, self._capacity
-        )
-        main.start(main_sockets)
-        vip.start(vip_sockets)
-        self._servers = main, vip
+        for listeners, served in ((main_sockets, handlers), (vip_sockets, handlers.without(PULLS))):
+            front = self._front(self.broker.gate.guarded(served))
+            self._servers.append(Server(reactor, front, config.idle_timeout_s, self._capacity, tls))
+            self._servers[-1].start(listeners)
+        self._replication_ports = adopt(reactor, replication_sockets, self.broker.slaves)
         self.broker.start()
+
+    def _outgoing_tls(self) -> Secure | None:
+        try:
+            settings = self.config.outgoing_tls
+            return client_tls(settings, self._reactor) if settings else None
+        except InvalidArgument as error:
+            raise StartError(str(error)) from None
 
     async def stop(self) -> None:
         await self.broker.registrar.stop()
         for server in self._servers:
             await server.stop_taking_requests()
+        await stop_listening(self._replication_ports)
         await self.broker.stop()
         for server in self._servers:
             await server.stop()

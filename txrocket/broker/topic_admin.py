@@ -1,18 +1,22 @@
 """The requests that create, delete and describe topics."""
 
+from contextlib import suppress
+
 from twisted.logger import Logger
 
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.broker.offsets import Offsets
 from txrocket.broker.registrar import Registrar
+from txrocket.broker.routing import Routing
 from txrocket.broker.topics import Topics
 from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.errors import StoreUnavailable
 from txrocket.store.store import Store
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import MessageQueue, QueueRange, QueueTable, TopicConfig, TopicList
 from txrocket.wire.errors import BadRequest
 from txrocket.wire.frames import Command, response
-from txrocket.wire.names import check_topic_name
+from txrocket.wire.names import DELETIONS_TOPIC, check_topic_name
 
 _log = Logger()
 
@@ -25,12 +29,14 @@ class TopicAdmin:
         store: Store,
         offsets: Offsets,
         registrar: Registrar,
+        routing: Routing,
     ) -> None:
         self._config = config
         self._topics = topics
         self._store = store
         self._offsets = offsets
         self._registrar = registrar
+        self._routing = routing
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.UpdateTopic, self._update)
@@ -71,6 +77,9 @@ class TopicAdmin:
             # Offsets go first: left behind, they would skip a new topic's first messages.
             self._offsets.forget_topic(name)
             await self._offsets.file.save()
+            # For slaves. Without it they still notice when the topic's offsets start over.
+            with suppress(StoreUnavailable):
+                self._store.append([self._routing.note(DELETIONS_TOPIC, 0, name.encode())])
             await self._store.delete_topic(name)
         finally:
             self._topics.finish_deleting(name)

@@ -81,7 +81,7 @@ class Topics:
             self._check_new(name)
             _log.info("Created topic {name} with {n} queues", name=name, n=topic.write_queue_nums)
         self.by_name[name] = topic
-        self._note_change()
+        self.note_change()
         for observer in self._observers:
             observer(name, is_new)
         return topic
@@ -129,14 +129,14 @@ class Topics:
 
     def finish_deleting(self, name: str) -> None:
         self._being_deleted.discard(name)
-        self._note_change()
+        self.note_change()
 
     def mark_ordered(self, ordered_names: Iterable[str]) -> None:
         """The name servers' list of ordered topics is the one that counts."""
         ordered = set(ordered_names)
         for topic in [t for name, t in self.by_name.items() if t.order != (name in ordered)]:
             self.by_name[topic.topic_name] = replace(topic, order=not topic.order)
-            self._note_change()
+            self.note_change()
 
     def restore(self, stored_queues: Iterable[QueueKey]) -> None:
         """Bring back the topics that have messages but are not in the file."""
@@ -156,7 +156,30 @@ class Topics:
                 count=count,
             )
 
-    def _note_change(self) -> None:
+    def adopt(self, masters: TopicTable, stored_queues: Iterable[QueueKey]) -> None:
+        """Take a master's table, and keep what it lacks of the topics that have messages here."""
+        before, self.by_name = self.by_name, masters.topics
+        for name, _ in stored_queues:
+            if name in before:
+                self.by_name.setdefault(name, before[name])
+        if self.by_name != before:
+            self.note_change()
+
+    def cover(self, key: QueueKey) -> bool:
+        """Make a slave's topic readable at this queue. False if it was already."""
+        name, queue_id = key
+        topic = self.by_name.get(name)
+        if name in self.system_names or (topic and queue_id < topic.read_queue_nums):
+            return False
+        count = queues_to_restore(name, queue_id)
+        topic = topic or TopicConfig(name, count, count)
+        self.by_name[name] = replace(
+            topic, read_queue_nums=max(topic.read_queue_nums, queue_id + 1)
+        )
+        self.note_change()
+        return True
+
+    def note_change(self) -> None:
         self.version = DataVersion(self.version.counter + 1, now_ms(self._clock))
         self.file.note_change()
         self.file.save_quietly()

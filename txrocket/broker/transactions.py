@@ -1,5 +1,6 @@
 """Transactions: producers' decisions, and asking for those that do not come."""
 
+from collections.abc import Callable
 from typing import Final
 
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from txrocket.broker.open_transactions import HALVES, OpenTransaction, OpenTrans
 from txrocket.broker.pump import AT_ONCE, Pump
 from txrocket.broker.routing import Routing
 from txrocket.broker.topics import Topics
+from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.store import Store
 from txrocket.store.workers import Machine
@@ -49,6 +51,7 @@ class Transactions:
         self._members = members
         self._routing = routing
         self._ledger = ledger
+        self.may_be_asked: Callable[[Connection, str], bool] = lambda connection, topic: True
         self._round: list[int] = []  # the halves still to be looked at, last first
         self._next_round_ms = self._checks_sent = 0
         self._pump = Pump(machine.clock, store, self._check_some)
@@ -138,7 +141,12 @@ class Transactions:
             self._ledger.close(offset, [])
             return
         producers = self._members.producers.get(half.properties.get(p.PGROUP, ""), {}).values()
-        ready = [producer for producer in producers if producer.connection.has_room]
+        ready = [
+            producer
+            for producer in producers
+            if producer.connection.has_room
+            and self.may_be_asked(producer.connection, half.properties[p.REAL_TOPIC])
+        ]
         if transaction.checks >= self._config.max_checks:
             self._give_up(half, transaction, f"it was checked {transaction.checks} times")
         elif ready:

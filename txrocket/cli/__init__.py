@@ -5,6 +5,7 @@ import click
 from txrocket import __version__
 from txrocket.cli.store import store
 from txrocket.cli.up import up
+from txrocket.cli.worker import supervised_broker
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -14,4 +15,5 @@ def main() -> None:
 
 
 main.add_command(store)
+main.add_command(supervised_broker)
 main.add_command(up)

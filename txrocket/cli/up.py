@@ -2,23 +2,13 @@
 
 import json
 import tempfile
-from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import click
 
 from txrocket._errors import RocketError
-from txrocket._tuning import tune_process
-
-
-class Servers(Protocol):
-    async def start(self) -> None: ...
-
-    async def stop(self) -> None: ...
-
-    def addresses(self) -> dict[str, Any]: ...
 
 
 @click.command()
@@ -41,6 +31,12 @@ class Servers(Protocol):
     default=10911,
     show_default=True,
     help="The broker's port; 0 for any.",
+)
+@click.option(
+    "--brokers",
+    type=click.IntRange(1, 64),
+    default=1,
+    help="Run this many, as processes 10 ports apart, to use more cores.",
 )
 @click.option("--bind", metavar="HOST", help="Addresses to listen on.  [default: loopback]")
 @click.option(
@@ -66,6 +62,7 @@ def up(
     temp: bool,
     port: int,
     broker_port: int,
+    brokers: int,
     bind: str | None,
     advertise: str | None,
     assignments: tuple[str, ...],
@@ -81,6 +78,7 @@ def up(
     from txrocket._settings.server import DATA_FOLDER
     from txrocket._settings.sources import Entry, read_assignment
     from txrocket._standalone import Standalone, configure
+    from txrocket.cli.running import run_until_stopped
 
     with ExitStack() as cleanup:
         if temp:
@@ -93,8 +91,8 @@ def up(
             host, advertised_port = _split_advertised(advertise or "")
             if host:
                 entries.append(Entry("brokerIP1", host, "--advertise"))
-            configs = configure(data, port, broker_port, entries)
-            servers: Servers
+            configs = configure(data, port, broker_port, entries, brokers)
+            servers: Any
             if control_port is None:
                 servers = Standalone(reactor, *configs, advertised_port)
             else:
@@ -103,7 +101,11 @@ def up(
 
                 stage = Stage(reactor, *configs, advertised_port)
                 servers = ControlledStage(reactor, stage, control_port, data if temp else None)
-            _run(reactor, servers, lambda: _ready_line(servers.addresses(), data, as_json))
+            run_until_stopped(
+                reactor,
+                servers,
+                lambda: click.echo(_ready_line(servers.addresses(), data, as_json)),
+            )
         except RocketError as error:
             raise SystemExit(f"txrocket: {error}") from None
 
@@ -121,32 +123,3 @@ def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
     brokers = ",".join(addresses["brokers"].values())
     control = f" control={addresses['control']}" if "control" in addresses else ""
     return f"txrocket ready namesrv={addresses['namesrv']} broker={brokers}{control} data={data}"
-
-
-def _run(reactor: Any, servers: Servers, ready_line: Callable[[], str]) -> None:
-    from twisted.internet.defer import Deferred
-    from twisted.python.failure import Failure
-
-    from txrocket.cli.logs import log_to_stderr
-
-    failures: list[Failure] = []
-
-    def failed(failure: Failure) -> None:
-        failures.append(failure)
-        reactor.callWhenRunning(reactor.stop)
-
-    def stop() -> Deferred[None]:
-        return starting.addCallback(
-            lambda _: None if failures else Deferred.fromCoroutine(servers.stop())
-        )
-
-    log_to_stderr()
-    tune_process()
-    starting: Deferred[None] = Deferred()
-    starting.addCallback(lambda _: Deferred.fromCoroutine(servers.start()))
-    starting.addCallbacks(lambda _: click.echo(ready_line()), failed)
-    reactor.callWhenRunning(starting.callback, None)
-    reactor.addSystemEventTrigger("before", "shutdown", stop)
-    reactor.run()
-    for failure in failures:
-        failure.raiseException()

@@ -26,10 +26,10 @@ from txrocket.wire.bodies import (
 )
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
 from txrocket.wire.frames import Command
+from txrocket.wire.names import TOOLS_GROUP
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import decode_records
 
-_TOOLS_GROUP: Final = "TOOLS_CONSUMER"
 _MOST_A_QUERY: Final = 64
 
 
@@ -311,7 +311,7 @@ class Admin(Client):
             pull = requests.Pull(
                 topic,
                 queue.id,
-                _TOOLS_GROUP,
+                TOOLS_GROUP,
                 offset,
                 sys_flag=PullFlag.HAS_SUBSCRIPTION,
                 subscription="*",

@@ -174,7 +174,9 @@ class Reader:
             log.warning(
                 "%s has no offset %s; going on from %s", queue, self._next_offset, next_offset
             )
-            self._unfinished.clear()
+            # Sent back by a promoted slave, it still owes what it holds from before that place.
+            for offset in [offset for offset in self._unfinished if offset >= next_offset]:
+                del self._unfinished[offset]
         self._next_offset = next_offset
         for message in messages:
             self._unfinished[message._record.queue_offset] = message

@@ -21,7 +21,7 @@ from txrocket.wire.frames import Command
 from txrocket.wire.properties import RETRY_TOPIC
 from txrocket.wire.records import Record
 from txrocket.wire.requests import Request
-from txrocket.wire.signing import signature
+from txrocket.wire.signing import sign
 
 TIMEOUT_S: Final = 5
 _GROUP_PREFIXES: Final = (names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX)
@@ -51,12 +51,7 @@ class Session:
         self.pool = ConnectionPool(reactor, self.handlers, secure)
 
     def signed(self, command: Command) -> Command:
-        if credentials := self._credentials:
-            command.fields["AccessKey"] = credentials.access_key
-            if credentials.security_token:
-                command.fields["SecurityToken"] = credentials.security_token
-            command.fields["Signature"] = signature(command, credentials.secret_key)
-        return command
+        return sign(command, self._credentials)
 
     async def call(
         self, address: str, request: Request, body: bytes = b"", timeout_s: float = TIMEOUT_S

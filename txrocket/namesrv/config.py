@@ -15,10 +15,11 @@ from txrocket._settings.server import DATA_FOLDER, ServerConfig
 class NameServerConfig(ServerConfig):
     INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | {"configStorePath", "productEnvName"}
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
-        **ServerConfig.UNSUPPORTED,
+        "aclEnable": Unsupported("it for a name server, whose key is namesrvAclEnable"),
         "clusterTest": Unsupported("routes borrowed from another cluster"),
     }
 
     port: int = setting("listenPort", values.integer(0, 65535), "9876")
     kv_path: Path = setting("kvConfigPath", values.path, f"{DATA_FOLDER}/namesrv/kvConfig.json")
+    acl_enabled: bool = setting("namesrvAclEnable", values.boolean, "false")
     order_enabled: bool = setting("orderMessageEnable", values.boolean, "false")

@@ -1,20 +1,26 @@
 """Wires the parts of a name server together."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.logger import Logger
 
+from txrocket.access.guard import Guard
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.directory import Directory
 from txrocket.namesrv.kv import KvStore
 from txrocket.namesrv.registry import Registry
+from txrocket.namesrv.rights import CHECKS
 from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.capacity import Capacity
-from txrocket.remoting.dispatch import Front, Handlers
-from txrocket.remoting.server import LOOPBACK, Server, bind, describe, ips_of, port_of
+from txrocket.remoting.dispatch import Dispatcher, Front, Handlers
+from txrocket.remoting.server import LOOPBACK, Server, bind, describe, ips_of, is_loopback, port_of
+from txrocket.remoting.tls_server import server_tls
 from txrocket.store.workers import Machine
 from txrocket.wire import requests
 from txrocket.wire.frames import response
+
+if TYPE_CHECKING:
+    from txrocket.access.files import AclFiles
 
 _log = Logger()
 
@@ -38,8 +44,19 @@ class NameServer:
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)
         self.handlers.add(requests.GetNamesrvConfig, lambda *_: response(config.as_properties()))
+        self.dispatcher: Dispatcher = self.handlers
+        self._acl: AclFiles | None = None
+        if config.acl_enabled:
+            from txrocket.access import files  # late, as YAML costs a start 20 ms
+
+            self._acl = files.AclFiles(self._machine, config.acl_home)
+            self.dispatcher = Guard(self._acl, CHECKS, self.handlers)
         self._server = Server(
-            reactor, front(self.handlers), config.idle_timeout_s, capacity or Capacity()
+            reactor,
+            front(self.dispatcher),
+            config.idle_timeout_s,
+            capacity or Capacity(),
+            server_tls(config),
         )
 
     def start(self) -> None:
@@ -48,13 +65,22 @@ class NameServer:
         (sockets,) = bind(config.bind_hosts or [LOOPBACK], config.port)
         config.bind_hosts, config.port = tuple(ips_of(sockets)), port_of(sockets)
         _log.info("Name server listening on {at}", at=describe(config.bind_hosts, config.port))
+        if not (config.acl_enabled or is_loopback(config.bind_hosts)):
+            _log.warn(
+                "Whoever can reach this name server can register a broker and change routes; "
+                "namesrvAclEnable=true lets only admins do that"
+            )
         config.log_notes(_log)
         self._server.start(sockets)
         self.registry.scanner.start()
+        if self._acl:
+            self._acl.reloader.start()
 
     async def stop(self) -> None:
         self.registry.scanner.stop()
         await self._server.stop_taking_requests()
         await self._kv.stop()
+        if self._acl:
+            await self._acl.stop()
         await self._server.stop()
         self._machine.stop()

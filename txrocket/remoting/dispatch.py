@@ -57,6 +57,10 @@ class Handlers:
     def codes(self) -> set[int]:
         return {*self._by_code, *self._runs_by_code}
 
+    @property
+    def run_codes(self) -> set[int]:
+        return set(self._runs_by_code)
+
     def add(self, kind: type[_R], handler: Callable[[_R, Call], Outcome]) -> None:
         self._by_code[kind.code] = kind, handler
 

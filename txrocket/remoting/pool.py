@@ -2,10 +2,11 @@
 
 from typing import Any
 
-from twisted.internet.defer import Deferred, fail, succeed
+from twisted.internet.defer import CancelledError, Deferred, fail, succeed
 from twisted.internet.endpoints import TCP4ClientEndpoint, TCP6ClientEndpoint
-from twisted.internet.interfaces import IProtocol, IReactorTime
-from twisted.internet.protocol import Factory
+from twisted.internet.error import ConnectError, ConnectingCancelledError
+from twisted.internet.interfaces import IProtocol, IReactorTime, IStreamClientEndpoint
+from twisted.internet.protocol import Factory, Protocol
 from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal
@@ -53,17 +54,31 @@ class ConnectionPool:
         if address in self._waiting:
             self._waiting[address].append(connected)
             return connected
-        host, port = split_address(address)
+        host, endpoint = self._endpoint(address)
         self._waiting[address] = [connected]
-        # HostnameEndpoint would install the global reactor. The IPv4 one takes names too.
-        kind = TCP6ClientEndpoint if ":" in host else TCP4ClientEndpoint
-        endpoint = kind(self._reactor, host, port, CONNECT_TIMEOUT_S)
         attempt = (self._secure(host, endpoint) if self._secure else endpoint).connect(
             self._factory
         )
         self._attempts[address] = attempt
         attempt.addBoth(self._attempt_ended, address)
         return connected
+
+    def _endpoint(self, address: str) -> tuple[str, IStreamClientEndpoint]:
+        host, port = split_address(address)
+        # HostnameEndpoint would install the global reactor. The IPv4 one takes names too.
+        kind = TCP6ClientEndpoint if ":" in host else TCP4ClientEndpoint
+        return host, kind(self._reactor, host, port, CONNECT_TIMEOUT_S)
+
+    async def dial(self, address: str, protocol: Protocol) -> None:
+        """Connect another protocol, in plain text and outside the pool. Raises `Unreachable`."""
+        factory = Factory.forProtocol(lambda: protocol)
+        factory.noisy = False
+        try:
+            await self._endpoint(address)[1].connect(factory)
+        except ConnectingCancelledError:
+            raise CancelledError from None
+        except (ConnectError, OSError) as error:
+            raise Unreachable(f"cannot connect to {address}: {str(error).rstrip('.')}") from None
 
     def _attempt_ended(self, outcome: IProtocol | Failure, address: str) -> None:
         del self._attempts[address]

@@ -3,15 +3,16 @@
 import errno
 import socket
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final, cast
+from typing import TYPE_CHECKING, Any, Final
 
 from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
-from twisted.internet.interfaces import IAddress, IListeningPort, IReactorSocket, IReactorTime
+from twisted.internet.interfaces import IAddress, IListeningPort, IReactorTime
 from twisted.internet.protocol import ServerFactory
 
 from txrocket._errors import StartError
 from txrocket.remoting.connection import Connection, close_connections
 from txrocket.remoting.dispatch import Dispatcher
+from txrocket.remoting.tls_server import ServerTls, Sniffer
 
 if TYPE_CHECKING:
     from txrocket.remoting.capacity import Capacity
@@ -78,13 +79,27 @@ def is_wildcard(ip: str) -> bool:
     return ip in ("0.0.0.0", "::")
 
 
+def is_loopback(ips: Sequence[str]) -> bool:
+    return all(ip.startswith("127.") or ip == "::1" for ip in ips)
+
+
 def describe(ips: Sequence[str], port: int) -> str:
     """Where a server listens and who can reach it there, for its first log line."""
     places = ", ".join(f"[{ip}]:{port}" if ":" in ip else f"{ip}:{port}" for ip in ips)
     if any(map(is_wildcard, ips)):
         return f"{places} (every interface)"
-    is_local = all(ip.startswith("127.") or ip == "::1" for ip in ips)
-    return f"{places} (loopback only; --bind changes that)" if is_local else places
+    return f"{places} (loopback only; --bind changes that)" if is_loopback(ips) else places
+
+
+def adopt(reactor: Any, sockets: list[socket.socket], factory: object) -> list[IListeningPort]:
+    """Begin to accept. The sockets are taken over, and are no longer the caller's."""
+    ports = [reactor.adoptStreamPort(each.fileno(), each.family, factory) for each in sockets]
+    close_all(sockets)
+    return ports
+
+
+def stop_listening(ports: list[IListeningPort]) -> Deferred[Any]:
+    return gatherResults([maybeDeferred(port.stopListening) for port in ports])
 
 
 class Server(ServerFactory):
@@ -98,24 +113,37 @@ class Server(ServerFactory):
         handlers: Dispatcher,
         idle_timeout_s: float,
         capacity: "Capacity",
+        tls: ServerTls | None = None,
     ) -> None:
         self._capacity = capacity
         self._reactor = reactor
         self._handlers = handlers
         self._idle_timeout_s = idle_timeout_s
+        self._tls = tls
         self._ports: list[IListeningPort] = []
+        self._sniffers: set[Sniffer] = set()
         self._connections: set[Connection] = set()
 
     def start(self, sockets: list[socket.socket]) -> None:
-        """Begin to accept. The sockets are taken over, and are no longer the caller's."""
-        reactor = cast(IReactorSocket, self._reactor)
-        for listener in sockets:
-            self._ports.append(reactor.adoptStreamPort(listener.fileno(), listener.family, self))
-            listener.close()
+        self._ports = adopt(self._reactor, sockets, self)
 
-    def buildProtocol(self, addr: IAddress | None) -> Connection | None:
+    def buildProtocol(self, addr: IAddress | None) -> Connection | Sniffer | None:
         if not self._capacity.admit():
             return None
+        if self._tls is None:
+            return self._build()
+        sniffer = Sniffer(
+            self._reactor, self._tls, self._idle_timeout_s, self._build, self._sniffed
+        )
+        self._sniffers.add(sniffer)
+        return sniffer
+
+    def _sniffed(self, sniffer: Sniffer, is_handed_over: bool) -> None:
+        self._sniffers.remove(sniffer)
+        if not is_handed_over:
+            self._capacity.release()
+
+    def _build(self) -> Connection:
         connection = Connection(self._handlers, self._reactor, self._idle_timeout_s, self._capacity)
         self._connections.add(connection)
         connection.closed.addCallback(lambda _: self._forget(connection))
@@ -127,10 +155,12 @@ class Server(ServerFactory):
 
     def stop_taking_requests(self) -> Deferred[Any]:
         """The first half of a stop. Requests already begun can still be answered."""
+        for sniffer in list(self._sniffers):
+            sniffer.abort()
         for connection in self._connections:
             connection.pause("stopping")
         ports, self._ports = self._ports, []
-        return gatherResults([maybeDeferred(port.stopListening) for port in ports])
+        return stop_listening(ports)
 
     async def stop(self) -> None:
         await self.stop_taking_requests()

@@ -1,10 +1,12 @@
 """TLS on outgoing connections."""
 
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from twisted.internet.endpoints import wrapClientTLS
+from twisted.internet.error import VerifyError
 from twisted.internet.interfaces import IReactorTime, IStreamClientEndpoint
 
 from txrocket._errors import InvalidArgument
@@ -13,6 +15,16 @@ from txrocket._values import Tls
 Secure = Callable[[str, IStreamClientEndpoint], IStreamClientEndpoint]
 
 _PEM_START = b"-----BEGIN CERTIFICATE-----"
+
+
+def read_key(path: str | PathLike[str], password: str | None) -> Any:
+    """Raises OSError or ValueError, and never asks the terminal for a password."""
+    from cryptography.hazmat.primitives.serialization import load_pem_private_key
+
+    try:
+        return load_pem_private_key(Path(path).read_bytes(), (password or "").encode() or None)
+    except (TypeError, ValueError):
+        raise ValueError(f"{path} holds no PEM key, or its password is another") from None
 
 
 def client_tls(settings: Tls, clock: IReactorTime) -> Secure:
@@ -29,8 +41,11 @@ def client_tls(settings: Tls, clock: IReactorTime) -> Secure:
             authorities = [ssl.Certificate.loadPEM(_PEM_START + p) for p in pieces]
             trust = ssl.trustRootFromCertificates(authorities)
         if settings.certificate_file:
-            ours = ssl.PrivateCertificate.loadPEM(Path(settings.certificate_file).read_text())
-    except (OSError, ValueError, SSL.Error, crypto.Error) as error:
+            key = read_key(settings.key_file or settings.certificate_file, settings.key_password)
+            certificate = ssl.Certificate.loadPEM(Path(settings.certificate_file).read_bytes())
+            pair = ssl.KeyPair(crypto.PKey.from_cryptography_key(key))
+            ours = ssl.PrivateCertificate.fromCertificateAndKeyPair(certificate, pair)
+    except (OSError, ValueError, SSL.Error, crypto.Error, VerifyError) as error:
         raise InvalidArgument(f"the TLS files cannot be used: {error}") from None
 
     def options(host: str) -> Any:

@@ -16,7 +16,7 @@ _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000}
 def _log_folder(text: str) -> Path | None:
     if "," in text:
         raise ValueError("one folder, as txrocket does not spread its log over several")
-    return values.path(text) if text else None
+    return values.optional_path(text)
 
 
 def _queue_file_bytes(text: str) -> int:

@@ -51,6 +51,22 @@ class CommitLog:
         self.staged_end = position + size
         return size
 
+    def stage_copy(self, log_offset: int, data: bytes) -> None:
+        """A master's record, which lies at the staged end or else begins the next file."""
+        if log_offset != self.staged_end:
+            self.stage_end_of_file()
+        self._staged.append((log_offset, data))
+        self.staged_end += len(data)
+
+    def begin_at(self, base: int) -> None:
+        """Move a log that has never had a record."""
+        self.files.remove_from(0)
+        self._file = self.files.create(base)
+        self._file.sync()
+        self.files.disk.sync_folder(self.files.folder)
+        self._base = self.start = self.synced_end = self.end = self.staged_end = base
+        self._reader.keep(self.files, base, self._file)
+
     def stage_end_of_file(self) -> None:
         room = self.files.file_bytes - self.staged_end % self.files.file_bytes
         self._staged.append((self.staged_end, END_MARK.pack(room, END_MAGIC)))

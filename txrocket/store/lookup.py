@@ -11,7 +11,7 @@ from txrocket.store.contents import Contents
 from txrocket.store.errors import QueueFileMissing
 from txrocket.store.log import CommitLog
 from txrocket.store.queues import ENTRY, ConsumeQueue, QueueKey
-from txrocket.store.scan import MAX_RECORD_BYTES, report_damage
+from txrocket.store.scan import MAX_RECORD_BYTES, last_record, report_damage
 from txrocket.store.segments import Reader
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import Record, decode_record, is_intact
@@ -54,8 +54,17 @@ class Lookup:
         self._report_missing = lru_cache(maxsize=1024)(_report_missing)
 
     @property
+    def log_start(self) -> int:
+        return self._log.start
+
+    @property
     def log_end(self) -> int:
         return self._log.synced_end if self._sync_flush else self._log.end
+
+    @property
+    def written_end(self) -> int:
+        """Beyond `log_end` while a sync is awaited."""
+        return self._log.end
 
     def queue(self, topic: str, queue_id: int) -> ConsumeQueue | None:
         return self._queues.get((topic, queue_id))
@@ -145,8 +154,20 @@ class Lookup:
         found = await self.read(queue, first, min(limit, offsets.stop - first))
         return list(map(decode_record, found.records)), range(found.next_offset, offsets.stop)
 
-    async def at_log_offset(self, log_offset: int) -> memoryview | None:
-        """The record that begins there, if one does."""
+    async def log_bytes(self, log_offset: int, limit: int) -> memoryview:
+        """Unchecked, and from one file only. None come back if that has expired."""
+        files = self._log.files
+        end = min(log_offset + limit, files.base_of(log_offset) + files.file_bytes, self.log_end)
+        (data,) = await self._log.read([(log_offset, end - log_offset)])
+        return data if log_offset >= self._log.start else data[:0]
+
+    async def last_log_offset(self) -> int | None:
+        """Where the last record begins, or None if the log is empty."""
+        start, end = self._log.start, self._log.end
+        return await self._reader.run(partial(last_record, self._log.files, start, end))
+
+    async def stored_at(self, log_offset: int) -> memoryview | None:
+        """The bytes there if they are a good record, whether or not a queue has it."""
         if not self._log.start <= log_offset < self.log_end:
             return None
         (head,) = await self._log.read([(log_offset, 4)])
@@ -154,7 +175,11 @@ class Lookup:
         if not 0 < size <= min(MAX_RECORD_BYTES, self.log_end - log_offset):
             return None
         (data,) = await self._log.read([(log_offset, size)])
-        if not is_intact(data, log_offset):
+        return data if is_intact(data, log_offset) else None
+
+    async def at_log_offset(self, log_offset: int) -> memoryview | None:
+        """The message that begins there, if one does."""
+        if (data := await self.stored_at(log_offset)) is None:
             return None
         # Its queue must agree: the bytes may be of a deleted topic, or part of someone's body.
         record = decode_record(data)

@@ -50,6 +50,8 @@ class Retention:
         self._is_stopped = False
         # Each is asked whether all below a log offset may go, and may first move what it needs.
         self.guards: list[Callable[[int], Awaitable[bool]]] = []
+        # On a slave, asked before the file that begins at a log offset goes for its age.
+        self.confirm_expiry: Callable[[int], Awaitable[bool]] | None = None
         self.count_unread: Callable[[dict[QueueKey, range]], int] = lambda _: 0
         self.refusal: str | None = None
         self._judge(self._usage())
@@ -97,6 +99,8 @@ class Retention:
             if new_start > limit:
                 return
             expired = self._is_time_to_expire(usage) and await self._has_expired(new_start)
+            if expired and self.confirm_expiry:
+                expired = await self.confirm_expiry(self._log.start)
             if not (expired or self._must_force(usage)):
                 return
             for may_go in self.guards:

@@ -17,6 +17,7 @@ from txrocket.wire.records import (
     decode_record,
     has_hole,
     is_intact,
+    log_offset_of,
 )
 
 _log = Logger()
@@ -57,7 +58,7 @@ class LogScan:
     def __iter__(self) -> Iterator[Found | Damage]:
         while True:
             start = self.position
-            found = self._record_at(start)
+            found = self.record_at(start)
             if found and not self._is_torn_inside(found):
                 self.position += found.size
                 yield found
@@ -81,7 +82,7 @@ class LogScan:
             self._window = self._files.read(position, max(size, _WINDOW_BYTES))
         return memoryview(self._window)[first : first + size]
 
-    def _record_at(self, position: int) -> Found | None:
+    def record_at(self, position: int) -> Found | None:
         size = int.from_bytes(self._read(position, 4), "big")
         if not MIN_RECORD_BYTES < size <= MAX_RECORD_BYTES:
             return None
@@ -149,10 +150,23 @@ class LogScan:
                 position = window_start + at - 4
                 if self._is_end_mark(position):
                     return position
-                own_offset = int.from_bytes(self._read(position + 28, 8), "big")
-                if own_offset == position and self._record_at(position):
+                own_offset = log_offset_of(self._read(position, MIN_RECORD_BYTES))
+                if own_offset == position and self.record_at(position):
                     return position
         return None
+
+
+def last_record(files: Segments, start: int, end: int) -> int | None:
+    """The log offset of the last good record between the two, searched for from the end."""
+    scan = LogScan(files, start, end, holes_end_log=False)
+    while end > start:
+        first = max(end - _WINDOW_BYTES, files.base_of(end - 1))
+        window = files.read(first, end - first + END_MARK.size)
+        for at in reversed(list(_occurrences(window, _MAGICS[0]))):
+            if first + at - 4 < end and scan.record_at(first + at - 4):
+                return first + at - 4
+        end = first
+    return None
 
 
 def _occurrences(data: bytes, magic: bytes) -> Iterator[int]:

@@ -1,18 +1,20 @@
 """A long run of bytes kept as equal files, each named for the position of its first byte."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Final
+from typing import Final, TypeVar
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
+from twisted.python.failure import Failure
 
 from txrocket.store.disk import IDisk, IFile
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.workers import IWorker
 
 _log = Logger()
+_T = TypeVar("_T")
 
 MAX_OPEN_FILES: Final = 256
 
@@ -117,6 +119,15 @@ class Reader:
             if file and closings == self._closings:
                 self.keep(segments, base, file)
         return data
+
+    def run(self, job: Callable[[], _T]) -> Deferred[_T]:
+        """For a search of the files that blocks."""
+
+        def failed(failure: Failure) -> _T:
+            failure.trap(OSError)
+            raise StoreUnavailable(f"reading the store failed ({failure.value})")
+
+        return self._worker.run(job).addErrback(failed)
 
     def keep(self, segments: Segments, base: int, file: IFile) -> None:
         self._open[segments, base] = file

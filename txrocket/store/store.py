@@ -11,6 +11,7 @@ from txrocket._errors import StartError
 from txrocket._timing import Repeater, now_ms
 from txrocket.store.checkpoints import CHECKPOINT_INTERVAL_S, Checkpointer
 from txrocket.store.config import StoreConfig
+from txrocket.store.copier import Copier
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.flush import Flusher
 from txrocket.store.folder import StoreFolder
@@ -58,6 +59,13 @@ class Store:
             machine, config, log, contents, reader, self._checkpointer, self.synced
         )
 
+        self.copier = Copier(log, contents.queues, self._write_copies, self.delete_topic)
+        # Why the broker's role keeps it from writing, or from serving pulls, if it does.
+        self.write_ban: str | None = None
+        self.read_ban: str | None = None
+        # On a SYNC_MASTER: fires with a send's status once a slave has the log that far.
+        self.copied: Callable[[int], Deferred[int]] | None = None
+
         self._staged: list[Record] = []
         self._staged_ms = 0
         self._staged_queues: list[ConsumeQueue] = []
@@ -65,6 +73,7 @@ class Store:
         self._awaiting_room: list[Deferred[None]] = []
         self._is_closed = False
         self._growth_observers: list[Callable[[ConsumeQueue], None]] = []
+        self._log_observers: list[Callable[[], None]] = []
         self._repeaters = [
             Repeater(machine.clock, config.flush_interval_ms / 1000, self._flusher.sync),
             Repeater(machine.clock, CHECKPOINT_INTERVAL_S, self._checkpointer.take_if_needed),
@@ -98,6 +107,10 @@ class Store:
         """Have `observer` told of each queue in which more can be read. It must not write."""
         self._growth_observers.append(observer)
 
+    def on_log_growth(self, observer: Callable[[], None]) -> None:
+        """Have `observer` told when `lookup.log_end` has moved. It must not write."""
+        self._log_observers.append(observer)
+
     def append(self, records: Sequence[Record]) -> None:
         """For the broker's own copies. They pass the disk's watermark, as they are of messages
         already acknowledged, and storing them is what lets old files go.
@@ -107,7 +120,7 @@ class Store:
 
     def begin_file_with(self, record: Record) -> None:
         """Close the log's current file early, so that it can expire."""
-        self._check_writable(is_new=False)
+        self._check_writable(False, self.write_ban)
         self._log.stage_end_of_file()
         self.append([record])
 
@@ -121,7 +134,7 @@ class Store:
         log, queues = self._log, self._contents.queues
         staged_count, staged_end = len(self._staged), log.staged_end
         if not staged_count:
-            self._check_writable(is_new)
+            self._check_writable(is_new, self.write_ban)
             self._staged_ms = now_ms(self._machine.clock)
         try:
             for record in records:
@@ -137,13 +150,23 @@ class Store:
             self._unstage(staged_count)
             raise
 
+    def _write_copies(self, records: list[Record], entries: list[ConsumeQueue]) -> None:
+        self._staged, self._staged_queues = records, entries
+        try:
+            self._check_writable(False, None)
+        except StoreUnavailable:
+            self._log.unstage(self._log.end)
+            self._unstage(0)
+            raise
+        self.write()
+
     def _unstage(self, kept: int) -> None:
         del self._staged[kept:]
         while len(self._staged_queues) > kept:
             self._staged_queues.pop().pop()
 
-    def _check_writable(self, is_new: bool) -> None:
-        refusal = self._flusher.failure or (self.retention.refusal if is_new else None)
+    def _check_writable(self, is_new: bool, ban: str | None) -> None:
+        refusal = ban or self._flusher.failure or (self.retention.refusal if is_new else None)
         if self._checkpointer.failure and self._checkpointer.is_overdue:
             refusal = refusal or self._checkpointer.failure
         if self._is_closed:
@@ -153,7 +176,7 @@ class Store:
 
     def write(self) -> None:
         """Put all that is staged in the log, where it outlives a kill, or raise and drop it."""
-        if not self._staged:
+        if self._log.staged_end == self._log.end:
             return
         try:
             self._log.write()
@@ -181,8 +204,11 @@ class Store:
 
     async def safe(self) -> None:
         """Return when all that is written may be acknowledged, or raise StoreUnavailable."""
+        log_end = self._log.end
         if not self.is_safe:
             await self._flusher.synced()
+        if self.copied:  # only sends have a way to say that no slave has it
+            await self.copied(log_end)
 
     def synced(self, patient: bool = True) -> Deferred[bool]:
         """Fire True when all written so far outlives a power cut, or fail with StoreUnavailable.
@@ -206,6 +232,8 @@ class Store:
     def _publish(self, ends: dict[ConsumeQueue, int]) -> None:
         for queue, end in ends.items():
             queue.visible_end = end
+        for log_observer in self._log_observers:
+            log_observer()
         for observer in self._growth_observers:
             for queue in ends:
                 observer(queue)

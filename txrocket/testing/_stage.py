@@ -12,6 +12,7 @@ from twisted.internet.defer import DeferredLock
 
 from txrocket._errors import InvalidArgument
 from txrocket._standalone import Fittings, Standalone
+from txrocket._standalone.local import LocalBroker
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.remoting.dispatch import Dispatcher
@@ -67,7 +68,11 @@ class Stage(Fittings):
         await self.servers.start()
         self._namesrv_config.port = namesrv.port
         self._brokers, self._clocks = {}, []
-        for wanted, server in zip(self._broker_configs, self.servers.brokers, strict=True):
+        local = {
+            b.config.name: b.server for b in self.servers.brokers if isinstance(b, LocalBroker)
+        }
+        for wanted in self._broker_configs:
+            server = local[wanted.name]
             name, wanted.port = wanted.name, server.config.port
             self._brokers[name] = server.broker
             parts = server.config, server.broker, self._agings[name], self._journal

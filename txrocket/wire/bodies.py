@@ -177,6 +177,19 @@ class GroupTable(Body):
     data_version: DataVersion = DataVersion()
 
 
+class AccountConfig(Body, forbid_unknown_fields=True, omit_defaults=True):
+    """As in an ACL file, where any value may be left empty."""
+
+    access_key: str | None = None
+    secret_key: str | None = None
+    white_remote_address: str | None = None
+    admin: bool | None = None
+    default_topic_perm: str | None = None
+    default_group_perm: str | None = None
+    topic_perms: list[str | None] | None = None
+    group_perms: list[str | None] | None = None
+
+
 # Offsets
 
 

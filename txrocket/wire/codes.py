@@ -12,6 +12,8 @@ class ResponseCode(IntEnum):
     SYSTEM_BUSY = 2
     REQUEST_CODE_NOT_SUPPORTED = 3
     FLUSH_DISK_TIMEOUT = 10
+    SLAVE_NOT_AVAILABLE = 11
+    FLUSH_SLAVE_TIMEOUT = 12
     MESSAGE_ILLEGAL = 13
     SERVICE_NOT_AVAILABLE = 14
     VERSION_NOT_SUPPORTED = 15
@@ -26,6 +28,9 @@ class ResponseCode(IntEnum):
     SUBSCRIPTION_NOT_LATEST = 25
     SUBSCRIPTION_GROUP_NOT_EXIST = 26
     CONSUMER_NOT_ONLINE = 206
+    UPDATE_ACCOUNT_FAILED = 209
+    DELETE_ACCOUNT_FAILED = 210
+    UPDATE_ADDRESSES_FAILED = 211
 
 
 # The flag sets are plain integers: IntFlag arithmetic costs a microsecond on every message.

@@ -13,6 +13,9 @@ MAX_NAME_LENGTH: Final = 1024
 RETRY_PREFIX: Final = "%RETRY%"
 DEAD_LETTER_PREFIX: Final = "%DLQ%"
 
+# The group in which tools read, without a place of their own.
+TOOLS_GROUP: Final = "TOOLS_CONSUMER"
+
 TEMPLATE_TOPIC: Final = "TBW102"
 SCHEDULE_TOPIC: Final = "SCHEDULE_TOPIC_XXXX"
 HALF_TOPIC: Final = "RMQ_SYS_TRANS_HALF_TOPIC"
@@ -25,6 +28,7 @@ BENCHMARK_TOPIC: Final = "BenchmarkTest"
 # txrocket's own. Apache takes every name with this prefix for a system topic.
 TIMER_TOPIC: Final = "rmq_sys_txrocket_timers"
 PROGRESS_TOPIC: Final = "rmq_sys_txrocket_delay_progress"
+DELETIONS_TOPIC: Final = "rmq_sys_txrocket_deletions"
 LOST_TOPIC: Final = "rmq_sys_txrocket_lost"
 
 # Topics that only the broker itself writes to.
@@ -38,6 +42,7 @@ INTERNAL_TOPICS: Final = frozenset(
         OFFSET_MOVED_TOPIC,
         TIMER_TOPIC,
         PROGRESS_TOPIC,
+        DELETIONS_TOPIC,
         LOST_TOPIC,
     }
 )

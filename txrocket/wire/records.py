@@ -124,6 +124,10 @@ def is_intact(data: bytes | memoryview, log_offset: int, queue_offset: int | Non
     )
 
 
+def log_offset_of(data: bytes | memoryview) -> int:
+    return int.from_bytes(data[28:36], "big")
+
+
 def decode_record(data: bytes | memoryview) -> Record:
     """Read the record that `data` holds, whole and alone. Its CRC is left to `is_intact`."""
     try:

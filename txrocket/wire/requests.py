@@ -270,6 +270,8 @@ class LitePull(Pull):
 class ViewMessage(Request):
     code = 33
     offset: Int64
+    # txrocket's own field, for slaves: even a record that no queue has any more.
+    as_stored: bool = False
 
 
 # To a broker: offsets
@@ -409,6 +411,39 @@ class ListSystemTopics(Request):
 
 class GetBrokerConfig(Request):
     code = 26
+
+
+# To a broker: access control
+
+
+class DeleteAccount(Request):
+    code = 51
+    access_key: Name
+
+
+class UpdateAccount(DeleteAccount):
+    code = 50
+    secret_key: Name | None = None
+    white_remote_address: str | None = None
+    admin: bool | None = None
+    default_topic_perm: str | None = None
+    default_group_perm: str | None = None
+    topic_perms: str | None = None
+    group_perms: str | None = None
+
+
+class GetAclVersion(Request):
+    code = 52
+
+
+class UpdateTrustedAddresses(Request):
+    code = 53
+    global_white_addrs: str = ""
+    acl_file_full_path: str = ""
+
+
+class GetAcl(Request):
+    code = 54
 
 
 # From a broker to a client

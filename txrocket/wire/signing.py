@@ -3,13 +3,32 @@
 import base64
 import hmac
 
+from txrocket._values import Credentials
 from txrocket.wire.frames import Command
 
-# Apache's broker leaves the second out of the signature that it expects.
-_UNSIGNED = ("Signature", "_UNIQUE_KEY_QUERY")
+# Apache's broker leaves this out of the signature that it expects, and its 4.9.7 client does not.
+_DISPUTED = "_UNIQUE_KEY_QUERY"
 
 
-def signature(command: Command, secret_key: str) -> str:
-    values = (value for name, value in sorted(command.fields.items()) if name not in _UNSIGNED)
+def signature(command: Command, secret_key: str, unsigned: str | None = _DISPUTED) -> str:
+    fields = command.fields
+    values = [fields[name] for name in sorted(fields) if name != "Signature" and name != unsigned]
     signed = "".join(values).encode() + command.body
     return base64.b64encode(hmac.digest(secret_key.encode(), signed, "sha1")).decode()
+
+
+def sign(command: Command, credentials: Credentials | None) -> Command:
+    if credentials:
+        command.fields["AccessKey"] = credentials.access_key
+        if credentials.security_token:
+            command.fields["SecurityToken"] = credentials.security_token
+        command.fields["Signature"] = signature(command, credentials.secret_key)
+    return command
+
+
+def is_signed_with(command: Command, secret_key: str) -> bool:
+    claimed = command.fields.get("Signature", "").encode()
+    return hmac.compare_digest(claimed, signature(command, secret_key).encode()) or (
+        _DISPUTED in command.fields
+        and hmac.compare_digest(claimed, signature(command, secret_key, None).encode())
+    )

@@ -16,5 +16,11 @@
       <version>4.9.7</version>
       <scope>provided</scope>
     </dependency>
+    <dependency>
+      <groupId>org.apache.rocketmq</groupId>
+      <artifactId>rocketmq-acl</artifactId>
+      <version>4.9.7</version>
+      <scope>provided</scope>
+    </dependency>
   </dependencies>
 </project>

@@ -12,6 +12,7 @@ import org.apache.rocketmq.tools.admin.DefaultMQAdminExt;
 /** The library behind mqadmin. Tests call its inherited methods directly. */
 public final class Admin extends DefaultMQAdminExt implements AutoCloseable {
     public Admin(Map<String, Object> settings) throws Throwable {
+        super(Signer.takeFrom(settings));
         Settings.apply(this, settings);
         start();
     }

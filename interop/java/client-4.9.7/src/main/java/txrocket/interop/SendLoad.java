@@ -15,7 +15,7 @@ import org.apache.rocketmq.common.message.Message;
 public final class SendLoad implements AutoCloseable {
     private static final AtomicLong NEXT_KEY = new AtomicLong();
 
-    private final DefaultMQProducer producer = new DefaultMQProducer("load");
+    private final DefaultMQProducer producer;
     private final String topic;
     private final byte[] body;
 
@@ -23,6 +23,7 @@ public final class SendLoad implements AutoCloseable {
         this.topic = topic;
         body = new byte[bodyBytes];
         new Random().nextBytes(body);
+        producer = new DefaultMQProducer("load", Signer.takeFrom(settings));
         producer.setRetryTimesWhenSendFailed(0);
         Settings.apply(producer, settings);
         producer.start();

@@ -13,7 +13,7 @@ public final class LitePullConsumer implements AutoCloseable {
     public LitePullConsumer(
             String topic, String tags, SerializeType encoding, Map<String, Object> settings)
             throws Throwable {
-        consumer = new DefaultLitePullConsumer(new Wiretap(encoding));
+        consumer = new DefaultLitePullConsumer(new Wiretap(encoding, settings));
         Settings.apply(consumer, settings);
         consumer.subscribe(topic, tags);
         consumer.start();

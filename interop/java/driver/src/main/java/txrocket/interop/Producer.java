@@ -26,7 +26,7 @@ public final class Producer implements AutoCloseable {
 
     public Producer(SerializeType encoding, boolean traced, Map<String, Object> settings)
             throws Throwable {
-        wiretap = new Wiretap(encoding);
+        wiretap = new Wiretap(encoding, settings);
         producer =
             new DefaultMQProducer((String) settings.get("producerGroup"), wiretap, traced, null);
         // A second try would hide a failure of the first.

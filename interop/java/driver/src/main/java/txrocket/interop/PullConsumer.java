@@ -32,7 +32,7 @@ public final class PullConsumer implements AutoCloseable {
             throws Throwable {
         this.topic = topic;
         this.tags = tags;
-        consumer = new DefaultMQPullConsumer(new Wiretap(encoding));
+        consumer = new DefaultMQPullConsumer(new Wiretap(encoding, settings));
         Settings.apply(consumer, settings);
         consumer.start();
     }

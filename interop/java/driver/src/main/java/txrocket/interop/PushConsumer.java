@@ -41,7 +41,7 @@ public final class PushConsumer implements AutoCloseable {
         this.listening = listening;
         consumer = new DefaultMQPushConsumer(
             (String) settings.get("consumerGroup"),
-            new Wiretap(encoding),
+            new Wiretap(encoding, settings),
             new AllocateMessageQueueAveragely(),
             listening.traced,
             null);

@@ -13,10 +13,12 @@ import org.apache.rocketmq.remoting.protocol.SerializeType;
  */
 final class Wiretap implements RPCHook {
     private final SerializeType encoding;
+    private final RPCHook signer;
     private final Set<Map<String, Object>> exchanges = ConcurrentHashMap.newKeySet();
 
-    Wiretap(SerializeType encoding) {
+    Wiretap(SerializeType encoding, Map<String, Object> settings) {
         this.encoding = encoding;
+        signer = settings.containsKey("accessKey") ? Signer.takeFrom(settings) : null;
     }
 
     Set<Map<String, Object>> exchanges() {
@@ -26,6 +28,9 @@ final class Wiretap implements RPCHook {
     @Override
     public void doBeforeRequest(String server, RemotingCommand request) {
         request.setSerializeTypeCurrentRPC(encoding);
+        if (signer != null) {
+            signer.doBeforeRequest(server, request);
+        }
     }
 
     @Override

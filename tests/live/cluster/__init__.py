@@ -1,0 +1,1 @@
+"""Two replicated pairs and two name servers under load, while nodes fail."""

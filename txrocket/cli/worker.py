@@ -1,0 +1,56 @@
+"""One of the processes of `txrocket up --brokers N`. Its parent is `SupervisedBroker`."""
+
+import json
+import os
+import pickle
+import signal
+import sys
+import threading
+from contextlib import suppress
+from typing import Any
+
+import click
+
+from txrocket._errors import RocketError
+
+
+@click.command("supervised-broker", hidden=True)
+def supervised_broker() -> None:
+    from twisted.internet import reactor as global_reactor
+    from twisted.internet.defer import Deferred
+    from twisted.internet.threads import blockingCallFromThread
+
+    from txrocket._standalone.local import Fittings, LocalBroker
+    from txrocket.cli.running import run_until_stopped
+    from txrocket.remoting.capacity import Capacity
+
+    reactor: Any = global_reactor
+    # Ctrl-C reaches the parent too, which stops the brokers before their name server.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # Not sys.stdin, whose lock a thread that still reads would hold at exit.
+    orders = os.fdopen(os.dup(sys.stdin.fileno()))
+    config, config_host, advertised_port = pickle.loads(bytes.fromhex(orders.readline()))
+    config.advertised_host = config_host
+    broker = LocalBroker(reactor, config, advertised_port, Capacity(), Fittings())
+
+    def provide(topic: str) -> Deferred[None]:
+        return Deferred.fromCoroutine(broker.provide_topic(topic))
+
+    def obey() -> None:
+        try:
+            for line in orders:
+                with suppress(RocketError):  # the look-up then finds no route, and says so
+                    blockingCallFromThread(reactor, provide, line.strip())
+                click.echo()
+        finally:
+            reactor.callFromThread(lambda: reactor.sigTerm(signal.SIGTERM))
+
+    def ready() -> None:
+        click.echo(json.dumps({"host": config.advertised_host, "port": config.port}))
+        threading.Thread(target=obey, daemon=True).start()
+
+    try:
+        run_until_stopped(reactor, broker, ready)
+    except RocketError as error:
+        click.echo(json.dumps({"error": str(error)}))
+        raise SystemExit(1) from None

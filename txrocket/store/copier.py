@@ -1,0 +1,79 @@
+"""The store as a slave writes to it: the master's records, byte for byte, at their own offsets."""
+
+from collections.abc import Awaitable, Callable
+from typing import Final
+
+from txrocket.store.assembler import Copy, damage_at
+from txrocket.store.errors import StoreUnavailable
+from txrocket.store.log import CommitLog
+from txrocket.store.queues import ConsumeQueue, Queues, is_queued
+from txrocket.wire.names import DELETIONS_TOPIC, is_topic_name
+from txrocket.wire.records import Record
+
+# Offsets that a repair of the master left without records.
+_MAX_GAP: Final = 1_000_000
+
+
+class Copier:
+    """`write` stores what is staged in the log, with these records and these new entries."""
+
+    def __init__(
+        self,
+        log: CommitLog,
+        queues: Queues,
+        write: Callable[[list[Record], list[ConsumeQueue]], None],
+        delete_topic: Callable[[str], Awaitable[None]],
+    ) -> None:
+        self._log = log
+        self._queues = queues
+        self._write = write
+        self._delete_topic = delete_topic
+
+    @property
+    def end(self) -> int:
+        return self._log.end
+
+    def begin_at(self, log_offset: int) -> None:
+        """Move an empty log to where the master's first file begins."""
+        try:
+            self._log.begin_at(log_offset)
+        except OSError as error:
+            raise StoreUnavailable(f"cannot begin the commit log ({error})") from None
+
+    async def copy(self, copies: list[Copy]) -> None:
+        """They must follow on from `end`. Raises StoreUnavailable or Malformed."""
+        records: list[Record] = []
+        entries: list[ConsumeQueue] = []
+        try:
+            for record, data in copies:
+                queue = self._queues[record.topic, record.queue_id]
+                if record.queue_offset < queue.end or record.topic == DELETIONS_TOPIC:
+                    written, records, entries = (records, entries), [], []
+                    self._write(*written)
+                    await self._delete_what_ends_with(record)
+                    queue = self._queues[queue.key]
+                if is_queued(record):
+                    entries += self._enqueue(queue, record, len(data))
+                    records.append(record)
+                self._log.stage_copy(record.log_offset, data)
+        finally:
+            self._write(records, entries)
+
+    async def _delete_what_ends_with(self, record: Record) -> None:
+        if record.topic == DELETIONS_TOPIC:
+            if is_topic_name(topic := record.body.decode(errors="replace")):
+                await self._delete_topic(topic)
+        # Apache leaves no note, but a topic that was deleted and made again starts over.
+        elif record.queue_offset == 0 and is_queued(record):
+            await self._delete_topic(record.topic)
+
+    def _enqueue(self, queue: ConsumeQueue, record: Record, size: int) -> list[ConsumeQueue]:
+        if queue.end == 0 and record.queue_offset:
+            queue.begin_at(record.queue_offset)
+        count = record.queue_offset + 1 - queue.end
+        if not 0 < count <= _MAX_GAP:
+            raise damage_at(record.log_offset)
+        code = self._queues.entry_code(record)
+        for _ in range(count):  # as after a rebuild, a lost record's entry points at a neighbour
+            queue.append(record.log_offset, size, code)
+        return [queue] * count
