@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.namesrv.test_name_server import NameServerRig
+from tests.support.acl import write_rules
+from tests.support.broker import Rig
+from tests.support.machine import FakeMachine
+from txrocket._settings.sources import read_conf_file
+from txrocket.access.files import AclFiles
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.testing._control import Control
@@ -29,7 +34,7 @@ def rows(text):
 
 def test_every_key_is_listed_with_its_default():
     working, _, stopping = (DOCS / "configuration.md").read_text().partition("## Keys that stop")
-    listed = {key: row[1] for row in rows(working) for key in re.findall(r"`(\w+)`", row[0])}
+    listed = {key: row[1] for row in rows(working) for key in re.findall(r"`([\w.]+)`", row[0])}
     configs = BrokerConfig(), NameServerConfig()
     defaults = {key: config.as_texts()[key] for config in configs for key in config.fields_by_key()}
     assert listed.keys() == defaults.keys()
@@ -39,7 +44,7 @@ def test_every_key_is_listed_with_its_default():
 
 
 @pytest.mark.parametrize("server", ["Name server", "Broker"])
-def test_every_request_code_is_listed_with_its_state(rig, server):
+def test_every_request_code_is_listed_with_its_state(tmp_path, server):
     section = (DOCS / "compatibility.md").read_text().split(f"### {server}\n")[1].split("\n#")[0]
     served, refused = (
         {
@@ -50,7 +55,9 @@ def test_every_request_code_is_listed_with_its_state(rig, server):
         }
         for word in ("Served", "Not served")
     )
-    handlers = (rig.broker if server == "Broker" else NameServerRig().server).handlers
+    write_rules(tmp_path)
+    broker = Rig(aclEnable="true", rocketmqHome=tmp_path).broker
+    handlers = (broker if server == "Broker" else NameServerRig().server).handlers
     assert served == handlers.codes
     assert refused
     assert not refused & handlers.codes
@@ -65,3 +72,19 @@ def test_the_example_of_the_fixture_passes(rocketmq):
     (source,) = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
     exec(source, names := {})
     names["test_an_order_that_always_fails_is_set_aside"](rocketmq)
+
+
+@pytest.mark.parametrize("path", sorted(DOCS.parent.glob("examples/cluster/*.conf")), ids=lambda p: p.stem)
+def test_the_example_confs_are_understood(path):
+    config = NameServerConfig() if path.stem == "namesrv" else BrokerConfig()
+    config.apply(read_conf_file(path))
+    assert (config.warnings, config.inert_keys, config.acl_enabled) == ([], [], True)
+
+
+def test_the_examples_of_security_are_understood(tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (DOCS / "security.md").read_text(), re.DOTALL))
+    write_rules(tmp_path, blocks["yaml"])
+    assert list(AclFiles(FakeMachine.new(), tmp_path).rules.accounts) == ["operator", "shop-app"]
+    (tmp_path / "tls").write_text(blocks["properties"])
+    (config := BrokerConfig()).apply(read_conf_file(tmp_path / "tls"))
+    assert (config.warnings, config.outgoing_tls.verify) == ([], True)

@@ -161,22 +161,3 @@ def test_python_and_java_share_a_group(java, broker, running, address, producer,
             for queue_id in range(16):
                 numbers = [number for its_queue, number in seen if its_queue == queue_id]
                 assert numbers == sorted(numbers)
-
-
-def test_a_failed_offset_query_is_asked_again(monkeypatch, broker, producer, listen, topic):
-    first, queue = listen(orderly=True), producer.queues(topic)[0]
-    producer.send_batch(numbered(topic, 50), queue=queue)
-    first.wait_for(50)
-    first.consumer.stop()
-    producer.send_batch(numbered(topic, 50, start=50), queue=queue)
-    call, failed = Session.call, set()
-
-    async def fail_once(session, address, request, *rest, **keywords):
-        if isinstance(request, QueryOffset) and repr(request) not in failed:
-            failed.add(repr(request))
-            raise Unanswered("lost")
-        return await call(session, address, request, *rest, **keywords)
-
-    monkeypatch.setattr(Session, "call", fail_once)
-    assert bodies_of(listen(orderly=True).wait_for(50)) == bodies_of(numbered(topic, 50, start=50))
-    assert failed

@@ -1,4 +1,4 @@
-"""Each program in examples/, against a new `txrocket up`."""
+"""Each program in examples/, against a new cluster."""
 
 import http.client
 import json
@@ -34,14 +34,9 @@ WEB_SERVERS = {
 
 
 @pytest.fixture
-def environment(tmp_path):
-    keys = {"enablePropertyFilter": "true", "traceTopicEnable": "true"}
-    with LiveBroker(tmp_path / "data", tmp_path / "log", **keys) as broker:
-        broker.start()
-        credentials = {"ACCESS_KEY": "key", "SECRET_KEY": "secret"}
-        places = {"NAMESRV_ADDR": broker.namesrv, "PYTHONPATH": EXAMPLES, "HOME": tmp_path}
-        yield os.environ | credentials | {name: str(place) for name, place in places.items()}
-        broker.stop()
+def environment(rocketmq, tmp_path):
+    credentials = {"ACCESS_KEY": "key", "SECRET_KEY": "secret"}
+    return os.environ | credentials | {"PYTHONPATH": str(EXAMPLES), "HOME": str(tmp_path)}
 
 
 def test_none_is_left_out():

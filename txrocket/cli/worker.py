@@ -33,7 +33,7 @@ def supervised_broker() -> None:
     config.advertised_host = config_host
     broker = LocalBroker(reactor, config, advertised_port, Capacity(), Fittings())
 
-    def provide(topic: str) -> Deferred[None]:
+    def provide(topic: str) -> Any:
         return Deferred.fromCoroutine(broker.provide_topic(topic))
 
     def obey() -> None:
