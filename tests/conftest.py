@@ -1,10 +1,12 @@
 import gc
+from contextlib import ExitStack
 
 import pytest
 from hypothesis import settings
 from twisted.logger import formatEvent, globalLogPublisher
 
 from tests.support.broker import Rig
+from txrocket import blocking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
@@ -47,3 +49,15 @@ def rig():
 @pytest.fixture
 def client(rig):
     return rig.client
+
+
+@pytest.fixture
+def running(rocketmq):
+    """Starts a client, and stops it before the cluster."""
+    with ExitStack() as stack:
+        yield stack.enter_context
+
+
+@pytest.fixture
+def producer(running):
+    return running(blocking.Producer())

@@ -43,24 +43,20 @@ def test_every_key_is_listed_with_its_default():
     assert set(re.findall(r"`([\w.]+)`", stopping)) == unsupported
 
 
+def test_every_key_that_can_be_changed_live_is_listed():
+    section = (DOCS / "configuration.md").read_text().split("## Changing")[1].split("\n## ")[0]
+    listed = re.findall(r"`(\w+)`", section.partition("\n- ")[2])
+    assert set(listed) == BrokerConfig.LIVE | NameServerConfig.LIVE
+
+
 @pytest.mark.parametrize("server", ["Name server", "Broker"])
-def test_every_request_code_is_listed_with_its_state(tmp_path, server):
+def test_every_request_code_is_listed(tmp_path, server):
     section = (DOCS / "compatibility.md").read_text().split(f"### {server}\n")[1].split("\n#")[0]
-    served, refused = (
-        {
-            int(code)
-            for state, codes in rows(section)
-            if state.startswith(word)
-            for code in re.findall(r"\b\d{2,4}\b", codes)
-        }
-        for word in ("Served", "Not served")
-    )
+    served = {int(code) for _, codes in rows(section) for code in re.findall(r"\b\d{2,4}\b", codes)}
     write_rules(tmp_path)
     broker = Rig(aclEnable="true", rocketmqHome=tmp_path).broker
     handlers = (broker if server == "Broker" else NameServerRig().server).handlers
     assert served == handlers.codes
-    assert refused
-    assert not refused & handlers.codes
 
 
 def test_every_control_route_is_listed():
@@ -74,7 +70,9 @@ def test_the_example_of_the_fixture_passes(rocketmq):
     names["test_an_order_that_always_fails_is_set_aside"](rocketmq)
 
 
-@pytest.mark.parametrize("path", sorted(DOCS.parent.glob("examples/cluster/*.conf")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "path", sorted(DOCS.parent.glob("examples/cluster/*.conf")), ids=lambda p: p.stem
+)
 def test_the_example_confs_are_understood(path):
     config = NameServerConfig() if path.stem == "namesrv" else BrokerConfig()
     config.apply(read_conf_file(path))

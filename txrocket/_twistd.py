@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import ClassVar, Protocol, TypeVar
 
 from twisted.application.service import Service
@@ -49,6 +50,7 @@ class ServerOptions(usage.Options):
     def configure(self, config: _C) -> _C:
         try:
             config.apply(self.entries())
+            config.source_file = Path(self["config"]).absolute() if self["config"] else None
         except StartError as error:
             raise _exit(error) from None
         return config

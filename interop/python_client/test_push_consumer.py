@@ -10,9 +10,7 @@ from interop.harness.clients import unique_name
 from interop.harness.marks import one_client
 from interop.harness.waiting import wait_until
 from interop.python_client.inbox import Inbox, bodies_of, numbered, poll_for
-from txrocket import Message, Refusal, Sql, Unanswered, blocking
-from txrocket.client._session import Session
-from txrocket.wire.requests import QueryOffset
+from txrocket import Message, Refusal, Sql, blocking
 
 
 def fail(message):

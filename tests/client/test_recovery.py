@@ -12,7 +12,9 @@ def numbered(start, stop):
 def test_a_failed_offset_query_is_asked_again(rocketmq):
     def consume():
         seen = []
-        with blocking.PushConsumer(None, "billing", ORDERS, seen.append, orderly=True, start_from="first"):
+        with blocking.PushConsumer(
+            None, "billing", ORDERS, seen.append, orderly=True, start_from="first"
+        ):
             rocketmq.wait_until_caught_up("billing")
         return [int(message.body) for message in seen]
 

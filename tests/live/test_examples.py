@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.live import PATIENCE_S, LiveBroker
+from tests.support.live import PATIENCE_S
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OUTPUTS = {
@@ -40,16 +40,29 @@ def environment(rocketmq, tmp_path):
 
 
 def test_none_is_left_out():
-    assert {path.stem for path in EXAMPLES.glob("*.py")} == {*OUTPUTS, *WEB_SERVERS}
+    assert {path.stem for path in EXAMPLES.glob("*.py")} == {
+        *OUTPUTS,
+        *WEB_SERVERS,
+        "drain_a_backlog",
+    }
 
 
 @pytest.mark.parametrize("name", OUTPUTS)
 def test_a_script(name, environment):
+    assert output_of(name, environment) == OUTPUTS[name]
+
+
+def test_draining_a_backlog(environment):
+    assert output_of("drain_a_backlog", environment).endswith("times as fast")
+
+
+def output_of(name, environment):
     command = [sys.executable, "-m", name]
     ran = subprocess.run(
         command, env=environment, capture_output=True, text=True, timeout=PATIENCE_S, check=False
     )
-    assert (ran.returncode, ran.stdout.strip(), ran.stderr) == (0, OUTPUTS[name], "")
+    assert (ran.returncode, ran.stderr) == (0, "")
+    return ran.stdout.strip()
 
 
 @pytest.mark.parametrize("name", WEB_SERVERS)

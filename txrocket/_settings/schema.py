@@ -1,6 +1,7 @@
 """Declares which conf key feeds which field, applies entries, and writes a config back as text."""
 
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import attrs
@@ -48,6 +49,9 @@ class Unsupported(NamedTuple):
 class Config:
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {}
     INERT: ClassVar[frozenset[str]] = frozenset()  # Apache's keys that mean nothing here
+    LIVE: ClassVar[frozenset[str]] = frozenset()  # those that may change while a server runs
+
+    source_file: Path | None = None  # where such changes are saved
 
     # For the log, which does not exist yet when settings are read.
     inert_keys: list[str] = attrs.Factory(list)
@@ -75,6 +79,12 @@ class Config:
                     f"{lacking.feature}; remove the key"
                     + (f" or set it to {lacking.off}" if lacking.off else "")
                 )
+
+    def assign(self, texts: dict[str, str]) -> None:
+        """By exact key. Raises StartError."""
+        fields = self.fields_by_key()
+        for key, text in texts.items():
+            setattr(self, fields[key].name, _parse(fields[key], Entry(key, text, "the request")))
 
     def as_texts(self) -> dict[str, str]:
         texts = {key: lacking.off for key, lacking in self.UNSUPPORTED.items()}

@@ -1,5 +1,6 @@
 """Where settings come from: a conf file, or `--set KEY=VALUE`."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -12,6 +13,11 @@ _PATH_LINE = re.compile(
     r"\s*[\w.]*(path|dir|home|checkpoint|abortfile|config\.file)\w*[\s=:]", re.IGNORECASE
 )
 _BACKSLASH = re.compile(r"\\([\\:=#! ]|u[0-9a-fA-F]{4})?")
+# A comment, or a line with those that continue it.
+_LOGICAL_LINE = re.compile(
+    rb"[ \t]*[#!][^\r\n]*[\r\n]*|(?:[^\r\n\\]|\\[ \t]*\r?\n|\\[^\r\n]?)+(?:\r\n?|\n)?|[\r\n]"
+)
+_ENDED = re.compile(rb"(?<![\\\r])[\r\n]\n?\Z")
 _UNDECODABLE = re.compile("[\udc80-\udcff]")
 
 
@@ -74,3 +80,21 @@ def _keep_path_backslashes(line: str) -> str:
     if not _PATH_LINE.match(line):
         return line
     return _BACKSLASH.sub(lambda match: match[0] if match[1] else "\\\\", line)
+
+
+def with_values(texts: dict[str, str], content: bytes) -> bytes:
+    """A conf file with these keys set. Every other byte stays, whatever its encoding."""
+    mark = codecs.BOM_UTF8 * content.startswith(codecs.BOM_UTF8)
+    newline = b"\r\n" if b"\r\n" in content else b"\n"
+    wanted = {
+        key.lower().encode(): f"{key}={text}".encode() + newline for key, text in texts.items()
+    }
+    absent, lines = dict(wanted), []
+    for line in _LOGICAL_LINE.findall(content.removeprefix(mark)):
+        key = re.split(rb"[\s=:]", line.replace(b"\xc2\xa0", b" ").strip())[0].lower()
+        absent.pop(key, None)
+        lines.append(wanted.get(key, line))
+    kept = b"".join(lines)
+    if absent and kept and not _ENDED.search(kept):
+        kept += newline * (1 + kept.rstrip().endswith(b"\\"))
+    return mark + kept + b"".join(absent.values())

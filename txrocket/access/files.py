@@ -1,8 +1,5 @@
 """The ACL files: read at the start, read again when they change, and edited for mqadmin."""
 
-import os
-import stat
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Final
@@ -23,7 +20,7 @@ from txrocket.access.document import (
     read_addresses,
     render_document,
 )
-from txrocket.store.disk import OsDisk
+from txrocket.store.disk import rewrite_users_file
 from txrocket.store.workers import Machine
 from txrocket.wire.bodies import DataVersion
 from txrocket.wire.errors import quoted
@@ -89,7 +86,7 @@ class AclFiles:
             document.data_version = [DataVersion(document.version.counter + 1, timestamp)]
             _rules_of(documents)
             try:
-                _replace(path, render_document(document))
+                rewrite_users_file(path, lambda _: render_document(document))
             except OSError as error:
                 raise BadRules(f"cannot write {path}: {error.strerror}") from None
             self._load()
@@ -155,20 +152,3 @@ def _rules_of(documents: Documents) -> Rules:
             raise BadRules(f"{path}: {error}") from None
     addresses = [address for document in documents.values() for address in document.addresses]
     return Rules(read_addresses(addresses), accounts)
-
-
-def _replace(path: Path, data: bytes) -> None:
-    """The draft is never more readable than the file, and a link stays a link."""
-    path = path.resolve()
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=".acl-")
-    try:
-        with open(descriptor, "wb") as file:
-            if path.exists():
-                os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
-    OsDisk().sync_folder(path.parent)

@@ -6,6 +6,7 @@ from twisted.internet.defer import Deferred
 
 from txrocket._coalesced import Coalesced
 from txrocket._errors import StartError
+from txrocket._live_config import LiveConfig
 from txrocket._timing import Repeater
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.delays import Delays
@@ -20,7 +21,7 @@ from txrocket.broker.open_transactions import OpenTransactions
 from txrocket.broker.progress import Progress
 from txrocket.broker.pull import Pulls
 from txrocket.broker.queries import Queries
-from txrocket.broker.rates import Rates
+from txrocket.broker.readership import Readership
 from txrocket.broker.registrar import Registrar
 from txrocket.broker.relays import Relays
 from txrocket.broker.replication.master import Slaves
@@ -32,6 +33,9 @@ from txrocket.broker.retries import Retries
 from txrocket.broker.routing import Routing
 from txrocket.broker.selections import Selections
 from txrocket.broker.send import Sends
+from txrocket.broker.statistics import Statistics
+from txrocket.broker.status import Status
+from txrocket.broker.store_admin import StoreAdmin
 from txrocket.broker.timer_admin import TimerAdmin
 from txrocket.broker.timers import Timers
 from txrocket.broker.topic_admin import TopicAdmin
@@ -79,21 +83,25 @@ class Broker:
         store.retention.count_unread = offsets.count_unread
         topics.on_change(offsets.topic_changed)
 
+        self.statistics = statistics = Statistics(clock, store)
         routing = Routing(clock, config, topics, lookup)
-        retries = Retries(config, store, topics, groups, routing)
+        retries = Retries(config, store, topics, groups, routing, statistics.sent_back)
         intake = Intake(config, topics, routing, retries)
         self.delays = delays = Delays(machine, config, store, routing)
         self.ledger = ledger = OpenTransactions(machine, config, store, offsets, routing)
         self.timers = timers = Timers(machine, config, store, routing)
         transactions = Transactions(machine, config, store, topics, members, routing, ledger)
-        selections, locks, pulled = Selections(config), Locks(clock), Rates(clock)
+        selections, locks = Selections(config), Locks(clock)
 
         self.handlers = Handlers()
         for part in (
-            Sends(config, store, topics, intake, store_host),
-            Pulls(config, store, topics, groups, members, offsets, holds, selections, pulled),
+            Sends(config, store, topics, intake, store_host, statistics),
+            Pulls(config, store, topics, groups, members, offsets, holds, selections, statistics),
             Queries(config, lookup),
-            Progress(config, lookup, topics, members, offsets, pulled),
+            Progress(config, lookup, topics, members, offsets, statistics.pulled),
+            Readership(clock, config, lookup, topics, members, offsets),
+            Status(machine, config, store, statistics, delays),
+            StoreAdmin(store, members),
             Replies(clock, config, store, members, intake, store_host),
             Relays(config, lookup, members),
             TimerAdmin(store, timers, routing),
@@ -108,6 +116,9 @@ class Broker:
             transactions,
         ):
             part.serve(self.handlers)
+        self.handlers.add(
+            requests.UpdateBrokerConfig, LiveConfig(machine, config, self._follow_config).update
+        )
         self.gate.fit(self.handlers, lookup, self.registrar, transactions)
         config_version = fastjson.encode(DataVersion(0, topics.version.timestamp)).decode()
         self.handlers.add(
@@ -122,7 +133,7 @@ class Broker:
         self._repeaters = (
             members.scanner,
             locks.sweeper,
-            pulled.sampler,
+            statistics.sampler,
             Repeater(clock, config.offset_save_interval_ms / 1000, self._save_state),
             Repeater(clock, config.progress_save_interval_ms / 1000, self._progress_saves.run),
         )
@@ -159,6 +170,11 @@ class Broker:
             self.topics.note_change()  # or name servers would not read the permissions again
             self.registrar.register_now()
             self._save_state()
+
+    def _follow_config(self) -> None:
+        self.topics.follow_config()
+        self.registrar.register_now()
+        self.store.retention.run()
 
     def _save_state(self) -> None:
         for file in self._state_files:

@@ -23,6 +23,17 @@ MAX_QUEUES = 65536
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # A pull must have room for the body, the properties and its own header.
 _LARGEST_BODY = MAX_FRAME_BYTES - 256 * 1024
+# Each is read where it is used, and none is a path, an address or a matter of access.
+_LIVE_KEYS = """
+    brokerPermission autoCreateTopicEnable defaultTopicQueueNums autoCreateSubscriptionGroup
+    maxMessageSize notifyConsumerIdsChangedEnable accessMessageInMemoryMaxRatio
+    enablePropertyFilter filterSupportRetry storeReplyMessageEnable maxMsgsNumBatch
+    defaultQueryMaxNum rejectTransactionMessage transactionTimeOut transactionCheckInterval
+    transactionCheckMax longPollingEnable shortPollingTimeMills maxTransferCountOnMessageInMemory
+    maxTransferBytesOnMessageInMemory slaveReadEnable slaveTimeout haSlaveFallbehindMax
+    haTransferBatchSize fileReservedTime deleteWhen cleanFileForciblyEnable diskMaxUsedSpaceRatio
+    diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio diskMinFreeBytes
+"""
 
 
 def _name_or_host_name(text: str) -> str:
@@ -39,6 +50,7 @@ def _port(text: str) -> int:
 @attrs.define(kw_only=True, slots=False)
 class BrokerConfig(ServerConfig, StoreConfig):
     INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | INERT_KEYS
+    LIVE: ClassVar[frozenset[str]] = frozenset(_LIVE_KEYS.split())
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
         "duplicationEnable": Unsupported("duplication"),
         "enableDLegerCommitLog": Unsupported("DLedger"),

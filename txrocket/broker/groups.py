@@ -14,15 +14,9 @@ from txrocket.wire.bodies import DataVersion, GroupConfig, GroupTable
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
-from txrocket.wire.names import check_group_name
+from txrocket.wire.names import BUILT_IN_GROUPS, SYSTEM_GROUP_PREFIX, check_group_name
 
 MAX_GROUPS: Final = 30_000
-
-_SYSTEM_PREFIX: Final = "CID_RMQ_SYS_"
-_BUILT_IN: Final = (
-    *("TOOLS_CONSUMER", "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP", "CID_ONS-HTTP-PROXY"),
-    *("CID_ONSAPI_PULL", "CID_ONSAPI_PERMISSION", "CID_ONSAPI_OWNER"),
-)
 
 
 class Groups:
@@ -32,7 +26,7 @@ class Groups:
         self._offsets = offsets
         self.file = StateFile(machine, config.state_folder / "subscriptionGroup.json", self._encode)
         saved = self.file.load(GroupTable) or GroupTable({}, DataVersion(0, now_ms(self._clock)))
-        self.by_name = {name: GroupConfig(name) for name in _BUILT_IN} | saved.groups
+        self.by_name = {name: GroupConfig(name) for name in BUILT_IN_GROUPS} | saved.groups
         self._version = saved.data_version
 
     def serve(self, handlers: Handlers) -> None:
@@ -51,7 +45,9 @@ class Groups:
     def find(self, name: str) -> GroupConfig | None:
         """A group is created on first use, if the broker allows that."""
         group = self.by_name.get(name)
-        if group is None and (self._config.auto_create_groups or name.startswith(_SYSTEM_PREFIX)):
+        if group is None and (
+            self._config.auto_create_groups or name.startswith(SYSTEM_GROUP_PREFIX)
+        ):
             self._put(group := GroupConfig(name))
         return group
 

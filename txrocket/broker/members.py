@@ -15,7 +15,14 @@ from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import ConsumerData, HeartbeatData, MemberList, ProducerData, Subscription
+from txrocket.wire.bodies import (
+    ClientConnection,
+    ConsumerData,
+    HeartbeatData,
+    MemberList,
+    ProducerData,
+    Subscription,
+)
 from txrocket.wire.codes import TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
@@ -44,6 +51,9 @@ class Member:
     def tell(self, command: Command) -> None:
         """One-way. A member that does not take it is about to be gone anyway."""
         self.connection.notify(command).addErrback(lambda failure: failure.trap(Unanswered))
+
+    def describe(self) -> ClientConnection:
+        return ClientConnection(self.connection.peer, self.client_id, self.language, self.version)
 
     @property
     def expressions(self) -> dict[str, str]:
@@ -93,6 +103,11 @@ class Members:
         handlers.add(requests.UnregisterClient, self._unregister)
         handlers.add(requests.ListMembers, self._list)
         handlers.on_disconnect(self._disconnected)
+
+    def has_given_up(self, group: str, topic: str) -> bool:
+        """Whether the group is online, and reads other topics only."""
+        online = self.consumers.get(group)
+        return bool(online and online.subscriptions and topic not in online.subscriptions)
 
     def _heartbeat(self, _: requests.Heartbeat, call: Call) -> Command:
         connection, command = call

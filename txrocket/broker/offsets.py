@@ -84,6 +84,15 @@ class Offsets:
         """The next offset to read, for each queue that has one."""
         return self._by_topic.get(topic, {}).get(group, {})
 
+    def groups_of(self, topic: str) -> list[str]:
+        return list(self._by_topic.get(topic, ()))
+
+    def topics_by_group(self) -> dict[str, list[str]]:
+        topics: dict[str, list[str]] = {}
+        for topic, group, _ in self._all():
+            topics.setdefault(group, []).append(topic)
+        return topics
+
     def topics_of(self, group: str) -> list[str]:
         return [topic for topic, groups in self._by_topic.items() if group in groups]
 

@@ -10,7 +10,6 @@ from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import Lookup
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import (
-    ClientConnection,
     ConsumeStats,
     GroupConnections,
     MessageQueue,
@@ -43,6 +42,7 @@ class Progress:
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.GetProgress, self._progress)
+        handlers.add(requests.GetAllProgress, self._all_progress)
         handlers.add(requests.ResetOffsets, self._reset)
         handlers.add(requests.GetConnections, self._connections)
 
@@ -51,12 +51,7 @@ class Progress:
         if group is None:
             raise _not_online(request.consumer_group)
         connections = GroupConnections(
-            [
-                ClientConnection(
-                    member.connection.peer, member.client_id, member.language, member.version
-                )
-                for member in group.members.values()
-            ],
+            [member.describe() for member in group.members.values()],
             group.latest.consume_from_where,
             group.latest.consume_type,
             group.latest.message_model,
@@ -65,25 +60,39 @@ class Progress:
         return response(fastjson.encode(connections))
 
     async def _progress(self, request: requests.GetProgress, _: Call) -> Command:
-        name, lookup = request.consumer_group, self._lookup
-        online = self._members.consumers.get(name)
-        stats = ConsumeStats({})
-        for topic_name in [request.topic] if request.topic else self._offsets.topics_of(name):
-            topic = self._topics.by_name.get(topic_name)
+        group = request.consumer_group
+        topics = [request.topic] if request.topic else self._offsets.topics_of(group)
+        return response(fastjson.encode_bare(await self._stats(group, topics)))
+
+    async def _all_progress(self, request: requests.GetAllProgress, _: Call) -> Command:
+        by_name, groups, total = self._topics.by_name, [], 0
+        for group, topics in self._offsets.topics_by_group().items():
+            wanted = [
+                t for t in topics if t in by_name and (by_name[t].order or not request.is_order)
+            ]
+            stats = [await self._stats(group, [topic]) for topic in wanted]
+            groups.append({group: [each for each in stats if each.offset_table]})
+            places = (place for each in stats for place in each.offset_table.values())
+            total += sum(place.broker_offset - place.consumer_offset for place in places)
+        address = f"{self._config.advertised_host}:{self._config.port}"
+        body = {"consumeStatsList": groups, "brokerAddr": address, "totalDiff": total}
+        return response(fastjson.encode_bare(body))
+
+    async def _stats(self, group: str, topic_names: list[str]) -> ConsumeStats:
+        lookup, stats = self._lookup, ConsumeStats({})
+        for name in topic_names:
+            topic = self._topics.by_name.get(name)
             # A topic that the group has given up would show a lag that grows for ever.
-            is_given_up = online and online.subscriptions and topic_name not in online.subscriptions
-            if topic is None or is_given_up:
+            if topic is None or self._members.has_given_up(group, name):
                 continue
-            stats.consume_tps += self._pulled.per_second((name, topic_name))
+            stats.consume_tps += self._pulled.per_second((name, group))
             for queue_id in range(topic.read_queue_nums):
-                read_to = self._offsets.of(name, topic_name).get(queue_id, 0)
-                last_ms = await lookup.store_time_ms(
-                    lookup.queue(topic_name, queue_id), read_to - 1
-                )
-                queue = MessageQueue(self._config.name, queue_id, topic_name)
-                end = lookup.offsets(topic_name, queue_id).stop
+                read_to = self._offsets.of(group, name).get(queue_id, 0)
+                last_ms = await lookup.store_time_ms(lookup.queue(name, queue_id), read_to - 1)
+                queue = MessageQueue(self._config.name, queue_id, name)
+                end = lookup.offsets(name, queue_id).stop
                 stats.offset_table[queue] = QueueProgress(end, read_to, last_ms or 0)
-        return response(fastjson.encode_bare(stats))
+        return stats
 
     async def _reset(self, request: requests.ResetOffsets, _: Call) -> Command:
         """Online consumers would overwrite stored offsets, so they are told and do the storing."""

@@ -11,8 +11,8 @@ from txrocket.broker.groups import Groups
 from txrocket.broker.holds import Holds
 from txrocket.broker.members import Members
 from txrocket.broker.offsets import Offsets
-from txrocket.broker.rates import Rates
 from txrocket.broker.selections import Selections
+from txrocket.broker.statistics import Statistics
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
@@ -55,7 +55,7 @@ class Pulls:
         offsets: Offsets,
         holds: Holds,
         selections: Selections,
-        pulled: Rates,
+        statistics: Statistics,
     ) -> None:
         self._config = config
         self._store = store
@@ -66,7 +66,7 @@ class Pulls:
         self._offsets = offsets
         self._holds = holds
         self._selections = selections
-        self._pulled = pulled
+        self._statistics = statistics
 
     def serve(self, handlers: Handlers) -> None:
         for kind in PULLS:
@@ -81,11 +81,13 @@ class Pulls:
         if self._offsets.fence and (corrected := self._offsets.correction(*place)) is not None:
             result = _Result(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
         else:
+            began_s = self._statistics.clock.seconds()
             result = await self._read(pull, pull.queue_offset, selection)
+            self._statistics.note_read(began_s)
         if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
             result = await self._hold(pull, call.connection)
-        if result.records:
-            self._pulled.current[pull.consumer_group, pull.topic] += len(result.records)
+        body = b"".join(result.records)
+        self._statistics.note_pull(pull.topic, pull.consumer_group, len(result.records), len(body))
         if selection.test:
             call.connection.yield_turn()
         if result.code == _MOVED:
@@ -104,7 +106,7 @@ class Pulls:
             if self._config.slave_reads
             else "0",
         }
-        return Command(result.code, fields, b"".join(result.records), result.status)
+        return Command(result.code, fields, body, result.status)
 
     def _suggest(self, pull: Pull, result: _Result) -> str:
         """A reader of what is no longer in memory goes to a slave, to spare the master's disk."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.groups import Groups
+from txrocket.broker.rates import Rates, Tally
 from txrocket.broker.routing import Routing
 from txrocket.broker.topics import Topics
 from txrocket.remoting.dispatch import Call, Handlers
@@ -28,13 +29,20 @@ _MAX_COUNT: Final = 2**31 - 1
 
 class Retries:
     def __init__(
-        self, config: BrokerConfig, store: Store, topics: Topics, groups: Groups, routing: Routing
+        self,
+        config: BrokerConfig,
+        store: Store,
+        topics: Topics,
+        groups: Groups,
+        routing: Routing,
+        sent_back: Rates,
     ) -> None:
         self._config = config
         self._store = store
         self._topics = topics
         self._groups = groups
         self._routing = routing
+        self._sent_back = sent_back
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.SendBack, self._send_back)
@@ -71,6 +79,9 @@ class Retries:
             self._routing.delay(retry, level)
         self._store.stage([retry])
         self._store.write()
+        self._sent_back.current[retry.properties[p.RETRY_TOPIC], request.group].add(
+            Tally(1, len(failed.body), 1)
+        )
         await self._store.safe()
         return response()
 

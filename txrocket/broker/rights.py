@@ -33,12 +33,12 @@ class Rights:
             **dict.fromkeys((r.Pull, r.LitePull, r.QueryOffset, r.CommitOffset), _consume),
             **dict.fromkeys((r.QueryByKey, r.ListTimers), _read),
             **dict.fromkeys((r.GetMinOffset, r.GetMaxOffset, r.SearchOffset), _look),
-            **dict.fromkeys((r.GetEarliestTime, r.GetTopicStats), _look),
+            **dict.fromkeys((r.GetEarliestTime, r.GetTopicStats, r.ListReaders), _look),
             **dict.fromkeys((r.ListMembers, r.GetConnections, r.GetProgress), _of_group),
             r.ReportStatus: _of_group,
             **dict.fromkeys((r.LockQueues, r.UnlockQueues), _lock),
             r.Heartbeat: _join,
-            r.ResetOffsets: _reset,
+            **dict.fromkeys((r.ResetOffsets, r.GetTimeSpans, r.GetMemberOffsets), _reset),
             r.ViewMessage: self._view,
             r.SendBack: self._send_back,
             r.EndTransaction: self._end_transaction,
@@ -50,7 +50,11 @@ class Rights:
             **dict.fromkeys((r.GetAllOffsets, r.GetDelayOffsets, r.GetBrokerConfig), admin),
             **dict.fromkeys((r.ResumeCheck, r.ConsumeDirectly), admin),
             **dict.fromkeys((r.UpdateAccount, r.DeleteAccount, r.UpdateTrustedAddresses), admin),
-            **dict.fromkeys((r.GetAclVersion, r.GetAcl), admin),
+            **dict.fromkeys((r.GetAclVersion, r.GetAcl, r.UpdateBrokerConfig), admin),
+            **dict.fromkeys((r.GetBrokerStatus, r.GetStatistic, r.GetAllProgress), admin),
+            **dict.fromkeys((r.GetCorrections, r.CloneOffsets, r.GetQueueEntries), admin),
+            **dict.fromkeys((r.GetProducers, r.GetAllProducers, r.DeleteExpiredLog), admin),
+            **dict.fromkeys((r.CleanExpiredQueues, r.CleanUnusedTopics), admin),
         }
 
     def may_send_to(self, connection: Connection, topic: str) -> bool:
@@ -123,7 +127,7 @@ def _consume(account: Account, request: Any, _: Command) -> None:
     account.require_topic(request.topic, SUB)
 
 
-def _reset(account: Account, request: requests.ResetOffsets, _: Command) -> None:
+def _reset(account: Account, request: Any, _: Command) -> None:
     account.require_group(request.group)
     account.require_topic(request.topic, SUB)
 

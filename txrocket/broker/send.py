@@ -7,6 +7,7 @@ from twisted.python.failure import Failure
 
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.intake import Intake, StoreHost
+from txrocket.broker.statistics import Statistics
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Handlers, answer, error_response
@@ -30,10 +31,12 @@ class Sends:
         topics: Topics,
         intake: Intake,
         store_host: StoreHost,
+        statistics: Statistics,
     ) -> None:
         self._store = store
         self._topics_file = topics.file
         self._intake = intake
+        self._statistics = statistics
         self._store_host = store_host
         self._receipts = ReceiptEncoder(config.name, config.region, config.trace_on)
 
@@ -41,7 +44,7 @@ class Sends:
         handlers.add_run(list(_KINDS.values()), self._send)
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
-        store, intake = self._store, self._intake
+        store, intake, began_s = self._store, self._intake, self._statistics.clock.seconds()
         born_host, store_host = connection.peer_host, self._store_host(connection)
         accepted: list[Stored] = []
         for command in commands:
@@ -52,20 +55,22 @@ class Sends:
                 records = intake.route(record, send, command.version)
                 store.stage(records)
             except Exception as error:
-                connection.write(answer(command, error_response(command, error)))
+                self._refuse(Failure(error), connection, [command])
             else:
                 if not command.flag & ONEWAY:
                     accepted.append((command, records, queue_id))
         try:
             store.write()
         except StoreUnavailable as error:
-            _refuse(Failure(error), connection, accepted)
+            self._refuse(Failure(error), connection, [sent for sent, _, _ in accepted])
             return
         if store.is_safe and self._topics_file.is_saved and not store.copied:
-            self._acknowledge(_STORED, connection, accepted)
+            self._acknowledge(_STORED, connection, accepted, began_s)
         elif accepted:
-            arguments = connection, accepted
-            self._safety().addCallbacks(self._acknowledge, _refuse, arguments, {}, arguments)
+            self._safety().addCallbacks(
+                lambda code: self._acknowledge(code, connection, accepted, began_s),
+                lambda failure: self._refuse(failure, connection, [c for c, _, _ in accepted]),
+            )
         if store.is_congested:
             connection.pause(store)
             store.room().addCallback(lambda _: connection.resume(store))
@@ -86,10 +91,12 @@ class Sends:
 
         return synced.addCallback(status)
 
-    def _acknowledge(self, code: int, connection: Connection, accepted: list[Stored]) -> None:
+    def _acknowledge(
+        self, code: int, connection: Connection, accepted: list[Stored], began_s: float
+    ) -> None:
         connection.write(self._receipts.encode(code, self._store_host(connection), accepted))
+        self._statistics.note_sends(len(accepted), began_s)
 
-
-def _refuse(failure: Failure, connection: Connection, accepted: list[Stored]) -> None:
-    refusals = [answer(sent, error_response(sent, failure)) for sent, _, _ in accepted]
-    connection.write(b"".join(refusals))
+    def _refuse(self, failure: Failure, connection: Connection, commands: list[Command]) -> None:
+        self._statistics.failed_sends += len(commands)
+        connection.write(b"".join([answer(c, error_response(c, failure)) for c in commands]))

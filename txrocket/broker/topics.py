@@ -55,6 +55,12 @@ class Topics:
         if saved is None or saved.topics != self.by_name:
             self.file.note_change()
 
+    def follow_config(self) -> None:
+        """After the settings have changed. The new version makes name servers read all again."""
+        self.by_name.pop(names.TEMPLATE_TOPIC, None)
+        self.by_name |= {topic.topic_name: topic for topic in _built_in_topics(self._config)}
+        self.note_change()
+
     def on_change(self, observer: Callable[[str, bool], None]) -> None:
         """`observer` gets the name of each topic created or changed, and whether it is new."""
         self._observers.append(observer)

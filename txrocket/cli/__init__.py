@@ -1,19 +1,50 @@
 """The `txrocket` command."""
 
+import importlib
+from typing import Final
+
 import click
 
 from txrocket import __version__
-from txrocket.cli.store import store
-from txrocket.cli.up import up
-from txrocket.cli.worker import supervised_broker
+
+# Each command's module and name there. Only the one that is run is imported.
+_COMMANDS: Final = {
+    "up": "up:up",
+    "send": "messages:send",
+    "tail": "messages:tail",
+    "message": "messages:message",
+    "explain": "diagnosis:explain",
+    "lag": "diagnosis:lag",
+    "doctor": "diagnosis:doctor",
+    "cluster": "diagnosis:cluster",
+    "bench": "diagnosis:bench",
+    "topic": "topics:topic",
+    "group": "groups:group",
+    "timers": "waiting:timers",
+    "dlq": "waiting:dlq",
+    "backlog": "backlog:backlog",
+    "export": "transfer:export",
+    "import": "transfer:import_",
+    "replay": "transfer:replay",
+    "store": "store:store",
+    "completion": "completion:completion",
+    "supervised-broker": "worker:supervised_broker",
+}
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        module, _, name = _COMMANDS[cmd_name].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="txrocket")
 def main() -> None:
-    """RocketMQ 4.x in Python."""
-
-
-main.add_command(store)
-main.add_command(supervised_broker)
-main.add_command(up)
+    """RocketMQ 4.x in Python. Every command but up and store also works on Apache's clusters."""

@@ -1,7 +1,9 @@
 """The admin client."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from txrocket._errors import InvalidArgument, Refusal
@@ -15,22 +17,22 @@ from txrocket.client._routes import MASTER_ID
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import log_offset_of_id
 from txrocket.wire.bodies import (
-    Body,
     ClusterInfo,
     GroupConfig,
     GroupConnections,
     GroupTable,
     MessageQueue,
-    QueueProgress,
+    ReadProgress,
     TopicList,
 )
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
+from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
 from txrocket.wire.names import TOOLS_GROUP
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import decode_records
 
-_MOST_A_QUERY: Final = 64
+MOST_A_QUERY: Final = 64
 
 
 class Broker(NamedTuple):
@@ -80,29 +82,33 @@ class Admin(Client):
         self._routes.brokers |= {name: data.broker_addrs for name, data in table.items()}
         return sorted(Broker(data.cluster, name, data.broker_addrs) for name, data in table.items())
 
-    async def _ask_masters(
-        self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
-    ) -> list[Command]:
-        """Of every broker, or of the named brokers and clusters."""
+    async def _masters(self, names: Iterable[str] | None = None) -> list[Broker]:
+        """The brokers that have one: all of them, or those of the named brokers and clusters."""
         brokers = await self.brokers()
         wanted = None if names is None else {names} if isinstance(names, str) else set(names)
         if unknown := (wanted or set()) - {name for b in brokers for name in (b.name, b.cluster)}:
             raise InvalidArgument(f"there is no broker or cluster called {min(unknown)}")
         masters = [
-            broker.addresses[MASTER_ID]
+            broker
             for broker in brokers
             if MASTER_ID in broker.addresses
             and (wanted is None or wanted & {broker.name, broker.cluster})
         ]
         if not masters:
             raise Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, "no master broker is registered")
-        return await all_of(self._session.call(address, request, body) for address in masters)
+        return masters
+
+    async def _ask_masters(
+        self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
+    ) -> list[Command]:
+        addresses = [broker.addresses[MASTER_ID] for broker in await self._masters(names)]
+        return await all_of(self._session.call(address, request, body) for address in addresses)
 
     async def _ask_if_known(self, address: str, request: requests.Request, absent: int) -> bytes:
         try:
             return (await self._session.call(address, request)).body
         except Refusal as error:
-            if error.code != absent:
+            if error.code != absent or "AclException" in error.remark:
                 raise
             return b""
 
@@ -211,7 +217,7 @@ class Admin(Client):
         request = requests.GetProgress(session.on_wire(group), topic and session.on_wire(topic))
         lags = {}
         for reply in await self._ask_masters(request):
-            for key, progress in fastjson.decode(reply.body, _Progress).offset_table.items():
+            for key, progress in fastjson.decode(reply.body, ReadProgress).offset_table.items():
                 queue = fastjson.decode(key.encode(), MessageQueue)
                 place = Queue(session.off_wire(queue.topic), queue.broker_name, queue.queue_id)
                 lags[place] = Lag(progress.consumer_offset, progress.broker_offset)
@@ -251,15 +257,21 @@ class Admin(Client):
         """By either of its ids."""
         if found := await self.messages_by_key(topic, message_id, limit=1):
             return found[0]
-        log_offset = log_offset_of_id(message_id)
-        if log_offset is None:
+        if log_offset_of_id(message_id) is None:
             return None
-        # Only the topic's own brokers are asked, whatever address the id holds.
-        for broker in {queue.broker for queue in await self.queues(topic)}:
-            address, request = self._routes.replica(broker), requests.ViewMessage(log_offset)
-            for message in self._received(await self._ask_if_known(address, request, 1), broker):
-                if message.offset_message_id == message_id.upper():
-                    return message
+        return await self._view({queue.broker for queue in await self.queues(topic)}, message_id)
+
+    async def _view(self, brokers: Iterable[str], offset_id: str) -> ReceivedMessage | None:
+        """Only these brokers are asked, whatever address the id holds."""
+        log_offset = log_offset_of_id(offset_id)
+        for broker in () if log_offset is None else brokers:
+            address, request = self._routes.replica(broker), requests.ViewMessage(log_offset or 0)
+            with suppress(Malformed):  # Apache gives whatever bytes lie at an offset
+                for message in self._received(
+                    await self._ask_if_known(address, request, 1), broker
+                ):
+                    if message.offset_message_id == offset_id.upper():
+                        return message
         return None
 
     @deferred
@@ -270,21 +282,22 @@ class Admin(Client):
         *,
         since: datetime | None = None,
         until: datetime | None = None,
-        limit: int = _MOST_A_QUERY,
+        limit: int = MOST_A_QUERY,
     ) -> list[ReceivedMessage]:
         """The newest with this key, oldest first. A broker gives at most 64."""
         span_ms = epoch_ms(since) if since else 0, epoch_ms(until) if until else 2**63 - 1
-        request = requests.QueryByKey(self._session.on_wire(topic), key, _MOST_A_QUERY, *span_ms)
-        found = []
-        for broker in {queue.broker for queue in await self.queues(topic)}:
-            body = await self._ask_if_known(
-                self._routes.replica(broker), request, ResponseCode.QUERY_NOT_FOUND
-            )
-            # Apache compares only hashes.
-            found += [
-                m for m in self._received(body, broker) if key in lookup_keys(m._record.properties)
-            ]
-        return sorted(found, key=ReceivedMessage._store_order)[-limit:]
+        brokers = {queue.broker for queue in await self.queues(topic)}
+        found = await all_of(self._query(broker, topic, key, span_ms) for broker in brokers)
+        return sorted(chain.from_iterable(found), key=ReceivedMessage._store_order)[-limit:]
+
+    async def _query(
+        self, broker: str, topic: str, key: str, span_ms: tuple[int, int] = (0, 2**63 - 1)
+    ) -> list[ReceivedMessage]:
+        request = requests.QueryByKey(self._session.on_wire(topic), key, MOST_A_QUERY, *span_ms)
+        address = self._routes.replica(broker)
+        body = await self._ask_if_known(address, request, ResponseCode.QUERY_NOT_FOUND)
+        # Apache compares only hashes.
+        return [m for m in self._received(body, broker) if key in lookup_keys(m._record.properties)]
 
     @deferred
     async def messages_by_time(
@@ -325,7 +338,3 @@ class Admin(Client):
                 break
             offset = messages[-1].queue_offset + 1
         return found
-
-
-class _Progress(Body):
-    offset_table: dict[str, QueueProgress]

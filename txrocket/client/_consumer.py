@@ -71,7 +71,7 @@ class Consumer(Client):
             )
         self._group = session.checked_group(group)
         self._subscriptions = {
-            session.checked_topic(t): _checked(e) for t, e in subscriptions.items()
+            session.checked_topic(t): checked_expression(e) for t, e in subscriptions.items()
         }
         self._version = now_ms(self._clock)
         self._broadcast = broadcast
@@ -294,7 +294,7 @@ class Consumer(Client):
         return False
 
 
-def _checked(expression: str | Sql) -> str | Sql:
+def checked_expression(expression: str | Sql) -> str | Sql:
     if not isinstance(expression, Sql) and parse_tags(expression) == frozenset():
         raise InvalidArgument(
             f'the subscription {expression!r} names no tag; "*" takes every message'

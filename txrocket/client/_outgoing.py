@@ -35,6 +35,7 @@ class Outgoing(msgspec.Struct, gc=False):
     body: bytes
     sys_flag: int = 0
     is_batch: bool = False
+    flag: int = 0  # the application's own, which only a forwarded message has
 
 
 class MessageIds:

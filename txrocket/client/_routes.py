@@ -49,7 +49,9 @@ class Routes:
     async def require(self, topic: str) -> TopicQueues:
         route = await self.fetch(self._session.checked_topic(topic))
         if route is None:
-            raise TopicNotFound(f"there is no topic {topic}; create it with Admin.create_topic")
+            raise TopicNotFound(
+                f"there is no topic {topic}; use `txrocket topic create` or Admin.create_topic"
+            )
         return route
 
     def refresh(self, topic: str) -> None:

@@ -108,6 +108,8 @@ class Sender:
         varying = SendV2.varying_fields(
             outgoing.sys_flag, now_ms(self.clock), outgoing.properties_text
         )
+        if outgoing.flag:
+            varying["h"] = str(outgoing.flag)
         return self._session.signed(
             Command(template.code, template.fields | varying, outgoing.body)
         )

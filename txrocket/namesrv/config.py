@@ -18,6 +18,7 @@ class NameServerConfig(ServerConfig):
         "aclEnable": Unsupported("it for a name server, whose key is namesrvAclEnable"),
         "clusterTest": Unsupported("routes borrowed from another cluster"),
     }
+    LIVE: ClassVar[frozenset[str]] = frozenset({"orderMessageEnable"})
 
     port: int = setting("listenPort", values.integer(0, 65535), "9876")
     kv_path: Path = setting("kvConfigPath", values.path, f"{DATA_FOLDER}/namesrv/kvConfig.json")

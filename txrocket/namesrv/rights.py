@@ -13,4 +13,5 @@ CHECKS: Final[Checks] = {
     **dict.fromkeys((r.RegisterBroker, r.UnregisterBroker, r.QueryDataVersion), admin),
     **dict.fromkeys((r.PutKvConfig, r.DeleteKvConfig, r.DeleteRoute), admin),
     **dict.fromkeys((r.WipeWritePerm, r.AddWritePerm, r.GetNamesrvConfig), admin),
+    r.UpdateNamesrvConfig: admin,
 }

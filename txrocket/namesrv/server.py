@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.logger import Logger
 
+from txrocket._live_config import LiveConfig
 from txrocket.access.guard import Guard
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.directory import Directory
@@ -44,6 +45,7 @@ class NameServer:
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)
         self.handlers.add(requests.GetNamesrvConfig, lambda *_: response(config.as_properties()))
+        self.handlers.add(requests.UpdateNamesrvConfig, LiveConfig(self._machine, config).update)
         self.dispatcher: Dispatcher = self.handlers
         self._acl: AclFiles | None = None
         if config.acl_enabled:

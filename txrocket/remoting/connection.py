@@ -103,7 +103,9 @@ class Connection(Protocol):
         self.is_open = False
         self._idle_alarm.clear()
         self._flush_alarm.clear()
-        if not reason.check(ConnectionDone):
+        if reason.check("service_identity.exceptions.VerificationError"):
+            self._loss = "was refused, as its certificate is for another name than was expected"
+        elif not reason.check(ConnectionDone):
             self._loss = f"was lost: {reason.getErrorMessage() or repr(reason.value)}"
         self._backlog.clear()
         self._decoder = FrameDecoder()

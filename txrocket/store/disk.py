@@ -7,7 +7,9 @@ import shutil
 import stat
 import struct
 import sys
+import tempfile
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -193,3 +195,21 @@ class VolatileDisk(OsDisk):
 
     def sync_folder(self, path: Path) -> None:
         pass
+
+
+def rewrite_users_file(path: Path, change: Callable[[bytes], bytes]) -> None:
+    """Whole or not at all. It stays as readable as it was, and a link stays a link."""
+    path = path.resolve()
+    data = change(path.read_bytes() if path.exists() else b"")
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}-")
+    try:
+        with open(descriptor, "wb") as file:
+            if path.exists():
+                os.fchmod(descriptor, stat.S_IMODE(path.stat().st_mode))
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    OsDisk().sync_folder(path.parent)

@@ -66,6 +66,10 @@ class Lookup:
         """Beyond `log_end` while a sync is awaited."""
         return self._log.end
 
+    @property
+    def unsynced_bytes(self) -> int:
+        return self._log.end - self._log.synced_end
+
     def queue(self, topic: str, queue_id: int) -> ConsumeQueue | None:
         return self._queues.get((topic, queue_id))
 

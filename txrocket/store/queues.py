@@ -34,7 +34,18 @@ class ConsumeQueue:
     Readers see `start` to `visible_end`, which follows `end` as the flush mode allows.
     """
 
-    __slots__ = ("_has_files", "_tail", "end", "files", "key", "saved_end", "start", "visible_end")
+    __slots__ = (
+        "_added_bytes",
+        "_counted_end",
+        "_has_files",
+        "_tail",
+        "end",
+        "files",
+        "key",
+        "saved_end",
+        "start",
+        "visible_end",
+    )
 
     def __init__(self, key: QueueKey, files: Segments) -> None:
         self.key = key
@@ -46,6 +57,7 @@ class ConsumeQueue:
         self.start = self.saved_end = self.visible_end = self.end = offset
         self._tail = bytearray()
         self._has_files = False
+        self._counted_end, self._added_bytes = offset, 0
 
     def resume(self, start: int, end: int) -> None:
         """Take up files that hold the entries from `start` to `end`."""
@@ -56,8 +68,16 @@ class ConsumeQueue:
     def append(self, log_offset: int, size: int, code: int) -> None:
         self._tail += ENTRY.pack(log_offset, size, code)
         self.end += 1
+        self._added_bytes += size
+
+    def take_added(self) -> tuple[int, int]:
+        """How many records, of how many bytes, have been appended since the last call."""
+        added = self.end - self._counted_end, self._added_bytes
+        self._counted_end, self._added_bytes = self.end, 0
+        return added
 
     def pop(self) -> None:
+        self._added_bytes -= ENTRY.unpack(self._tail[-QUEUE_ENTRY_BYTES:])[1]
         del self._tail[-QUEUE_ENTRY_BYTES:]
         self.end -= 1
 

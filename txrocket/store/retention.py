@@ -48,6 +48,7 @@ class Retention:
         self._synced = synced
         self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._clean()).addErrback(_report))
         self._is_stopped = False
+        self._asked_runs = 0
         # Each is asked whether all below a log offset may go, and may first move what it needs.
         self.guards: list[Callable[[int], Awaitable[bool]]] = []
         # On a slave, asked before the file that begins at a log offset goes for its age.
@@ -58,6 +59,13 @@ class Retention:
 
     def run(self) -> Deferred[None]:
         return self._runs.run()
+
+    async def run_at_any_hour(self) -> None:
+        self._asked_runs += 1
+        try:
+            await self._runs.run()
+        finally:
+            self._asked_runs -= 1
 
     def stop(self) -> Deferred[None]:
         self._is_stopped = True
@@ -120,7 +128,8 @@ class Retention:
 
     def _is_time_to_expire(self, usage: DiskUsage) -> bool:
         config = self._config
-        if time.localtime(self._machine.clock.seconds()).tm_hour in config.delete_hours:
+        hour = time.localtime(self._machine.clock.seconds()).tm_hour
+        if self._asked_runs or hour in config.delete_hours:
             return True
         if config.min_free_bytes:
             return usage.free_bytes < 4 * config.min_free_bytes

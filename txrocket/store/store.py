@@ -124,10 +124,13 @@ class Store:
         self._log.stage_end_of_file()
         self.append([record])
 
+    def checkpoint(self) -> Deferred[None]:
+        return self._checkpointer.take()
+
     async def clean_now(self) -> None:
-        """Return once all that has expired is gone."""
-        await self._checkpointer.take()
-        await self.retention.run()
+        """Return once all that has expired is gone, whatever the hour."""
+        await self.checkpoint()
+        await self.retention.run_at_any_hour()
 
     def stage(self, records: Sequence[Record], is_new: bool = True) -> None:
         """Give all of `records`, or none, their offsets and time. `write` must follow at once."""
@@ -243,9 +246,8 @@ class Store:
         """Whether writers should wait for `room`. A failing store refuses them instead."""
         if self._flusher.failure or self._checkpointer.failure:
             return False
-        unsynced_bytes = self._log.end - self._log.synced_end
         return self._checkpointer.is_overdue or (
-            self._sync_flush and unsynced_bytes > MAX_UNSYNCED_BYTES
+            self._sync_flush and self.lookup.unsynced_bytes > MAX_UNSYNCED_BYTES
         )
 
     def room(self) -> Deferred[None]:

@@ -1,6 +1,5 @@
 """The stage as a JSON API over HTTP, for tests in any language."""
 
-import base64
 from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
@@ -12,9 +11,9 @@ from twisted.logger import Logger
 from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Request
 
-from txrocket._errors import InvalidArgument, RocketError, StartError, UndecodableBody
+from txrocket._errors import InvalidArgument, RocketError, StartError
+from txrocket._message_json import as_json
 from txrocket._received import ReceivedMessage
-from txrocket._timing import epoch_ms
 from txrocket._web import HttpError, check_local_program, listen_on_loopback
 from txrocket.testing._journal import Narrowing
 from txrocket.testing._rules import Rule
@@ -189,7 +188,7 @@ class Control(Resource):
         self, look: Callable[[], Awaitable[list[ReceivedMessage]]], what: str, wait: _Wait
     ) -> object:
         found = await self._stage.views.wait_for(look, what, wait.count, wait.timeout)
-        return list(map(_as_json, found))
+        return list(map(as_json, found))
 
     async def _lag(self, given: _Lag) -> object:
         if given.wait:
@@ -212,27 +211,3 @@ def _read_arguments(request: Request, shape: type[_T]) -> _T:
         return msgspec.convert(query, shape, strict=False)
     except (msgspec.MsgspecError, UnicodeError, RecursionError) as error:
         raise InvalidArgument(f"the arguments cannot be read: {error}") from None
-
-
-def _as_json(message: ReceivedMessage) -> dict[str, object]:
-    try:
-        body = message.body
-    except UndecodableBody:
-        body = message._record.body
-    try:
-        content = {"body": body.decode()}
-    except UnicodeError:
-        content = {"body_base64": base64.b64encode(body).decode()}
-    return {
-        "topic": message.topic,
-        **content,
-        "tag": message.tag,
-        "keys": message.keys,
-        "properties": message.properties,
-        "message_id": message.message_id,
-        "broker": message.queue.broker,
-        "queue_id": message.queue.id,
-        "queue_offset": message.queue_offset,
-        "retry_count": message.retry_count,
-        "stored_at_ms": epoch_ms(message.stored_at),
-    }

@@ -46,8 +46,6 @@ class Stage(Fittings):
         self._rule_ids = itertools.count(1)
         self._turns = DeferredLock()  # for changes that take more than one turn of the reactor
         self.broker_names = [config.name for config in brokers]
-        for config in brokers:
-            config.delete_hours = tuple(range(24))  # so that expiry does not wait for the night
 
     def machine(self, reactor: Any, broker: str | None) -> Machine:
         return Machine.real(reactor, self._disk, self._agings.get(broker))

@@ -118,7 +118,11 @@ class ConsumerData(Body):
 
     @property
     def broadcasts(self) -> bool:
-        return self.message_model in ("BROADCASTING", "BroadCasting", 0)
+        return is_broadcast(self.message_model)
+
+
+def is_broadcast(message_model: str | int | None) -> bool:
+    return message_model in ("BROADCASTING", "BroadCasting", 0)
 
 
 class ProducerData(Body):
@@ -144,6 +148,10 @@ class GroupConnections(Body):
     consume_type: str | int | None = None
     message_model: str | int | None = None
     subscription_table: dict[str, Subscription] = {}
+
+
+class GroupList(Body):
+    group_list: list[str]
 
 
 class MemberList(Body):
@@ -212,10 +220,48 @@ class ConsumeStats(Body):
     consume_tps: float = 0.0
 
 
+class ReadProgress(Body):
+    """`ConsumeStats` as it is read, with each queue as the text of its JSON."""
+
+    offset_table: dict[str, QueueProgress]
+
+
+class AllProgress(Body):
+    groups: list[dict[str, list[ReadProgress]]] = field(name="consumeStatsList")
+
+
+class TimeSpan(Body):
+    message_queue: MessageQueue
+    min_time_stamp: int
+    max_time_stamp: int
+    consume_time_stamp: int
+    delay_time: int
+
+
+class TimeSpans(Body):
+    spans: list[TimeSpan] = field(name="consumeTimeSpanSet")
+
+
+class RateFigures(Body):
+    sum: int
+    tps: float
+    avgpt: float
+
+
+class RateWindows(Body):
+    stats_minute: RateFigures
+    stats_hour: RateFigures
+    stats_day: RateFigures
+
+
 class QueueRange(Body):
     last_update_timestamp: int
     max_offset: int
     min_offset: int
+
+
+class ReadRanges(Body):
+    offset_table: dict[str, QueueRange]
 
 
 class QueueTable(Body):

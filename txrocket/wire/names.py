@@ -16,6 +16,12 @@ DEAD_LETTER_PREFIX: Final = "%DLQ%"
 # The group in which tools read, without a place of their own.
 TOOLS_GROUP: Final = "TOOLS_CONSUMER"
 
+BUILT_IN_GROUPS: Final = (
+    *(TOOLS_GROUP, "FILTERSRV_CONSUMER", "SELF_TEST_C_GROUP", "CID_ONS-HTTP-PROXY"),
+    *("CID_ONSAPI_PULL", "CID_ONSAPI_PERMISSION", "CID_ONSAPI_OWNER"),
+)
+SYSTEM_GROUP_PREFIX: Final = "CID_RMQ_SYS_"
+
 TEMPLATE_TOPIC: Final = "TBW102"
 SCHEDULE_TOPIC: Final = "SCHEDULE_TOPIC_XXXX"
 HALF_TOPIC: Final = "RMQ_SYS_TRANS_HALF_TOPIC"
@@ -55,6 +61,10 @@ _NAME = re.compile(r"[%|a-zA-Z0-9_-]+")
 def is_topic_name(name: str) -> bool:
     """Legal names hold no dot or slash, which is what makes them safe as folder names."""
     return len(name) <= MAX_TOPIC_LENGTH and _NAME.fullmatch(name) is not None
+
+
+def is_system_group(name: str) -> bool:
+    return name in BUILT_IN_GROUPS or name.startswith(SYSTEM_GROUP_PREFIX)
 
 
 def check_topic_name(name: str) -> None:

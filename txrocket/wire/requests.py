@@ -133,6 +133,10 @@ class GetNamesrvConfig(Request):
     code = 319
 
 
+class UpdateNamesrvConfig(Request):
+    code = 318
+
+
 # To a broker: messages
 
 
@@ -413,6 +417,89 @@ class GetBrokerConfig(Request):
     code = 26
 
 
+class UpdateBrokerConfig(Request):
+    code = 25
+
+
+# To a broker: status and upkeep
+
+
+class GetBrokerStatus(Request):
+    code = 28
+
+
+class GetStatistic(Request):
+    code = 315
+    stats_name: str
+    stats_key: str
+
+
+class GetAllProgress(Request):
+    code = 317
+    is_order: bool = False
+
+
+class ListReaders(Request):
+    code = 300
+    topic: str
+
+
+class GetTimeSpans(Request):
+    code = 303
+    topic: str
+    group: str
+
+
+class GetCorrections(Request):
+    code = 308
+    topic: str
+    compare_group: str
+    filter_groups: str = ""
+
+
+class CloneOffsets(Request):
+    code = 314
+    src_group: str
+    dest_group: str
+    topic: str = ""
+    offline: bool = False
+
+
+class GetMemberOffsets(Request):
+    code = 223
+    topic: str
+    group: str
+    client_addr: str = ""  # a client's id
+
+
+class GetProducers(Request):
+    code = 204
+    producer_group: str
+
+
+class GetAllProducers(Request):
+    code = 328
+
+
+class GetQueueEntries(AboutQueue):
+    code = 321
+    index: Int64
+    count: Count = 10
+    consumer_group: str = ""
+
+
+class CleanExpiredQueues(Request):
+    code = 306
+
+
+class CleanUnusedTopics(Request):
+    code = 316
+
+
+class DeleteExpiredLog(Request):
+    code = 329
+
+
 # To a broker: access control
 
 
@@ -470,6 +557,7 @@ class MoveOffsets(ResetOffsets):
 class ReportOffsets(Request):
     code = 221
     topic: str
+    group: str = ""
 
 
 class AboutConsumer(Request):

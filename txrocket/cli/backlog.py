@@ -1,0 +1,59 @@
+"""`txrocket backlog`."""
+
+import click
+
+from txrocket._errors import RocketError
+from txrocket.cli import options
+from txrocket.cli.shift import Shift, on_cluster
+from txrocket.ops.backlog import Spread
+
+_group = click.option("--group", required=True, help="The group that is behind.")
+
+
+@click.group()
+def backlog() -> None:
+    """Spread a large backlog over more queues, so that more consumers can drain it."""
+
+
+@backlog.command()
+@click.argument("topic")
+@_group
+@click.option(
+    "--factor",
+    type=click.IntRange(2, 1000),
+    default=10,
+    show_default=True,
+    help="Times as many queues.",
+)
+@click.option("--by-key", is_flag=True, help="Keep the messages of each first key in order.")
+@options.yes
+@on_cluster
+def spread(shift: Shift, topic: str, group: str, factor: int, by_key: bool, yes: bool) -> None:
+    """Move the group's unread messages to a temporary topic. Run it again to resume."""
+    job = Spread(shift.operator, topic, group)
+    count = shift.wait(job.plan)
+    shift.confirm(f"Copy {count:,} messages to {job.topic}, and move {group} past them?", yes)
+    queues = shift.wait(job.prepare, factor)
+    with shift.output.progress("Spreading", count) as advance:
+        shift.wait(job.run, queues, by_key, advance)
+    shift.output.result(
+        {"forwarded": count, "topic": job.topic, "queues": len(queues), "group": job.drain_group},
+        f"Forwarded {count:,} messages to the {len(queues)} queues of {job.topic}.",
+        f"Drain it with up to {len(queues)} consumers of group {job.drain_group}, and then run:",
+        f"  txrocket backlog finish {topic} --group {group}",
+    )
+
+
+@backlog.command()
+@click.argument("topic")
+@_group
+@options.yes
+@on_cluster
+def finish(shift: Shift, topic: str, group: str, yes: bool) -> None:
+    """Delete the temporary topic, if it has been drained."""
+    job = Spread(shift.operator, topic, group)
+    if left := shift.wait(job.left_to_drain):
+        raise RocketError(f"{left:,} messages of {job.topic} have not been consumed yet")
+    shift.confirm(f"Delete the drained topic {job.topic}?", yes)
+    shift.wait(shift.operator.delete_topic, job.topic)
+    shift.output.result({"deleted": job.topic}, f"Deleted {job.topic}.")

@@ -1,0 +1,125 @@
+"""`txrocket cluster`, `lag`, `explain`, `doctor` and `bench`."""
+
+import sys
+import time
+
+import click
+
+from txrocket.cli.output import table_lines
+from txrocket.cli.shift import Shift, on_cluster
+from txrocket.ops import explain as explaining
+from txrocket.ops import overview
+from txrocket.ops.bench import Bench
+from txrocket.ops.doctor import diagnose
+from txrocket.ops.lag import LagWatch
+from txrocket.ops.survey import take_survey
+
+
+@click.command()
+@on_cluster
+def cluster(shift: Shift) -> int:
+    """List the brokers, with their rates and disks."""
+    rows = [facts.row for facts in shift.wait(overview.brokers, shift.operator)]
+    shift.output.table(rows, "No broker is registered.")
+    return 1 if not rows or any(row.error for row in rows) else 0
+
+
+@click.command()
+@click.argument("group", required=False)
+@click.option("--topic", help="Only in this topic.")
+@click.option("--watch", is_flag=True, help="Go on until interrupted, with rates over a minute.")
+@click.option(
+    "--interval",
+    type=click.FloatRange(0.05, 3600),
+    default=2,
+    show_default=True,
+    help="Seconds between the samples that rates come from.",
+)
+@click.option("--totals", is_flag=True, help="Leave out the single queues.")
+@on_cluster
+def lag(
+    shift: Shift, group: str | None, topic: str | None, watch: bool, interval: float, totals: bool
+) -> None:
+    """Show each group's backlog, its age, and how fast it is going."""
+    watcher = LagWatch(shift.operator, group, topic)
+    shift.wait(watcher.sample)
+    while True:
+        time.sleep(interval)
+        shift.wait(watcher.sample)
+        rows = [row for row in shift.wait(watcher.rows) if row.queue_id is None or not totals]
+        if watch and sys.stdout.isatty() and not shift.output.as_json:
+            click.clear()
+        shift.output.table(rows, "No group has committed an offset.")
+        if not watch:
+            return
+
+
+@click.command()
+@click.argument("id_or_key")
+@click.option("--topic", help="Look only there.")
+@on_cluster
+def explain(shift: Shift, id_or_key: str, topic: str | None) -> int:
+    """Tell what became of a message, in each group."""
+    found = shift.wait(explaining.find_copies, shift.operator, id_or_key, topic)
+    for copies in found:
+        life = shift.wait(explaining.explain, shift.operator, copies)
+        lines = [f"{life.message_id} of topic {life.topic}: {life.state}"]
+        lines += (f"  {step.at.astimezone():%Y-%m-%d %H:%M:%S}  {step.what}" for step in life.steps)
+        if life.groups:
+            lines += "", *table_lines(life.groups)
+        elif life.state == "in its topic":
+            lines += "", "No group reads this topic."
+        lines += "", *(f"Not known: {doubt}." for doubt in life.cannot_know)
+        shift.output.result(life, *lines)
+    if not found:
+        shift.output.note(
+            "txrocket: no stored message has that id or key. It was never stored, has expired, "
+            "or is on a broker that is down"
+        )
+    return 0 if found else 1
+
+
+@click.command()
+@on_cluster
+def doctor(shift: Shift) -> int:
+    """Look for the usual causes of trouble. Exits with 1 if it finds any."""
+    survey = shift.wait(take_survey, shift.operator)
+    findings = diagnose(survey)
+    lines = [
+        line
+        for f in findings
+        for line in (f"{f.kind}: {f.subject}", f"  {f.problem}", f"  {f.cure}", "")
+    ]
+    counts = f"{len(survey.brokers)} brokers and {len(survey.groups)} groups"
+    shift.output.result(
+        [f._asdict() for f in findings], *lines, f"{len(findings) or 'No'} findings in {counts}."
+    )
+    return 1 if findings else 0
+
+
+@click.command()
+@click.option("--count", type=click.IntRange(1, 10_000_000), default=20_000, show_default=True)
+@click.option(
+    "--size",
+    type=click.IntRange(1, 4 * 1024 * 1024),
+    default=1024,
+    show_default=True,
+    help="Bytes in a body.",
+)
+@click.option(
+    "--in-flight",
+    type=click.IntRange(1, 1024),
+    default=64,
+    show_default=True,
+    help="Sends at once.",
+)
+@on_cluster
+def bench(shift: Shift, count: int, size: int, in_flight: int) -> None:
+    """Send and consume on a temporary topic. One Python process is often the limit."""
+    run = Bench(shift.operator, shift.namesrv, shift.options | {"reactor": shift.reactor})
+    try:
+        with shift.output.progress("Sending, then consuming", 2 * count) as advance:
+            figures = shift.wait(run.run, count, size, in_flight, advance)
+    finally:
+        shift.wait(run.clean_up)
+    shift.output.result(figures, *table_lines([figures]))

@@ -1,0 +1,183 @@
+"""`txrocket send`, `tail` and `message`."""
+
+import os
+import sys
+from collections.abc import Iterator
+from datetime import datetime
+from functools import partial
+from typing import Any
+
+import click
+
+from txrocket import blocking
+from txrocket._errors import InvalidArgument, RocketError
+from txrocket._message_json import as_json
+from txrocket._received import ReceivedMessage
+from txrocket._values import Message, SendStatus, Sql
+from txrocket.cli import options
+from txrocket.cli.output import shown_body
+from txrocket.cli.shift import Shift, on_cluster
+from txrocket.client._consumer import checked_expression
+from txrocket.filter.sql import SqlError, compile_sql
+from txrocket.ops.explain import find_copies
+from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.names import INTERNAL_TOPICS, TOOLS_GROUP
+
+
+@click.command()
+@click.argument("topic")
+@click.argument("body", required=False)
+@click.option("--tag")
+@click.option("--key", "keys", multiple=True, help="May be repeated.")
+@click.option(
+    "-p",
+    "--property",
+    "properties",
+    metavar="NAME=VALUE",
+    multiple=True,
+    callback=options.read_properties,
+    help="May be repeated.",
+)
+@click.option(
+    "--delay-level", type=click.IntRange(1), default=None, help="One of the broker's levels."
+)
+@click.option(
+    "--delay",
+    "deliver_at",
+    type=options.Time(is_future=True),
+    help="Until a time, or for 90s, 2h and so on.",
+)
+@click.option("--order-key", help="Keep those with one such key in one queue.")
+@on_cluster
+def send(
+    shift: Shift,
+    topic: str,
+    body: str | None,
+    order_key: str | None,
+    delay_level: int | None,
+    **labels: Any,
+) -> int:
+    """Send BODY, or else each line of standard input."""
+    is_safe = True
+    with blocking.Producer(shift.namesrv, **shift.options) as producer:
+        for where, data in [("", os.fsencode(body))] if body is not None else _input_lines():
+            try:
+                message = Message(topic, data, delay_level=delay_level or 0, **labels)
+                sent = producer.send(message, order_key=order_key)
+            except RocketError as error:
+                raise RocketError(f"{where}{error}") from None
+            is_safe &= sent.status is SendStatus.OK
+            place = {
+                "broker": sent.queue.broker,
+                "queue_id": sent.queue.id,
+                "queue_offset": sent.queue_offset,
+            }
+            shift.output.result(
+                {"status": sent.status.name, "message_id": sent.message_id, **place},
+                f"{sent.status.name} {sent.message_id} {sent.queue.broker}/{sent.queue.id}",
+            )
+    return 0 if is_safe else 1
+
+
+def _input_lines() -> Iterator[tuple[str, bytes]]:
+    lines = iter(partial(sys.stdin.buffer.readline, MAX_FRAME_BYTES), b"")
+    for number, line in enumerate(lines, 1):
+        if len(line) == MAX_FRAME_BYTES:
+            raise InvalidArgument(
+                f"line {number} is too long for a message; those before it were sent"
+            )
+        if data := line.removesuffix(b"\n").removesuffix(b"\r"):
+            yield f"line {number}: ", data
+
+
+@click.command()
+@click.argument("topic")
+@click.option(
+    "--from",
+    "start",
+    type=options.Time("first", "last"),
+    default="last",
+    show_default=True,
+    metavar="first|last|TIME",
+)
+@click.option("--count", type=click.IntRange(1), help="Stop after so many.")
+@click.option("--tag", "tags", multiple=True, help="Only these. May be repeated.")
+@click.option("--sql", metavar="EXPRESSION", help="Only those whose properties match.")
+@on_cluster
+def tail(
+    shift: Shift, topic: str, start: Any, count: int | None, tags: tuple[str, ...], sql: str | None
+) -> None:
+    """Print a topic's messages as they come, without joining a group."""
+    if tags and sql:
+        raise click.UsageError("give --tag or --sql, not both")
+    try:
+        expression = (
+            Sql(sql) if sql and compile_sql(sql) else checked_expression(" || ".join(tags) or "*")
+        )
+    except SqlError as error:
+        raise click.BadParameter(str(error), param_hint="--sql") from None
+    shift.wait(shift.operator.queues, topic)  # which, unlike a consumer, creates no topic
+    remaining = count or float("inf")
+    # Broadcasting keeps its offsets to itself.
+    with blocking.PullConsumer(
+        shift.namesrv, TOOLS_GROUP, broadcast=True, start_from=start, **shift.options
+    ) as reader:
+        reader.assign(reader.queues_of(topic), expression)
+        while remaining:
+            polled = sorted(
+                reader.poll(max_messages=int(min(remaining, 256))), key=ReceivedMessage._store_order
+            )
+            # Apache may start a message before the time.
+            timely = [m for m in polled if not isinstance(start, datetime) or m.stored_at >= start]
+            shift.output.messages(timely)
+            remaining -= len(timely)
+
+
+@click.command()
+@click.argument("id_or_key", required=False)
+@click.option("--topic", help="Look only there. Needed for a span of time.")
+@options.since
+@options.until
+@click.option(
+    "--count", type=click.IntRange(1), default=100, show_default=True, help="At most so many."
+)
+@on_cluster
+def message(
+    shift: Shift,
+    id_or_key: str | None,
+    topic: str | None,
+    since: datetime | None,
+    until: datetime | None,
+    count: int,
+) -> int:
+    """Show the messages with an id or a key, or those of a span of time."""
+    operator = shift.operator
+    if id_or_key:
+        lives = shift.wait(find_copies, operator, id_or_key, topic)
+        found = [
+            next((m for m in copies if m.queue.topic not in INTERNAL_TOPICS), copies[0])
+            for copies in lives
+        ]
+        found = [
+            m for m in found if (since or m.stored_at) <= m.stored_at <= (until or m.stored_at)
+        ]
+    elif topic and since:
+        found = shift.wait(partial(operator.messages_by_time, topic, since, until, limit=count))
+    else:
+        raise click.UsageError("give an id or a key, or else --topic and --from")
+    if not found:
+        shift.output.note("txrocket: no such message is stored")
+    elif len(found) == 1 and not shift.output.as_json:
+        fields = {name: value for name, value in as_json(found[0]).items() if "body" not in name}
+        fields |= {
+            "keys": " ".join(found[0].keys),
+            "stored_at": found[0].stored_at.astimezone(),
+            "body": shown_body(found[0]),
+        }
+        shift.output.result(
+            None,
+            *(f"{name:18}{value}" for name, value in fields.items() if value not in (None, "", {})),
+        )
+    else:
+        shift.output.messages(found[:count])
+    return 0 if found else 1

@@ -1,0 +1,93 @@
+"""`txrocket timers` and `txrocket dlq`."""
+
+from itertools import chain, islice
+
+import click
+
+from txrocket._errors import InvalidArgument, RocketError
+from txrocket._message_json import as_json
+from txrocket.cli import options
+from txrocket.cli.output import shown_body, summary
+from txrocket.cli.shift import Shift, on_cluster
+from txrocket.ops import timers as timing
+from txrocket.ops.dead_letters import DeadLetters
+from txrocket.wire.errors import quoted
+
+_count = click.option("--count", type=click.IntRange(1), help="At most so many.")
+
+
+@click.group()
+def timers() -> None:
+    """List and cancel the messages that wait for a time."""
+
+
+@timers.command("list")
+@click.option("--topic")
+@_count
+@on_cluster
+def list_timers(shift: Shift, topic: str | None, count: int | None) -> None:
+    """List them, each with when it is due."""
+    pages = shift.each(timing.pending(shift.operator, topic))
+    for due_at, message in islice(chain.from_iterable(pages), count):
+        due = f"{due_at.astimezone():%Y-%m-%d %H:%M:%S}"
+        line = f"{due} {message.topic} {message.message_id} {shown_body(message)}"
+        shift.output.result({"due_at": due_at, **as_json(message)}, line)
+
+
+@timers.command()
+@click.argument("topic")
+@click.argument("message_id")
+@options.yes
+@on_cluster
+def cancel(shift: Shift, topic: str, message_id: str, yes: bool) -> None:
+    """See that a message is never delivered."""
+    shift.confirm(f"Cancel message {message_id} for good?", yes)
+    if not shift.wait(timing.cancel, shift.operator, topic, message_id):
+        raise RocketError(
+            f"no message {quoted(message_id)} waits for its time in topic {quoted(topic)}"
+        )
+    shift.output.result({"cancelled": message_id}, f"Cancelled {message_id}.")
+
+
+@click.group()
+def dlq() -> None:
+    """List a group's dead letters, and give them to it again."""
+
+
+@dlq.command("list")
+@click.argument("group")
+@click.option("--all", "with_resent", is_flag=True, help="With those that have been resent.")
+@_count
+@on_cluster
+def list_dead(shift: Shift, group: str, with_resent: bool, count: int | None) -> None:
+    """List them, each with the topic that it was sent to."""
+    dead = DeadLetters(shift.operator, group)
+    shift.wait(dead.find, with_resent)
+    for message in islice(chain.from_iterable(shift.each(dead.pages())), count):
+        shift.output.result(as_json(message), f"{message.topic} {summary(message)}")
+
+
+@dlq.command()
+@click.argument("group")
+@click.argument("message_ids", nargs=-1)
+@options.yes
+@on_cluster
+def resend(shift: Shift, group: str, message_ids: tuple[str, ...], yes: bool) -> None:
+    """Resend those named, or all that have not been resent. No other group gets them."""
+    dead = DeadLetters(shift.operator, group)
+    count = shift.wait(dead.find, bool(message_ids))
+    if message_ids:
+        everything = chain.from_iterable(shift.each(dead.pages()))
+        named = {m.message_id: m for m in everything if m.message_id in message_ids}
+        if missing := set(message_ids) - set(named):
+            raise InvalidArgument(f"group {group} has no dead letter {quoted(min(missing))}")
+        shift.wait(dead.resend, list(named.values()))
+        count = len(named)
+    elif count:
+        shift.confirm(f"Give {count:,} dead letters to group {group} again?", yes)
+        with shift.output.progress("Resending", count) as advance:
+            for page in shift.each(dead.pages()):
+                shift.wait(dead.resend, page)
+                shift.wait(dead.note_resent, page[-1])
+                advance(len(page))
+    shift.output.result({"resent": count}, f"Resent {count:,} to group {group}.")

@@ -1,0 +1,198 @@
+"""The life of one message, pieced together from its copies and the groups' offsets."""
+
+from collections.abc import Iterable
+from datetime import datetime, timezone
+from typing import Final, Literal
+
+import msgspec
+
+from txrocket._received import ReceivedMessage
+from txrocket.filter.sql import SqlError, compile_sql
+from txrocket.filter.tags import parse_tags
+from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.wire import names
+from txrocket.wire import properties as p
+from txrocket.wire.bodies import Subscription, is_broadcast
+
+# In the order in which a message passes through them.
+_WAITING_TOPICS: Final = (
+    names.HALF_TOPIC,
+    names.UNDECIDED_TOPIC,
+    names.SCHEDULE_TOPIC,
+    names.TIMER_TOPIC,
+)
+
+Verdict = Literal["waiting", "filtered out", "consumed", "retrying", "dead", "unknown"]
+State = Literal["in its topic", "delayed", "in a transaction", "given up", "expired"]
+
+
+class Fate(msgspec.Struct):
+    group: str
+    verdict: Verdict
+    retries: int
+    detail: str
+
+
+class Step(msgspec.Struct):
+    at: datetime
+    what: str
+
+
+class Life(msgspec.Struct):
+    message_id: str
+    topic: str
+    state: State
+    steps: list[Step]
+    groups: list[Fate]
+    cannot_know: list[str]
+
+
+async def find_copies(
+    operator: Operator, id_or_key: str, topic: str | None = None
+) -> list[list[ReceivedMessage]]:
+    """For each message with that id or key, wherever it has been stored, oldest first."""
+    places = [
+        (name, broker) for name, on in (await operator.topic_settings()).items() for broker in on
+    ]
+    places += [(name, broker) for broker in await operator.addresses() for name in _WAITING_TOPICS]
+    of_groups = names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX
+    places = [
+        (name, broker)
+        for name, broker in dict.fromkeys(places)
+        if topic in (None, name) or name in _WAITING_TOPICS or name.startswith(of_groups)
+        if name != names.TRACE_TOPIC  # whose messages carry the keys of those that they trace
+    ]
+    viewed = await operator.by_offset_id({broker for _, broker in places}, id_or_key)
+    key = viewed.message_id if viewed else id_or_key
+    answers = await a_few_at_a_time(operator.stored_with_key(b, name, key) for name, b in places)
+    answers.append([viewed] if viewed else [])
+    copies = {copy.offset_message_id: copy for found in answers for copy in found}
+    by_id: dict[str, list[ReceivedMessage]] = {}
+    for copy in sorted(copies.values(), key=ReceivedMessage._store_order):
+        by_id.setdefault(copy.message_id, []).append(copy)
+    return [
+        its for its in by_id.values() if topic in (None, _first_topic(its[0]), its[-1].queue.topic)
+    ]
+
+
+def _bound_for(copy: ReceivedMessage) -> str:
+    is_waiting = copy.queue.topic in _WAITING_TOPICS
+    return copy._record.properties.get(p.REAL_TOPIC, "") if is_waiting else copy.queue.topic
+
+
+def _first_topic(copy: ReceivedMessage) -> str:
+    return copy._record.properties.get(p.RETRY_TOPIC) or _bound_for(copy)
+
+
+async def explain(operator: Operator, copies: list[ReceivedMessage]) -> Life:
+    topic = _first_topic(copies[0])
+    steps = [Step(copy.stored_at, _describe(copy)) for copy in copies]
+    life = Life(copies[0].message_id, topic, "in its topic", steps, [], [])
+    original = next((copy for copy in reversed(copies) if copy.queue.topic == topic), None)
+    if original is None:
+        life.state, doubt = _state_without_original(copies[-1])
+        life.cannot_know += filter(None, [doubt])
+    failed_in = {_failing_group(copy) for copy in copies} - {""}
+    readers = await operator.readers(topic) if original else []
+    for group in sorted({*readers, *failed_in}):
+        retries = [copy for copy in copies if _failing_group(copy) == group]
+        if retries:
+            life.groups.append(await _fate_of_retries(operator, group, retries))
+        elif original:
+            life.groups.append(await _fate(operator, group, original, life.cannot_know))
+    if any(fate.verdict == "consumed" for fate in life.groups):
+        life.cannot_know.append(
+            "whether a handler saw it: a group also passes a message when its offset is reset, "
+            "or when it starts at the end"
+        )
+    return life
+
+
+def _failing_group(copy: ReceivedMessage) -> str:
+    for prefix in (names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX):
+        if _bound_for(copy).startswith(prefix):
+            return _bound_for(copy).removeprefix(prefix)
+    return ""
+
+
+def _describe(copy: ReceivedMessage) -> str:
+    queue, properties, group = copy.queue, copy._record.properties, _failing_group(copy)
+    if queue.topic.startswith(names.DEAD_LETTER_PREFIX):
+        return f"became a dead letter of group {group}"
+    if group and queue.topic in _WAITING_TOPICS:
+        return (
+            f"failed in group {group}; retry {copy.retry_count} waits at delay level {queue.id + 1}"
+        )
+    if group:
+        return f"was given to group {group} again, as retry {copy.retry_count}"
+    if queue.topic == names.TIMER_TOPIC:
+        due = datetime.fromtimestamp(int(properties[p.TIMER_OUT_MS]) / 1000, timezone.utc)
+        return f"waits until {due.astimezone():%Y-%m-%d %H:%M:%S}"
+    return {
+        names.SCHEDULE_TOPIC: f"waits at delay level {queue.id + 1}",
+        names.HALF_TOPIC: f"was sent in a transaction of group {properties.get(p.PGROUP)}",
+        names.UNDECIDED_TOPIC: "was given up, as its transaction stayed undecided",
+    }.get(
+        queue.topic, f"is at offset {copy.queue_offset} of {queue.topic} {queue.broker}/{queue.id}"
+    )
+
+
+def _state_without_original(last: ReceivedMessage) -> tuple[State, str | None]:
+    if _failing_group(last):
+        return "expired", "what the groups did in which it never failed"
+    if last.queue.topic == names.HALF_TOPIC:
+        return "in a transaction", "whether the transaction is still open or was rolled back"
+    if last.queue.topic == names.UNDECIDED_TOPIC:
+        return "given up", None
+    is_timer = last.queue.topic == names.TIMER_TOPIC
+    return "delayed", "whether it was cancelled; `txrocket timers list` tells" if is_timer else None
+
+
+async def _ahead_of(operator: Operator, group: str, copy: ReceivedMessage) -> int:
+    """How many the group has to commit before it. Negative once it has passed."""
+    lag = (await operator.lag(group, copy.queue.topic)).get(copy.queue)
+    return copy.queue_offset - (lag.committed if lag else 0)
+
+
+async def _fate_of_retries(operator: Operator, group: str, copies: list[ReceivedMessage]) -> Fate:
+    last = copies[-1]
+    if last.queue.topic.startswith(names.DEAD_LETTER_PREFIX):
+        retries = max(last.retry_count - 1, 0)
+        return Fate(group, "dead", retries, f"`txrocket dlq resend {group}` gives it another go")
+    if last.queue.topic in _WAITING_TOPICS:
+        return Fate(group, "retrying", last.retry_count, "its next try is not due yet")
+    if await _ahead_of(operator, group, last) >= 0:
+        return Fate(group, "retrying", last.retry_count, "its next try is in the retry queue")
+    return Fate(group, "consumed", last.retry_count, "at its last retry")
+
+
+async def _fate(
+    operator: Operator, group: str, message: ReceivedMessage, cannot_know: list[str]
+) -> Fate:
+    online = await operator.connections(group)
+    subscription = online.subscription_table.get(message.topic) if online else None
+    if subscription and not _selects(subscription, message._record.properties):
+        cannot_know.append(f"whether group {group} had another filter when it passed the message")
+        return Fate(group, "filtered out", 0, f"by {subscription.sub_string}")
+    if online and is_broadcast(online.message_model):
+        return Fate(
+            group, "unknown", 0, "each member of a broadcasting group keeps its own offsets"
+        )
+    if subscription is None:
+        cannot_know.append(f"the filter of group {group}, as no member is reading the topic")
+    ahead = await _ahead_of(operator, group, message)
+    if ahead < 0:
+        return Fate(group, "consumed", 0, "the group has committed past it")
+    idle = "" if subscription else ", and no member is reading"
+    return Fate(group, "waiting", 0, f"{ahead} come before it in its queue{idle}")
+
+
+def _selects(subscription: Subscription, properties: dict[str, str]) -> bool:
+    expression = subscription.sub_string or ""
+    if subscription.expression_type == "SQL92":
+        try:
+            return compile_sql(expression).matches(properties)
+        except SqlError:
+            return True  # as Apache, the only broker that would have taken it, does
+    tags: Iterable[str | None] | None = parse_tags(expression)
+    return tags is None or properties.get(p.TAGS) in tags

@@ -1,0 +1,151 @@
+"""Brokers, topics and groups as rows."""
+
+import re
+from collections import Counter
+from datetime import datetime, timezone
+
+import msgspec
+
+from txrocket._errors import RocketError
+from txrocket._values import Queue
+from txrocket.client._deferreds import all_of
+from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
+from txrocket.wire import names, requests
+from txrocket.wire.bodies import QueueRange, ReadRanges
+from txrocket.wire.codes import Perm
+
+
+class BrokerRow(msgspec.Struct):
+    cluster: str
+    broker: str
+    id: int
+    address: str
+    role: str | None = None
+    version: str | None = None
+    in_per_s: float | None = None
+    out_per_s: float | None = None
+    disk_percent: int | None = None
+    log_end: int | None = None
+    error: str | None = None
+
+
+class BrokerFacts(msgspec.Struct):
+    row: BrokerRow
+    settings: dict[str, str] = {}
+    free_bytes: float = float("inf")
+
+
+async def brokers(operator: Operator) -> list[BrokerFacts]:
+    """One that cannot be asked has its `error` set."""
+    rows = [
+        BrokerRow(broker.cluster, broker.name, broker_id, address)
+        for broker in await operator.brokers()
+        for broker_id, address in sorted(broker.addresses.items())
+    ]
+    return await all_of(_facts_of(operator, row) for row in rows)
+
+
+async def _facts_of(operator: Operator, row: BrokerRow) -> BrokerFacts:
+    try:
+        status, settings = await operator.status(row.address), await operator.settings(row.address)
+    except RocketError as error:
+        row.error = str(error)
+        return BrokerFacts(row)
+    own_version = status.get("txrocketVersion")
+    apaches_version = status.get("brokerVersionDesc", "").lstrip("V").replace("_", ".")
+    row.version = f"txrocket {own_version}" if own_version else f"Apache {apaches_version}"
+    row.role = settings.get("brokerRole")
+    row.in_per_s, row.out_per_s = (_first_number(status, k) for k in ("putTps", "getTransferedTps"))
+    row.disk_percent = round(_first_number(status, "commitLogDiskRatio") * 100)
+    row.log_end = int(status.get("commitLogMaxOffset", 0))
+    free = re.search(r"Free : ([\d.]+) ([BKMGTPE])", status.get("commitLogDirCapacity", ""))
+    if free is None:
+        return BrokerFacts(row, settings)
+    return BrokerFacts(row, settings, float(free[1]) * 1024 ** "BKMGTPE".index(free[2]))
+
+
+def _first_number(status: dict[str, str], key: str) -> float:
+    """Apache leaves a rate blank until it has measured it."""
+    return float(status.get(key, "").partition(" ")[0] or 0)
+
+
+class TopicRow(msgspec.Struct):
+    topic: str
+    read_queues: int
+    write_queues: int
+    permission: str
+    brokers: list[str]
+
+
+async def topics(operator: Operator, with_system: bool = False) -> list[TopicRow]:
+    hidden = set() if with_system else await operator.system_topics()
+    prefixes = () if with_system else (names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX)
+    return [
+        TopicRow(
+            name,
+            sum(each.read_queue_nums for each in settings.values()),
+            sum(each.write_queue_nums for each in settings.values()),
+            "/".join(sorted({_permission(each.perm) for each in settings.values()})),
+            list(settings),
+        )
+        for name, settings in (await operator.topic_settings()).items()
+        if name not in hidden and not name.startswith(prefixes)
+    ]
+
+
+def _permission(perm: int) -> str:
+    return ("r" if perm & Perm.READ else "-") + ("w" if perm & Perm.WRITE else "-")
+
+
+class QueueRow(msgspec.Struct):
+    broker: str
+    queue_id: int
+    first: int
+    end: int
+    messages: int
+    last_stored_at: datetime | None
+
+
+async def queues(operator: Operator, topic: str) -> list[QueueRow]:
+    routed = await operator.queues(topic)
+    holders, request = {queue.broker for queue in routed}, requests.GetTopicStats(topic)
+    addresses = [at for name, at in (await operator.addresses()).items() if name in holders]
+    answers = await all_of(operator.ask(at, request, ReadRanges) for at in addresses)
+    ranges = {queue_of(key): its for answer in answers for key, its in answer.offset_table.items()}
+    for queue in routed:
+        if queue not in ranges:  # Apache leaves out those that are only read
+            first, end = await all_of(operator.offset_at(queue, at) for at in ("first", "last"))
+            ranges[queue] = QueueRange(0, end, first)
+    return [_queue_row(*item) for item in sorted(ranges.items())]
+
+
+def _queue_row(queue: Queue, its: QueueRange) -> QueueRow:
+    last_s, count = its.last_update_timestamp / 1000, its.max_offset - its.min_offset
+    last = datetime.fromtimestamp(last_s, timezone.utc) if last_s > 0 else None
+    return QueueRow(queue.broker, queue.id, its.min_offset, its.max_offset, count, last)
+
+
+class GroupRow(msgspec.Struct):
+    group: str
+    members: int
+    backlog: int
+    topics: list[str]
+
+
+async def groups(operator: Operator) -> list[GroupRow]:
+    listed = [name for name in await operator.groups() if not names.is_system_group(name)]
+    positions = await operator.positions()
+    rows = []
+    for name, online in zip(
+        listed, await a_few_at_a_time(map(operator.connections, listed)), strict=True
+    ):
+        backlogs: Counter[str] = Counter(
+            dict.fromkeys(online.subscription_table if online else (), 0)
+        )
+        for queue, position in positions.get(name, {}).items():
+            backlogs[queue.topic] += position.unread
+        read = sorted(topic for topic in backlogs if not topic.startswith(names.RETRY_PREFIX))
+        rows.append(
+            GroupRow(name, len(online.connection_set) if online else 0, backlogs.total(), read)
+        )
+    return rows

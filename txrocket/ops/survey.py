@@ -1,0 +1,117 @@
+"""All that the doctor looks at, gathered in one go."""
+
+from datetime import datetime, timezone
+from typing import Final
+
+import msgspec
+
+from txrocket._errors import RocketError
+from txrocket._values import Queue
+from txrocket.client._admin import Lag
+from txrocket.client._deferreds import all_of
+from txrocket.ops import overview
+from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
+from txrocket.wire import names, requests
+from txrocket.wire.bodies import ClusterInfo, GroupConnections, TopicConfig, TopicList
+
+RECENT_S: Final = 300
+
+
+class NameServerView(msgspec.Struct):
+    address: str
+    error: str | None = None
+    listed: frozenset[str] = frozenset()  # brokers and topics, in words
+
+
+class MemberView(msgspec.Struct):
+    client_id: str
+    queues: list[Queue]
+    expressions: dict[str, str]
+
+
+class GroupView(msgspec.Struct):
+    name: str
+    lags: dict[Queue, Lag]
+    online: GroupConnections | None
+    members: list[MemberView] = []  # those that answered
+    waits_s: dict[Queue, float] = {}
+    recent_retries: int = 0
+    recent_messages: int = 0
+
+
+class Survey(msgspec.Struct):
+    name_servers: list[NameServerView]
+    brokers: list[overview.BrokerFacts] = []
+    topics: dict[str, dict[str, TopicConfig]] = {}
+    groups: list[GroupView] = []
+    failure: str | None = None  # what kept topics and groups from being looked at
+
+
+async def take_survey(operator: Operator) -> Survey:
+    survey = Survey(await all_of(_name_server(operator, a) for a in operator.name_servers))
+    if all(view.error for view in survey.name_servers):
+        return survey
+    survey.brokers = await overview.brokers(operator)
+    operator.passed_over = {facts.row.address for facts in survey.brokers if facts.row.error}
+    try:
+        survey.topics, positions = await operator.topic_settings(), await operator.positions()
+        listed = [name for name in await operator.groups() if not names.is_system_group(name)]
+        survey.groups = await a_few_at_a_time(
+            _group(operator, n, positions.get(n, {})) for n in listed
+        )
+    except RocketError as error:
+        survey.failure = str(error)
+    finally:
+        operator.passed_over = set()
+    return survey
+
+
+async def _name_server(operator: Operator, address: str) -> NameServerView:
+    try:
+        cluster = await operator.ask(address, requests.GetClusterInfo(), ClusterInfo, timeout_s=3)
+        topics = await operator.ask(address, requests.ListTopics(), TopicList)
+    except RocketError as error:
+        return NameServerView(address, str(error))
+    brokers = {
+        # By port, as `txrocket up` gives each client the host by which it came.
+        f"broker {name} id {broker_id} on port {its_address.rpartition(':')[2]}"
+        for name, data in cluster.broker_addr_table.items()
+        for broker_id, its_address in data.broker_addrs.items()
+    }
+    return NameServerView(
+        address, None, frozenset(brokers | {f"topic {t}" for t in topics.topic_list})
+    )
+
+
+async def _group(operator: Operator, name: str, lags: dict[Queue, Lag]) -> GroupView:
+    view = GroupView(name, lags, await operator.connections(name))
+    client_ids = {each.client_id for each in view.online.connection_set} if view.online else set()
+    if len(client_ids) > 1:
+        members = await all_of(_member(operator, name, each) for each in sorted(client_ids))
+        view.members = [member for member in members if member]
+    for topic, broker in {(queue.topic, queue.broker) for queue, lag in lags.items() if lag.unread}:
+        view.waits_s |= await operator.waits_s(name, topic, broker)
+    retry_queues = [
+        q for q, lag in lags.items() if lag.end and q.topic == names.RETRY_PREFIX + name
+    ]
+    view.recent_retries = await _count_recent(operator, retry_queues, lags)
+    if view.recent_retries:
+        others = [queue for queue, lag in lags.items() if lag.end and queue not in retry_queues]
+        view.recent_messages = await _count_recent(operator, others, lags)
+    return view
+
+
+async def _member(operator: Operator, group: str, client_id: str) -> MemberView | None:
+    status = await operator.member_status(group, client_id)
+    if status is None:
+        return None
+    expressions = {
+        each["topic"]: each.get("subString") or "*" for each in status.get("subscriptionSet", ())
+    }
+    return MemberView(client_id, list(map(queue_of, status.get("mqTable", ()))), expressions)
+
+
+async def _count_recent(operator: Operator, queues: list[Queue], lags: dict[Queue, Lag]) -> int:
+    since = datetime.fromtimestamp(operator.now_s - RECENT_S, timezone.utc)
+    starts = await a_few_at_a_time(operator.offset_at(queue, since) for queue in queues)
+    return sum(max(lags[queue].end - start, 0) for queue, start in zip(queues, starts, strict=True))

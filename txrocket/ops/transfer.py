@@ -1,0 +1,115 @@
+"""Messages out of a topic and back in: export, import and replay."""
+
+import codecs
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Final
+
+from txrocket._errors import InvalidArgument, RocketError
+from txrocket._message_json import read_message
+from txrocket._received import ReceivedMessage
+from txrocket._timing import epoch_ms
+from txrocket._values import Queue
+from txrocket.client._admin import MOST_A_QUERY
+from txrocket.client._outgoing import Encoder
+from txrocket.ops.forward import Copy, copy_of
+from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.wire import properties as p
+from txrocket.wire.errors import quoted
+from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.hashing import java_hash
+from txrocket.wire.names import check_topic_name
+from txrocket.wire.records import BatchEntry
+
+# Of a body at its largest, with each byte escaped.
+MAX_LINE_BYTES: Final = 6 * MAX_FRAME_BYTES
+_MARGIN: Final = timedelta(milliseconds=1)
+
+
+class Span:
+    """What a topic held, when `find` was called, of the time from `since` to `until`."""
+
+    def __init__(
+        self, operator: Operator, topic: str, since: datetime | None, until: datetime | None
+    ) -> None:
+        self._operator = operator
+        self._topic = topic
+        self._since, self._until = since, until
+        self._times_ms = range(
+            epoch_ms(since) if since else 0, epoch_ms(until) + 1 if until else 2**63
+        )
+        self._offsets: dict[Queue, range] = {}
+        if not self._times_ms:
+            raise InvalidArgument("the span of time ends before it begins")
+
+    async def find(self) -> int:
+        """Roughly how many messages it has."""
+        held = await self._operator.offsets(self._topic)
+        narrowed = await a_few_at_a_time(self._narrow(*item) for item in held.items())
+        self._offsets = dict(zip(held, narrowed, strict=True))
+        return sum(map(len, narrowed))
+
+    async def _narrow(self, queue: Queue, held: range) -> range:
+        """Apache gives the nearest offset, on either side of a time and of its millisecond."""
+        start, end = held.start, held.stop
+        if held and self._since:
+            start = await self._operator.offset_at(queue, self._since - _MARGIN)
+        if held and self._until:
+            end = min(await self._operator.offset_at(queue, self._until + _MARGIN) + 1, end)
+        return range(start, end)
+
+    async def with_keys(self, keys: Iterable[str]) -> list[ReceivedMessage]:
+        """Oldest first."""
+        operator, found = self._operator, dict[str, ReceivedMessage]()
+        for broker in {queue.broker for queue in await operator.queues(self._topic)}:
+            for key in keys:
+                messages = await operator.stored_with_key(broker, self._topic, key)
+                if len(messages) >= MOST_A_QUERY:
+                    raise InvalidArgument(
+                        f"{MOST_A_QUERY} or more messages have the key {quoted(key)}, and a broker "
+                        "lists no more than that; replay a span of time instead"
+                    )
+                found |= {message.offset_message_id: message for message in messages}
+        timely = (m for m in found.values() if m._record.store_timestamp_ms in self._times_ms)
+        return sorted(timely, key=ReceivedMessage._store_order)
+
+    async def pages(self) -> AsyncIterator[list[ReceivedMessage]]:
+        """Queue after queue, each in its order."""
+        for queue, offsets in self._offsets.items():
+            async for records in self._operator.pages(queue, offsets):
+                timely = (
+                    record for record in records if record.store_timestamp_ms in self._times_ms
+                )
+                yield [ReceivedMessage(record, queue.topic, queue) for record in timely]
+
+
+def lane_of(broker: str, queue_id: int) -> int:
+    """Messages that shared a queue share one again."""
+    return java_hash(broker) + queue_id
+
+
+def copies_of(messages: Iterable[ReceivedMessage]) -> list[Copy]:
+    return [copy_of(m._record, lane_of(m.queue.broker, m.queue.id)) for m in messages]
+
+
+def read_lines(
+    lines: Iterable[bytes], topic: str | None, max_bytes: int
+) -> Iterator[tuple[str, Copy]]:
+    """Each line's topic, unless one is given, and its message. InvalidArgument names a bad line."""
+    encoder, now_s = Encoder("zlib", max_bytes), time.time()
+    for number, line in enumerate(lines, 1):
+        if not (text := line.removeprefix(codecs.BOM_UTF8).strip()):
+            continue
+        try:
+            if len(line) > MAX_LINE_BYTES:
+                raise InvalidArgument(f"it is over {MAX_LINE_BYTES} bytes long")
+            message, origin = read_message(text, topic)
+            check_topic_name(message.topic)
+            kept = {p.UNIQ_KEY: origin.message_id} if origin.message_id else {}
+            outgoing = encoder.single(message, now_s, **kept)
+        except RocketError as error:
+            raise InvalidArgument(f"line {number}: {error}") from None
+        lane = 0 if origin.queue_id is None else lane_of(origin.broker or "", origin.queue_id)
+        entry = BatchEntry(0, outgoing.body, outgoing.properties)
+        yield message.topic, Copy(lane, entry, outgoing.sys_flag)
