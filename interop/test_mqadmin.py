@@ -17,6 +17,7 @@ from interop.harness.messages import Message
 from interop.harness.waiting import wait_until
 from tests.support.acl import RULES, write_rules
 
+PATIENCE_S = 75  # Apache has some figures only after its first minute
 ENDLESS = {"startMonitoring", "clusterRT"}
 
 
@@ -74,7 +75,7 @@ def mqadmin(shop):
             return found and "Exception:" not in printed[0]
 
         try:
-            wait_until(is_as_expected, "the output", 15)
+            wait_until(is_as_expected, "the output", PATIENCE_S)
         except TimeoutError:
             pytest.fail(f"mqadmin {line} printed:\n{printed[0]}", pytrace=False)
         return printed[0]

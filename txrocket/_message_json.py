@@ -27,6 +27,11 @@ def as_json(message: ReceivedMessage) -> dict[str, Any]:
     }
 
 
+def shown_body(message: ReceivedMessage) -> str:
+    [(name, text)] = _body(message).items()
+    return {"body": text, "body_base64": f"(base64) {text}"}.get(name, "(damaged)")
+
+
 def _body(message: ReceivedMessage) -> dict[str, str]:
     try:
         return {"body": message.body.decode()}

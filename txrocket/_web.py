@@ -1,4 +1,4 @@
-"""HTTP on loopback: listening with limits, and telling a local program from a web page."""
+"""HTTP: listening with limits, and telling a local program from a web page."""
 
 import re
 from typing import Any, Final
@@ -12,7 +12,7 @@ from txrocket.remoting.server import LOOPBACK, adopt, bind
 
 MAX_BODY_BYTES: Final = 64 * 1024
 
-_LOOPBACK_HOST: Final = re.compile(rb"(127\.0\.0\.1|localhost)(:\d+)?", re.IGNORECASE)
+_LOOPBACK_HOST: Final = re.compile(rb"(127(\.\d+){3}|\[::1\]|localhost)(:\d+)?", re.IGNORECASE)
 
 
 class HttpError(RocketError):
@@ -21,10 +21,15 @@ class HttpError(RocketError):
         self.status = status
 
 
-def check_local_program(request: Request) -> None:
-    """A page on any site can make a browser send requests to loopback."""
+def check_loopback_host(request: Request) -> None:
+    """Any site can point a name of its own at loopback, and then read what is served there."""
     if not _LOOPBACK_HOST.fullmatch(request.getHeader(b"host") or b""):
         raise HttpError(403, "the Host header must be 127.0.0.1 or localhost")
+
+
+def check_local_program(request: Request) -> None:
+    """A page on any site can make a browser send requests to loopback."""
+    check_loopback_host(request)
     typed_by_hand = request.getHeader(b"sec-fetch-site") in (None, b"none")
     if request.getHeader(b"origin") is not None or not typed_by_hand:
         raise HttpError(403, "requests from web pages are refused")
@@ -69,8 +74,11 @@ class _QuietSite(Site):
         pass
 
 
+def site_of(reactor: Any, resource: IResource) -> Site:
+    return _QuietSite(resource, _BoundedRequest, reactor=reactor)
+
+
 def listen_on_loopback(reactor: Any, resource: IResource, port: int) -> IListeningPort:
     """Raises StartError."""
-    site = _QuietSite(resource, _BoundedRequest, reactor=reactor)
     (sockets,) = bind([LOOPBACK], port)
-    return adopt(reactor, sockets, site)[0]
+    return adopt(reactor, sockets, site_of(reactor, resource))[0]

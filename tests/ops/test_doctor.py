@@ -37,7 +37,7 @@ def test_a_healthy_cluster_has_none(rocketmq, running, producer):
     member(running, expression="a || b")
     member(running, expression="b||a")
     producer.send(Message("Orders", "x", tag="a"))
-    assert run("doctor")[:2] == (0, "No findings in 1 brokers and 1 groups.\n")
+    assert run("doctor")[:2] == (0, "Found 0 problems in 1 broker and 1 group.\n")
 
 
 def test_a_broker_that_cannot_be_reached_hides_no_other_finding(rocketmq, running):
@@ -70,7 +70,7 @@ def test_more_consumers_than_queues(rocketmq, running):
     member(running)
     member(running)
     assert findings() == {
-        "more-consumers-than-queues": "2 members share the 1 queues of Orders, so some get nothing."
+        "more-consumers-than-queues": "2 members share 1 queue of Orders, so some get nothing."
     }
 
 

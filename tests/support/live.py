@@ -11,6 +11,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from tests.support.broker import Operations
+from txrocket.remoting.dispatch import answer
 from txrocket.wire.addresses import split_address
 from txrocket.wire.frames import RESPONSE, FrameDecoder, encode_frame
 
@@ -26,8 +27,8 @@ class LiveBroker(ExitStack):
         self.store = Path(data) / "store"
         self.log = Path(log)
         self._max_open_files = max_open_files
-        self._command = [TXROCKET, "up", "--data", data, "--port", "0", "--broker-port", "0"]
-        self._command += [f"--set={key}={value}" for key, value in keys.items()]
+        self.command = [TXROCKET, "up", "--data", data, "--port", "0", "--broker-port", "0"]
+        self.command += [f"--set={key}={value}" for key, value in keys.items()]
         self.process = None
         self.callback(self.kill)
 
@@ -36,12 +37,13 @@ class LiveBroker(ExitStack):
         started = time.perf_counter()
         with self.log.open("ab") as log:
             self.process = subprocess.Popen(
-                self._command, stdout=subprocess.PIPE, stderr=log, preexec_fn=self._limit
+                self.command, stdout=subprocess.PIPE, stderr=log, preexec_fn=self._limit
             )
         with self.process.stdout as output:
-            ready = re.search(r"namesrv=(\S+) broker=(\S+)", output.readline().decode())
+            line = output.readline().decode()
+        ready = re.search(r"namesrv=(\S+) broker=(\S+)(?: console=(\S+))?", line)
         assert ready, self.log.read_text()
-        self.namesrv, self.address = ready.groups()
+        self.namesrv, self.address, self.console = ready.groups()
         return time.perf_counter() - started
 
     def _limit(self):
@@ -89,6 +91,15 @@ class LiveClient(Operations, ExitStack):
             command.opaque = next(self._opaques)
         self._socket.sendall(b"".join(map(encode_frame, commands)))
         return [command.opaque for command in commands]
+
+    def await_request(self, code):
+        while True:
+            for command in self._decoder.feed(self._socket.recv(1024 * 1024)):
+                if command.code == code:
+                    return command
+
+    def answer(self, request, reply):
+        self._socket.sendall(answer(request, reply))
 
     def receive(self):
         if not (data := self._socket.recv(1024 * 1024)):

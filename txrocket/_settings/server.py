@@ -30,6 +30,7 @@ class ServerConfig(Config):
 
     bind_hosts: tuple[str, ...] = setting("bindAddress", values.hosts, "")
     idle_timeout_s: int = setting("serverChannelMaxIdleTimeSeconds", values.integer(), "120")
+    metrics_port: int | None = setting("metricsPort", values.optional_port, "")
     home: Path | None = setting("rocketmqHome", values.optional_path, "")
 
     tls_file: Path | None = setting("tls.config.file", values.optional_path, "")

@@ -26,6 +26,10 @@ def integer(least: int = 0, most: int = _INT32_MAX) -> Callable[[str], int]:
     return parse
 
 
+def optional_port(text: str) -> int | None:
+    return integer(0, 65535)(text) if text else None
+
+
 def one_of(*choices: str) -> Callable[[str], str]:
     def parse(text: str) -> str:
         if text.upper() not in choices:

@@ -24,7 +24,7 @@ def configure(
 ) -> tuple[NameServerConfig, list[BrokerConfig]]:
     """Each entry goes to the server that knows its key, and to the brokers if neither does."""
     namesrv = NameServerConfig(port=port, kv_path=data / "namesrv" / "kvConfig.json")
-    namesrv_keys = {key.lower() for key in namesrv.fields_by_key()} - {"listenport"}
+    namesrv_keys = {key.lower() for key in namesrv.fields_by_key()} - {"listenport", "metricsport"}
     namesrv_only = namesrv_keys - {key.lower() for key in BrokerConfig.fields_by_key()}
     namesrv.apply(entry for entry in entries if entry.key.lower() in namesrv_keys)
     brokers = []
@@ -36,6 +36,7 @@ def configure(
             min_free_bytes=MIN_FREE_BYTES,
         )
         broker.apply(entry for entry in entries if entry.key.lower() not in namesrv_only)
+        broker.metrics_port = broker.metrics_port and broker.metrics_port + number * PORT_STEP
         brokers.append(broker)
     if len({broker.name for broker in brokers}) < broker_count:
         raise StartError("brokerName cannot be set for several brokers, as each needs its own")

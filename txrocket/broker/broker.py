@@ -36,6 +36,7 @@ from txrocket.broker.send import Sends
 from txrocket.broker.statistics import Statistics
 from txrocket.broker.status import Status
 from txrocket.broker.store_admin import StoreAdmin
+from txrocket.broker.summary import Summary
 from txrocket.broker.timer_admin import TimerAdmin
 from txrocket.broker.timers import Timers
 from txrocket.broker.topic_admin import TopicAdmin
@@ -101,6 +102,7 @@ class Broker:
             Progress(config, lookup, topics, members, offsets, statistics.pulled),
             Readership(clock, config, lookup, topics, members, offsets),
             Status(machine, config, store, statistics, delays),
+            Summary(clock, lookup, topics, members, offsets, statistics, ledger),
             StoreAdmin(store, members),
             Replies(clock, config, store, members, intake, store_host),
             Relays(config, lookup, members),

@@ -55,6 +55,7 @@ class Rights:
             **dict.fromkeys((r.GetCorrections, r.CloneOffsets, r.GetQueueEntries), admin),
             **dict.fromkeys((r.GetProducers, r.GetAllProducers, r.DeleteExpiredLog), admin),
             **dict.fromkeys((r.CleanExpiredQueues, r.CleanUnusedTopics), admin),
+            **dict.fromkeys((r.GetSummary, r.ListTransactions), admin),
         }
 
     def may_send_to(self, connection: Connection, topic: str) -> bool:

@@ -1,6 +1,7 @@
 """Puts a broker on the network."""
 
-from typing import Any, Final
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final
 
 from twisted.logger import Logger
 
@@ -29,6 +30,9 @@ from txrocket.remoting.tls import Secure, client_tls
 from txrocket.remoting.tls_server import server_tls
 from txrocket.store.workers import Machine
 from txrocket.wire.addresses import pack_host
+
+if TYPE_CHECKING:
+    from txrocket._monitor import Monitor
 
 _log = Logger()
 
@@ -83,11 +87,14 @@ class BrokerServer:
         config.log_notes(_log)
 
         store_host = self._store_host or advertised_store_host(config.advertised_host, config.port)
+        opened = main_sockets + vip_sockets + replication_sockets
         try:
+            self._monitor = self._new_monitor()
+            opened += self._monitor.sockets if self._monitor else ()
             pool = ConnectionPool(reactor, Handlers(), secure)
             self.broker = Broker(self._machine, config, pool, store_host)
         except BaseException:
-            close_all(main_sockets + vip_sockets + replication_sockets)
+            close_all(opened)
             raise
         self._servers = []
         handlers = self.broker.handlers
@@ -97,6 +104,18 @@ class BrokerServer:
             self._servers[-1].start(listeners)
         self._replication_ports = adopt(reactor, replication_sockets, self.broker.slaves)
         self.broker.start()
+        if self._monitor:
+            from txrocket.broker import gauges
+
+            broker = self.broker
+            self._monitor.start(partial(gauges.collect, broker), partial(gauges.complaint, broker))
+
+    def _new_monitor(self) -> "Monitor | None":
+        if self.config.metrics_port is None:
+            return None
+        from txrocket import _monitor  # late, as most starts need no web server
+
+        return _monitor.Monitor(self._reactor, self.config, self._capacity)
 
     def _outgoing_tls(self) -> Secure | None:
         try:
@@ -106,6 +125,8 @@ class BrokerServer:
             raise StartError(str(error)) from None
 
     async def stop(self) -> None:
+        if self._monitor:
+            await self._monitor.stop()
         await self.broker.registrar.stop()
         for server in self._servers:
             await server.stop_taking_requests()

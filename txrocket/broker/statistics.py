@@ -7,6 +7,7 @@ from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket._histogram import Histogram
 from txrocket._timing import Repeater, now_ms
 from txrocket.broker.rates import SLOT_S, Rates, Tally
 from txrocket.store.queues import ConsumeQueue
@@ -41,6 +42,7 @@ class Statistics:
         self.sent_back = Rates()
         self.missed = Rates()
         self.failed_sends = 0
+        self.send_times = Histogram()
         self.slowest_send_ms = self.slowest_pull_ms = 0.0
         self._latencies = [[0] * len(_BOUNDS_MS)]  # the newest slot's come last
         # The counts of stored and of pulled messages as today began, and as yesterday did.
@@ -57,6 +59,7 @@ class Statistics:
 
     def note_sends(self, count: int, began_s: float) -> None:
         elapsed_ms = (self.clock.seconds() - began_s) * 1000
+        self.send_times.observe(elapsed_ms / 1000, count)
         self._latencies[-1][bisect.bisect(_BOUNDS_MS, elapsed_ms)] += count
         if elapsed_ms > self.slowest_send_ms:
             self.slowest_send_ms = elapsed_ms

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Final
 
 from txrocket import __version__
+from txrocket._showing import in_units
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.delays import Delays
@@ -107,11 +108,11 @@ class Status:
             f"commitLogDiskRatio_{config.log_folder.absolute()}": _ratio(log_disk),
             "consumeQueueDiskRatio": _ratio(disk),
             "commitLogDirCapacity": (
-                f"Total : {_in_units(sum(disk))}, Free : {_in_units(disk.free_bytes)}."
+                f"Total : {in_units(sum(disk))}, Free : {in_units(disk.free_bytes)}."
             ),
             "commitLogMinOffset": lookup.log_start,
             "commitLogMaxOffset": lookup.log_end,
-            "remainHowManyDataToFlush": _in_units(lookup.unsynced_bytes),
+            "remainHowManyDataToFlush": in_units(lookup.unsynced_bytes),
             "earliestMessageTimeStamp": decode_record(first).store_timestamp_ms if first else -1,
             **{
                 f"scheduleMessageOffset_{queue_id + 1}": f"{offsets.start},{offsets.stop}"
@@ -162,11 +163,6 @@ def _rates(measure: Callable[[Tally], int], *series: Rates) -> str:
 
 def _ratio(usage: DiskUsage) -> float:
     return usage.percent / 100
-
-
-def _in_units(size: int) -> str:
-    power = min(max(size.bit_length() - 1, 0) // 10, 6)
-    return f"{size / 1024**power:.1f} {' KMGTPE'[power]}iB" if power else f"{size} B"
 
 
 def _uptime(elapsed_ms: int) -> str:

@@ -10,6 +10,7 @@ from txrocket import __version__
 # Each command's module and name there. Only the one that is run is imported.
 _COMMANDS: Final = {
     "up": "up:up",
+    "console": "console:console",
     "send": "messages:send",
     "tail": "messages:tail",
     "message": "messages:message",

@@ -3,6 +3,7 @@
 import click
 
 from txrocket._errors import RocketError
+from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.shift import Shift, on_cluster
 from txrocket.ops.backlog import Spread
@@ -32,13 +33,15 @@ def spread(shift: Shift, topic: str, group: str, factor: int, by_key: bool, yes:
     """Move the group's unread messages to a temporary topic. Run it again to resume."""
     job = Spread(shift.operator, topic, group)
     count = shift.wait(job.plan)
-    shift.confirm(f"Copy {count:,} messages to {job.topic}, and move {group} past them?", yes)
+    shift.confirm(
+        f"Copy {counted(count, 'message')} to {job.topic}, and move {group} past them?", yes
+    )
     queues = shift.wait(job.prepare, factor)
     with shift.output.progress("Spreading", count) as advance:
         shift.wait(job.run, queues, by_key, advance)
     shift.output.result(
         {"forwarded": count, "topic": job.topic, "queues": len(queues), "group": job.drain_group},
-        f"Forwarded {count:,} messages to the {len(queues)} queues of {job.topic}.",
+        f"Forwarded {counted(count, 'message')} to the {len(queues)} queues of {job.topic}.",
         f"Drain it with up to {len(queues)} consumers of group {job.drain_group}, and then run:",
         f"  txrocket backlog finish {topic} --group {group}",
     )

@@ -5,6 +5,7 @@ import time
 
 import click
 
+from txrocket._showing import counted
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
 from txrocket.ops import explain as explaining
@@ -90,9 +91,11 @@ def doctor(shift: Shift) -> int:
         for f in findings
         for line in (f"{f.kind}: {f.subject}", f"  {f.problem}", f"  {f.cure}", "")
     ]
-    counts = f"{len(survey.brokers)} brokers and {len(survey.groups)} groups"
+    counts = f"{counted(len(survey.brokers), 'broker')} and {counted(len(survey.groups), 'group')}"
     shift.output.result(
-        [f._asdict() for f in findings], *lines, f"{len(findings) or 'No'} findings in {counts}."
+        [f._asdict() for f in findings],
+        *lines,
+        f"Found {counted(len(findings), 'problem')} in {counts}.",
     )
     return 1 if findings else 0
 

@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from txrocket._errors import InvalidArgument
+from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
@@ -73,7 +74,7 @@ def reset(shift: Shift, name: str, topic: str, to: Any, yes: bool) -> None:
     """Move a group in a topic, whether or not its consumers are running."""
     _require(shift, name)
     preview = shift.wait(preview_reset, shift.operator, name, topic, to)
-    effect = f"replays {preview.replayed:,} messages and skips {preview.skipped:,}"
+    effect = f"replays {counted(preview.replayed, 'message')} and skips {preview.skipped:,}"
     shift.confirm(f"This {effect}. Go on?", yes)
     shift.wait(shift.operator.reset_offsets, name, topic, to)
     shift.output.result(preview._asdict(), f"Moved {name}, which {effect}.")

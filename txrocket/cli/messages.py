@@ -11,17 +11,16 @@ import click
 
 from txrocket import blocking
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import as_json
+from txrocket._message_json import as_json, shown_body
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendStatus, Sql
 from txrocket.cli import options
-from txrocket.cli.output import shown_body
 from txrocket.cli.shift import Shift, on_cluster
 from txrocket.client._consumer import checked_expression
 from txrocket.filter.sql import SqlError, compile_sql
-from txrocket.ops.explain import find_copies
+from txrocket.ops.explain import find_messages
 from txrocket.wire.frames import MAX_FRAME_BYTES
-from txrocket.wire.names import INTERNAL_TOPICS, TOOLS_GROUP
+from txrocket.wire.names import TOOLS_GROUP
 
 
 @click.command()
@@ -153,14 +152,7 @@ def message(
     """Show the messages with an id or a key, or those of a span of time."""
     operator = shift.operator
     if id_or_key:
-        lives = shift.wait(find_copies, operator, id_or_key, topic)
-        found = [
-            next((m for m in copies if m.queue.topic not in INTERNAL_TOPICS), copies[0])
-            for copies in lives
-        ]
-        found = [
-            m for m in found if (since or m.stored_at) <= m.stored_at <= (until or m.stored_at)
-        ]
+        found = shift.wait(find_messages, operator, id_or_key, topic, since, until)
     elif topic and since:
         found = shift.wait(partial(operator.messages_by_time, topic, since, until, limit=count))
     else:

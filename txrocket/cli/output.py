@@ -1,12 +1,10 @@
 """Tables for people and JSON for programs. No text from a cluster reaches a terminal as it is."""
 
-import json
-import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, Final
+from typing import Any
 
 import click
 import msgspec
@@ -14,28 +12,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from txrocket._message_json import as_json
+from txrocket._message_json import as_json, shown_body
 from txrocket._received import ReceivedMessage
-
-# Control codes, what turns text around or breaks its line, and bytes that were no text.
-_UNSAFE: Final = re.compile(
-    "[\0-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
-)
-_UNITS: Final = (("d", 86_400), ("h", 3600), ("min", 60))
-
-
-def plain(text: str) -> str:
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def json_line(value: object) -> str:
-    text = msgspec.json.encode(value).decode()
-    return _UNSAFE.sub(lambda match: json.dumps(match[0])[1:-1], text)
-
-
-def duration(seconds: float) -> str:
-    unit, length = next(((u, n) for u, n in _UNITS if seconds >= 2 * n), ("s", 1))
-    return f"{seconds / length:.0f} {unit}"
+from txrocket._showing import duration, json_line, plain
 
 
 def _cell(name: str, value: object) -> str:
@@ -108,13 +87,6 @@ class Output:
         ) as bars:
             task = bars.add_task(label, total=total)
             yield lambda count: bars.advance(task, count)
-
-
-def shown_body(message: ReceivedMessage) -> str:
-    fields = as_json(message)
-    if "body" in fields:
-        return str(fields["body"])
-    return f"(base64) {fields['body_base64']}" if "body_base64" in fields else "(damaged)"
 
 
 def summary(message: ReceivedMessage) -> str:

@@ -14,8 +14,9 @@ from twisted.internet.defer import Deferred
 
 from txrocket._errors import RocketError
 from txrocket._faces.loop import Loop
+from txrocket._showing import plain
 from txrocket._values import Credentials, Tls
-from txrocket.cli.output import Output, plain
+from txrocket.cli.output import Output
 from txrocket.client._deferreds import log, outcome_of
 from txrocket.ops.operator import Operator
 
@@ -30,7 +31,6 @@ _OPTIONS: Final = [
         metavar="HOST:PORT",
         help="Name servers, joined by ;.  [default: NAMESRV_ADDR, or localhost:9876]",
     ),
-    click.option("--json", "as_json", is_flag=True, help="Print JSON, a value a line."),
     click.option(
         "--access-key", envvar="ROCKETMQ_ACCESS_KEY", show_envvar=True, help="Sign as this account."
     ),
@@ -88,7 +88,7 @@ class _Warnings(logging.Handler):
         click.echo(f"txrocket: {plain(record.getMessage())}", err=True)
 
 
-def _client_options(given: dict[str, Any]) -> dict[str, Any]:
+def client_options(given: dict[str, Any]) -> dict[str, Any]:
     key, secret = given.pop("access_key"), given.pop("secret_key")
     if bool(key) != bool(secret):
         raise click.UsageError("give both --access-key and --secret-key, or neither")
@@ -103,12 +103,19 @@ def _client_options(given: dict[str, Any]) -> dict[str, Any]:
     return {"credentials": key and Credentials(key, secret), "tls": tls if uses_tls else None}
 
 
+def reaches_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `-n`, and the options that `client_options` takes."""
+    for option in reversed(_OPTIONS):
+        command = option(command)
+    return command
+
+
 def on_cluster(command: Callable[..., int | None]) -> Callable[..., None]:
     """Gives `command` a started `Shift` first. What it returns is the exit status."""
 
     @functools.wraps(command)
     def run(namesrv: str, as_json: bool, **given: Any) -> None:
-        with Shift(namesrv, _client_options(given), Output(as_json)) as shift:
+        with Shift(namesrv, client_options(given), Output(as_json)) as shift:
             log.addHandler(warnings := _Warnings(logging.WARNING))
             shift.callback(log.removeHandler, warnings)
             try:
@@ -124,6 +131,5 @@ def on_cluster(command: Callable[..., int | None]) -> Callable[..., None]:
                 status = 128 + signal.SIGINT
         sys.exit(status)
 
-    for option in reversed(_OPTIONS):
-        run = option(run)
-    return run
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, a value a line.")
+    return as_json(reaches_a_cluster(run))

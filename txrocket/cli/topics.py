@@ -1,15 +1,12 @@
 """`txrocket topic`."""
 
-from functools import partial
-
 import click
 
-from txrocket._errors import InvalidArgument, TopicNotFound
+from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
-from txrocket.ops import overview
-from txrocket.ops.changes import change_topic
+from txrocket.ops import changes, overview
 
 _QUEUES = click.IntRange(1, 65536)
 _brokers = click.option(
@@ -51,16 +48,10 @@ def show(shift: Shift, name: str) -> None:
 @on_cluster
 def create(shift: Shift, name: str, queues: int, brokers: tuple[str, ...]) -> None:
     """Create a topic."""
-    operator = shift.operator
-    holders = set(shift.wait(operator.topic_settings).get(name, ()))
-    wanted = {broker.name for broker in shift.wait(operator._masters, brokers or None)}
-    if taken := sorted(holders & wanted):
-        raise InvalidArgument(f"topic {name} is on {taken[0]} already; use `txrocket topic update`")
-    shift.wait(partial(operator.create_topic, name, queues, brokers=wanted))
-    shift.wait(operator.wait_for_route, name, wanted)
+    wanted = shift.wait(changes.create_topic, shift.operator, name, queues, brokers or None)
     shift.output.result(
-        {"created": name, "brokers": sorted(wanted)},
-        f"Created {name} on {', '.join(sorted(wanted))}.",
+        {"created": name, "brokers": wanted},
+        f"Created {name} on {', '.join(wanted)}.",
     )
 
 
@@ -85,19 +76,12 @@ def update(
     if not (queues or write_queues or permission):
         raise click.UsageError("give --queues, --write-queues or --permission")
     operator = shift.operator
-    wanted = {broker.name for broker in shift.wait(operator._masters, brokers or None)}
-    held = {
-        b: its
-        for b, its in shift.wait(operator.topic_settings).get(name, {}).items()
-        if b in wanted
-    }
-    if not held:
-        raise TopicNotFound(f"there is no topic {name} to change; use `txrocket topic create`")
+    held = shift.wait(changes.holders, operator, name, brokers or None)
     if queues and any(its.read_queue_nums > queues for its in held.values()):
         shift.confirm(
             f"Stop reading the queues of {name} from {queues} on, whatever they hold?", yes
         )
-    shift.wait(change_topic, operator, held, queues, write_queues or queues, permission)
+    shift.wait(changes.change_topic, operator, held, queues, write_queues or queues, permission)
     shift.output.result(
         {"updated": name, "brokers": sorted(held)}, f"Updated {name} on {', '.join(held)}."
     )
@@ -110,6 +94,6 @@ def update(
 def delete(shift: Shift, name: str, yes: bool) -> None:
     """Delete a topic and its messages."""
     count = sum(map(len, shift.wait(shift.operator.offsets, name).values()))
-    shift.confirm(f"Delete topic {name} and its {count:,} messages?", yes)
+    shift.confirm(f"Delete topic {name} and its {counted(count, 'message')}?", yes)
     shift.wait(shift.operator.delete_topic, name)
     shift.output.result({"deleted": name, "messages": count}, f"Deleted {name}.")

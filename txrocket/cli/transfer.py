@@ -15,8 +15,8 @@ import click
 
 from txrocket._errors import InvalidArgument, RocketError
 from txrocket._message_json import as_json
+from txrocket._showing import counted, json_line
 from txrocket.cli import options
-from txrocket.cli.output import json_line
 from txrocket.cli.shift import Shift, on_cluster
 from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.transfer import MAX_LINE_BYTES, Span, copies_of, read_lines
@@ -47,7 +47,7 @@ def export(
             count += len(page)
             advance(len(page))
     if file != "-":
-        shift.output.result({"exported": count}, f"Exported {count:,} messages to {file}.")
+        shift.output.result({"exported": count}, f"Exported {counted(count, 'message')} to {file}.")
 
 
 @contextmanager
@@ -96,7 +96,9 @@ def import_(shift: Shift, file: IO[bytes], topic: str | None, rate: float | None
                 forwarder.queues = queues[name]
                 shift.wait(forwarder.store, copies)
                 advance(len(copies))
-    shift.output.result({"imported": forwarder.count}, f"Imported {forwarder.count:,} messages.")
+    shift.output.result(
+        {"imported": forwarder.count}, f"Imported {counted(forwarder.count, 'message')}."
+    )
 
 
 def _chunks(lines: Iterator[tuple[str, Copy]]) -> Iterator[dict[str, list[Copy]]]:
@@ -155,12 +157,15 @@ def replay(
         total, pages = len(found), iter([found])
     else:
         total, pages = shift.wait(span.find), shift.each(span.pages())
-    shift.confirm(f"Send up to {total:,} messages to every group that reads {target}?", yes)
+    shift.confirm(
+        f"Send up to {counted(total, 'message')} to every group that reads {target}?", yes
+    )
     forwarder = Forwarder(operator, queues, rate)
     with shift.output.progress("Replaying", total) as advance, _counted(forwarder):
         for page in pages:
             shift.wait(forwarder.store, copies_of(page))
             advance(len(page))
     shift.output.result(
-        {"replayed": forwarder.count}, f"Replayed {forwarder.count:,} messages to {target}."
+        {"replayed": forwarder.count},
+        f"Replayed {counted(forwarder.count, 'message')} to {target}.",
     )

@@ -33,6 +33,12 @@ from txrocket._errors import RocketError
     help="The broker's port; 0 for any.",
 )
 @click.option(
+    "--console-port",
+    type=click.IntRange(0, 65535),
+    help="The web console's port; 0 for any.  [default: 8080, or any with --port 0]",
+)
+@click.option("--no-console", is_flag=True, help="Serve no console.")
+@click.option(
     "--brokers",
     type=click.IntRange(1, 64),
     default=1,
@@ -62,6 +68,8 @@ def up(
     temp: bool,
     port: int,
     broker_port: int,
+    console_port: int | None,
+    no_console: bool,
     brokers: int,
     bind: str | None,
     advertise: str | None,
@@ -69,7 +77,7 @@ def up(
     control_port: int | None,
     as_json: bool,
 ) -> None:
-    """Run a name server and a broker, for development."""
+    """Run a name server, a broker and the console, for development."""
     if temp and data:
         raise click.UsageError("give --data or --temp, not both")
     # Imported late, so that --help does not wait for Twisted.
@@ -79,6 +87,7 @@ def up(
     from txrocket._settings.sources import Entry, read_assignment
     from txrocket._standalone import Standalone, configure
     from txrocket.cli.running import run_until_stopped
+    from txrocket.cli.with_console import WithConsole
 
     with ExitStack() as cleanup:
         if temp:
@@ -101,6 +110,10 @@ def up(
 
                 stage = Stage(reactor, *configs, advertised_port)
                 servers = ControlledStage(reactor, stage, control_port, data if temp else None)
+            if not no_console:
+                default_port = 8080 if port else 0
+                chosen = default_port if console_port is None else console_port
+                servers = WithConsole(reactor, servers, configs[1][0], chosen)
             run_until_stopped(
                 reactor,
                 servers,
@@ -121,5 +134,7 @@ def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
     if as_json:
         return json.dumps({**addresses, "data": str(data)})
     brokers = ",".join(addresses["brokers"].values())
-    control = f" control={addresses['control']}" if "control" in addresses else ""
-    return f"txrocket ready namesrv={addresses['namesrv']} broker={brokers}{control} data={data}"
+    pages = "".join(
+        f" {key}={addresses[key]}" for key in ("console", "control") if key in addresses
+    )
+    return f"txrocket ready namesrv={addresses['namesrv']} broker={brokers}{pages} data={data}"

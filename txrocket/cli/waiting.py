@@ -5,9 +5,10 @@ from itertools import chain, islice
 import click
 
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import as_json
+from txrocket._message_json import as_json, shown_body
+from txrocket._showing import counted
 from txrocket.cli import options
-from txrocket.cli.output import shown_body, summary
+from txrocket.cli.output import summary
 from txrocket.cli.shift import Shift, on_cluster
 from txrocket.ops import timers as timing
 from txrocket.ops.dead_letters import DeadLetters
@@ -84,10 +85,7 @@ def resend(shift: Shift, group: str, message_ids: tuple[str, ...], yes: bool) ->
         shift.wait(dead.resend, list(named.values()))
         count = len(named)
     elif count:
-        shift.confirm(f"Give {count:,} dead letters to group {group} again?", yes)
+        shift.confirm(f"Give {counted(count, 'dead letter')} to group {group} again?", yes)
         with shift.output.progress("Resending", count) as advance:
-            for page in shift.each(dead.pages()):
-                shift.wait(dead.resend, page)
-                shift.wait(dead.note_resent, page[-1])
-                advance(len(page))
+            shift.wait(dead.resend_all, advance)
     shift.output.result({"resent": count}, f"Resent {count:,} to group {group}.")

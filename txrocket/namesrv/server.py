@@ -1,9 +1,11 @@
 """Wires the parts of a name server together."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from twisted.logger import Logger
 
+from txrocket._errors import StartError
 from txrocket._live_config import LiveConfig
 from txrocket.access.guard import Guard
 from txrocket.namesrv.config import NameServerConfig
@@ -14,13 +16,25 @@ from txrocket.namesrv.rights import CHECKS
 from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Dispatcher, Front, Handlers
-from txrocket.remoting.server import LOOPBACK, Server, bind, describe, ips_of, is_loopback, port_of
+from txrocket.remoting.server import (
+    LOOPBACK,
+    Server,
+    bind,
+    close_all,
+    describe,
+    ips_of,
+    is_loopback,
+    port_of,
+)
 from txrocket.remoting.tls_server import server_tls
 from txrocket.store.workers import Machine
 from txrocket.wire import requests
 from txrocket.wire.frames import response
 
 if TYPE_CHECKING:
+    from prometheus_client.core import Metric
+
+    from txrocket._monitor import Monitor
     from txrocket.access.files import AclFiles
 
 _log = Logger()
@@ -37,7 +51,9 @@ class NameServer:
     ) -> None:
         self.config = config
         self._machine = machine or Machine.real(reactor)
-        table = RouteTable()
+        self._reactor, self._capacity = reactor, capacity or Capacity()
+        self._table = table = RouteTable()
+        self._monitor: Monitor | None = None
         self._kv = KvStore(self._machine, config.kv_path)
         self.registry = Registry(self._machine.clock, table, self._kv)
         self.directory = Directory(config, table, self._kv)
@@ -57,7 +73,7 @@ class NameServer:
             reactor,
             front(self.dispatcher),
             config.idle_timeout_s,
-            capacity or Capacity(),
+            self._capacity,
             server_tls(config),
         )
 
@@ -66,6 +82,12 @@ class NameServer:
         config = self.config
         (sockets,) = bind(config.bind_hosts or [LOOPBACK], config.port)
         config.bind_hosts, config.port = tuple(ips_of(sockets)), port_of(sockets)
+        if config.metrics_port is not None:
+            try:
+                self._start_monitor()
+            except StartError:
+                close_all(sockets)
+                raise
         _log.info("Name server listening on {at}", at=describe(config.bind_hosts, config.port))
         if not (config.acl_enabled or is_loopback(config.bind_hosts)):
             _log.warn(
@@ -78,7 +100,21 @@ class NameServer:
         if self._acl:
             self._acl.reloader.start()
 
+    def _start_monitor(self) -> None:
+        from txrocket import _monitor  # late, as most starts need no web server
+
+        def collect() -> Iterator["Metric"]:
+            yield _monitor.gauge(
+                "registered_brokers", "Masters and slaves.", len(self._table.brokers)
+            )
+            yield _monitor.gauge("routed_topics", "Topics with a route.", len(self._table.topics()))
+
+        self._monitor = _monitor.Monitor(self._reactor, self.config, self._capacity)
+        self._monitor.start(collect, complaint=lambda: None)
+
     async def stop(self) -> None:
+        if self._monitor:
+            await self._monitor.stop()
         self.registry.scanner.stop()
         await self._server.stop_taking_requests()
         await self._kv.stop()

@@ -1,12 +1,55 @@
-"""Changes to topics and groups that start from how they are now."""
+"""Changes to topics and groups, which first look at how things are."""
 
+import random
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from txrocket._errors import InvalidArgument, TopicNotFound
+from txrocket._values import Message
+from txrocket.client._outgoing import Encoder
 from txrocket.client._positions import Place
+from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.operator import Operator, a_few_at_a_time
 from txrocket.wire import requests
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import Perm
+from txrocket.wire.records import BatchEntry
+
+
+async def _on_masters(
+    operator: Operator, topic: str, brokers: Iterable[str] | None
+) -> dict[str, TopicConfig | None]:
+    held = (await operator.topic_settings()).get(topic, {})
+    return {broker.name: held.get(broker.name) for broker in await operator._masters(brokers)}
+
+
+async def create_topic(
+    operator: Operator, name: str, queues: int, brokers: Iterable[str] | None = None
+) -> list[str]:
+    """Returns the brokers, once clients can find it on all of them."""
+    wanted = await _on_masters(operator, name, brokers)
+    if taken := [broker for broker, settings in wanted.items() if settings]:
+        raise InvalidArgument(f"topic {name} is on {taken[0]} already; use `txrocket topic update`")
+    await operator.create_topic(name, queues, brokers=wanted)
+    await operator.wait_for_route(name, set(wanted))
+    return list(wanted)
+
+
+async def holders(
+    operator: Operator, name: str, brokers: Iterable[str] | None = None
+) -> dict[str, TopicConfig]:
+    wanted = await _on_masters(operator, name, brokers)
+    if held := {broker: settings for broker, settings in wanted.items() if settings}:
+        return held
+    raise TopicNotFound(f"there is no topic {name} to change; use `txrocket topic create`")
+
+
+async def send(operator: Operator, message: Message) -> None:
+    queue = random.choice(await operator.writable_queues(message.topic))
+    encoder = Encoder("zlib", await operator.max_message_bytes())
+    outgoing = encoder.single(message, operator.now_s)
+    entry = BatchEntry(0, outgoing.body, outgoing.properties)
+    await Forwarder(operator, [queue]).store([Copy(0, entry, outgoing.sys_flag)])
 
 
 async def change_topic(

@@ -1,19 +1,17 @@
 """A group's dead letters, and giving them to that group again."""
 
-from collections.abc import AsyncIterator
-from typing import Final
+from collections.abc import AsyncIterator, Callable
 
 from txrocket._errors import InvalidArgument, TopicNotFound
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
+from txrocket.ops import browse
 from txrocket.ops.forward import Forwarder, copy_of
 from txrocket.ops.operator import Operator
 from txrocket.wire.errors import quoted
-from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX
+from txrocket.wire.names import DEAD_LETTER_PREFIX, RESEND_GROUP, RETRY_PREFIX
 from txrocket.wire.properties import RETRY_TOPIC
-
-# Its offsets in each dead-letter topic say how far that has been resent.
-RESEND_GROUP: Final = "CID_RMQ_SYS_TXROCKET_RESEND"
+from txrocket.wire.records import Record
 
 
 class DeadLetters:
@@ -40,10 +38,16 @@ class DeadLetters:
         """Each has the topic that it was first sent to."""
         for queue, offsets in self._offsets.items():
             async for records in self._operator.pages(queue, offsets):
-                yield [
-                    ReceivedMessage(record, record.properties.get(RETRY_TOPIC, queue.topic), queue)
-                    for record in records
-                ]
+                yield [_as_first_sent(record, queue) for record in records]
+
+    async def page(self, rows: range) -> list[ReceivedMessage]:
+        found = await browse.page_of(self._operator, self._offsets, rows)
+        return [_as_first_sent(message._record, message.queue) for message in found]
+
+    async def by_offset_id(self, offset_id: str) -> ReceivedMessage | None:
+        found = await self._operator.by_offset_id(await self._operator.addresses(), offset_id)
+        is_ours = found and found.queue.topic == DEAD_LETTER_PREFIX + self._group
+        return _as_first_sent(found._record, found.queue) if found and is_ours else None
 
     async def resend(self, messages: list[ReceivedMessage]) -> None:
         """Through the retry topic, so that no other group gets them, with their retries anew."""
@@ -53,5 +57,12 @@ class DeadLetters:
         queues = await self._operator.writable_queues(RETRY_PREFIX + self._group)
         await Forwarder(self._operator, queues).store(copies)
 
-    async def note_resent(self, last: ReceivedMessage) -> None:
-        await self._operator.commit(RESEND_GROUP, last.queue, last.queue_offset + 1)
+    async def resend_all(self, on_progress: Callable[[int], None]) -> None:
+        async for page in self.pages():
+            await self.resend(page)
+            await self._operator.commit(RESEND_GROUP, page[-1].queue, page[-1].queue_offset + 1)
+            on_progress(len(page))
+
+
+def _as_first_sent(record: Record, queue: Queue) -> ReceivedMessage:
+    return ReceivedMessage(record, record.properties.get(RETRY_TOPIC, queue.topic), queue)

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
+from txrocket._showing import counted
 from txrocket.filter.tags import parse_tags
 from txrocket.ops.overview import BrokerFacts
-from txrocket.ops.survey import RECENT_S, GroupView, Survey
+from txrocket.ops.survey import EXPIRING_SHARE, RECENT_S, GroupView, Survey
 from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import is_broadcast
 from txrocket.wire.names import RETRY_PREFIX
@@ -15,7 +16,6 @@ from txrocket.wire.names import RETRY_PREFIX
 SLOW_BACKLOG: Final = 1000
 SLOW_FACTOR: Final = 10
 STORM_RETRIES: Final = 100
-EXPIRING_SHARE: Final = 0.8
 DISK_MARGIN_PERCENT: Final = 5
 SLAVE_LAG_BYTES: Final = 64 * 1024 * 1024
 
@@ -152,7 +152,8 @@ def _idle_members(survey: Survey, group: GroupView) -> Iterator[Finding]:
             yield Finding(
                 "more-consumers-than-queues",
                 f"group {group.name}",
-                f"{members} members share the {queues} queues of {topic}, so some get nothing.",
+                f"{members} members share {counted(queues, 'queue')} of {topic}, "
+                "so some get nothing.",
                 "Give the topic more queues. For a backlog, see `txrocket backlog spread`.",
             )
 

@@ -51,10 +51,13 @@ async def find_copies(
     operator: Operator, id_or_key: str, topic: str | None = None
 ) -> list[list[ReceivedMessage]]:
     """For each message with that id or key, wherever it has been stored, oldest first."""
+    addresses = await operator.addresses()
+    if viewed := await operator.by_offset_id(addresses, id_or_key):
+        topic = _first_topic(viewed)
     places = [
         (name, broker) for name, on in (await operator.topic_settings()).items() for broker in on
     ]
-    places += [(name, broker) for broker in await operator.addresses() for name in _WAITING_TOPICS]
+    places += [(name, broker) for broker in addresses for name in _WAITING_TOPICS]
     of_groups = names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX
     places = [
         (name, broker)
@@ -62,7 +65,6 @@ async def find_copies(
         if topic in (None, name) or name in _WAITING_TOPICS or name.startswith(of_groups)
         if name != names.TRACE_TOPIC  # whose messages carry the keys of those that they trace
     ]
-    viewed = await operator.by_offset_id({broker for _, broker in places}, id_or_key)
     key = viewed.message_id if viewed else id_or_key
     answers = await a_few_at_a_time(operator.stored_with_key(b, name, key) for name, b in places)
     answers.append([viewed] if viewed else [])
@@ -73,6 +75,21 @@ async def find_copies(
     return [
         its for its in by_id.values() if topic in (None, _first_topic(its[0]), its[-1].queue.topic)
     ]
+
+
+async def find_messages(
+    operator: Operator,
+    id_or_key: str,
+    topic: str | None,
+    since: datetime | None,
+    until: datetime | None,
+) -> list[ReceivedMessage]:
+    """One copy of each: the first that consumers can see, if there is one."""
+    found = (
+        next((copy for copy in copies if copy.queue.topic not in names.INTERNAL_TOPICS), copies[0])
+        for copies in await find_copies(operator, id_or_key, topic)
+    )
+    return [m for m in found if (since or m.stored_at) <= m.stored_at <= (until or m.stored_at)]
 
 
 def _bound_for(copy: ReceivedMessage) -> str:

@@ -50,13 +50,16 @@ class LagWatch:
         self._samples: deque[tuple[float, _Sample]] = deque()
 
     async def sample(self) -> None:
-        positions = await self._operator.positions()
-        if self._group and self._group not in positions:
+        if self._group is None:
+            everyone = (await self._operator.positions()).items()
+            positions = {group: lags for group, lags in everyone if not is_system_group(group)}
+        elif lags := await self._operator.lag(self._group):
+            positions = {self._group: lags}
+        else:
             raise InvalidArgument(f"no broker has an offset of group {quoted(self._group)}")
         sample = {
             (group, queue): lag
             for group, lags in positions.items()
-            if group == self._group or not (self._group or is_system_group(group))
             for queue, lag in sorted(lags.items())
             if self._topic in (None, queue.topic)
         }

@@ -1,13 +1,15 @@
 """The admin client, with the further questions that the operations ask."""
 
-from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
+from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine, Iterable
+from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import Refusal, TopicNotFound
+from txrocket._errors import Refusal, RocketError, TopicNotFound
 from txrocket._received import ReceivedMessage
+from txrocket._timing import within
 from txrocket._values import Queue
 from txrocket.client import Admin
 from txrocket.client._admin import Broker, Lag
@@ -22,12 +24,14 @@ from txrocket.wire.bodies import (
     GroupList,
     HeartbeatData,
     KvTable,
+    MemberStatus,
     MessageQueue,
     TimeSpans,
     TopicConfig,
     TopicTable,
 )
 from txrocket.wire.codes import PullFlag, ResponseCode
+from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
 from txrocket.wire.records import Record, decode_records
 
@@ -75,11 +79,23 @@ class Operator(Admin):
         presence = Presence(self._session, self._routes, lambda: HeartbeatData(self.client_id))
         return Sender(self._session, self._routes, presence, "txrocket-operator", avoid_slow=False)
 
+    async def _start(self) -> None:
+        self._routes.refresher.stop()  # a console would ask for ever about each topic once shown
+
+    async def briefly(self, patience_s: float, job: Coroutine[Any, Any, _T]) -> _T | None:
+        """None if it fails or takes longer."""
+        with suppress(RocketError):
+            return await within(self._clock, patience_s, Deferred.fromCoroutine(job))
+        return None
+
+    def registered_brokers(self) -> Deferred[list[Broker]]:
+        return super().brokers()
+
     @deferred
     async def brokers(self) -> list[Broker]:
         reachable = [
             broker._replace(addresses=addresses)
-            for broker in await super().brokers()
+            for broker in await self.registered_brokers()
             if (
                 addresses := {
                     n: a for n, a in broker.addresses.items() if a not in self.passed_over
@@ -155,7 +171,7 @@ class Operator(Admin):
 
     async def system_topics(self) -> set[str]:
         own = {name for b in await self.brokers() for name in (b.name, b.cluster)}
-        return {*names.SYSTEM_TOPICS, *own, *(f"{name}_REPLY_TOPIC" for name in own)}
+        return names.system_topics(own)
 
     async def readers(self, topic: str) -> list[str]:
         answers = await self.ask_each(requests.ListReaders(topic), GroupList)
@@ -171,13 +187,13 @@ class Operator(Admin):
         views = [fastjson.decode(body, GroupConnections) for body in bodies if body]
         return max(views, key=lambda view: len(view.connection_set), default=None)
 
-    async def member_status(self, group: str, client_id: str) -> dict[str, Any] | None:
+    async def member_status(self, group: str, client_id: str) -> MemberStatus | None:
         """What a consumer says of itself, if it says anything."""
         for broker in self._routes.brokers:
             try:
                 request = requests.ReportStatus(group, client_id)
-                return await self.ask(self._routes.replica(broker), request, dict)
-            except Refusal:
+                return await self.ask(self._routes.replica(broker), request, MemberStatus)
+            except (Refusal, Malformed):
                 continue
         return None
 

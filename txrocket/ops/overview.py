@@ -32,17 +32,20 @@ class BrokerRow(msgspec.Struct):
 class BrokerFacts(msgspec.Struct):
     row: BrokerRow
     settings: dict[str, str] = {}
+    status: dict[str, str] = {}
     free_bytes: float = float("inf")
 
 
 async def brokers(operator: Operator) -> list[BrokerFacts]:
-    """One that cannot be asked has its `error` set."""
+    """One that cannot be asked has its `error` set, and the operator then passes it over."""
     rows = [
         BrokerRow(broker.cluster, broker.name, broker_id, address)
-        for broker in await operator.brokers()
+        for broker in await operator.registered_brokers()
         for broker_id, address in sorted(broker.addresses.items())
     ]
-    return await all_of(_facts_of(operator, row) for row in rows)
+    facts = await all_of(_facts_of(operator, row) for row in rows)
+    operator.passed_over = {row.address for row in rows if row.error}
+    return facts
 
 
 async def _facts_of(operator: Operator, row: BrokerRow) -> BrokerFacts:
@@ -60,8 +63,8 @@ async def _facts_of(operator: Operator, row: BrokerRow) -> BrokerFacts:
     row.log_end = int(status.get("commitLogMaxOffset", 0))
     free = re.search(r"Free : ([\d.]+) ([BKMGTPE])", status.get("commitLogDirCapacity", ""))
     if free is None:
-        return BrokerFacts(row, settings)
-    return BrokerFacts(row, settings, float(free[1]) * 1024 ** "BKMGTPE".index(free[2]))
+        return BrokerFacts(row, settings, status)
+    return BrokerFacts(row, settings, status, float(free[1]) * 1024 ** "BKMGTPE".index(free[2]))
 
 
 def _first_number(status: dict[str, str], key: str) -> float:
@@ -85,7 +88,7 @@ async def topics(operator: Operator, with_system: bool = False) -> list[TopicRow
             name,
             sum(each.read_queue_nums for each in settings.values()),
             sum(each.write_queue_nums for each in settings.values()),
-            "/".join(sorted({_permission(each.perm) for each in settings.values()})),
+            "/".join(sorted({permission_letters(each.perm) for each in settings.values()})),
             list(settings),
         )
         for name, settings in (await operator.topic_settings()).items()
@@ -93,7 +96,7 @@ async def topics(operator: Operator, with_system: bool = False) -> list[TopicRow
     ]
 
 
-def _permission(perm: int) -> str:
+def permission_letters(perm: int) -> str:
     return ("r" if perm & Perm.READ else "-") + ("w" if perm & Perm.WRITE else "-")
 
 

@@ -15,6 +15,7 @@ from txrocket.wire import names, requests
 from txrocket.wire.bodies import ClusterInfo, GroupConnections, TopicConfig, TopicList
 
 RECENT_S: Final = 300
+EXPIRING_SHARE: Final = 0.8
 
 
 class NameServerView(msgspec.Struct):
@@ -52,17 +53,15 @@ async def take_survey(operator: Operator) -> Survey:
     if all(view.error for view in survey.name_servers):
         return survey
     survey.brokers = await overview.brokers(operator)
-    operator.passed_over = {facts.row.address for facts in survey.brokers if facts.row.error}
     try:
         survey.topics, positions = await operator.topic_settings(), await operator.positions()
+        aged = {f.row.broker for f in survey.brokers if _may_expire_soon(f, operator.now_s)}
         listed = [name for name in await operator.groups() if not names.is_system_group(name)]
         survey.groups = await a_few_at_a_time(
-            _group(operator, n, positions.get(n, {})) for n in listed
+            _group(operator, n, positions.get(n, {}), aged) for n in listed
         )
     except RocketError as error:
         survey.failure = str(error)
-    finally:
-        operator.passed_over = set()
     return survey
 
 
@@ -83,14 +82,23 @@ async def _name_server(operator: Operator, address: str) -> NameServerView:
     )
 
 
-async def _group(operator: Operator, name: str, lags: dict[Queue, Lag]) -> GroupView:
+def _may_expire_soon(facts: overview.BrokerFacts, now_s: float) -> bool:
+    """If even its first message is young, no backlog's age has to be asked."""
+    age_s = now_s - int(facts.status.get("earliestMessageTimeStamp", 0)) / 1000
+    return age_s > int(facts.settings.get("fileReservedTime", 0)) * 3600 * EXPIRING_SHARE
+
+
+async def _group(
+    operator: Operator, name: str, lags: dict[Queue, Lag], aged: set[str]
+) -> GroupView:
     view = GroupView(name, lags, await operator.connections(name))
     client_ids = {each.client_id for each in view.online.connection_set} if view.online else set()
     if len(client_ids) > 1:
-        members = await all_of(_member(operator, name, each) for each in sorted(client_ids))
+        members = await all_of(member_view(operator, name, each) for each in sorted(client_ids))
         view.members = [member for member in members if member]
     for topic, broker in {(queue.topic, queue.broker) for queue, lag in lags.items() if lag.unread}:
-        view.waits_s |= await operator.waits_s(name, topic, broker)
+        if broker in aged:
+            view.waits_s |= await operator.waits_s(name, topic, broker)
     retry_queues = [
         q for q, lag in lags.items() if lag.end and q.topic == names.RETRY_PREFIX + name
     ]
@@ -101,14 +109,12 @@ async def _group(operator: Operator, name: str, lags: dict[Queue, Lag]) -> Group
     return view
 
 
-async def _member(operator: Operator, group: str, client_id: str) -> MemberView | None:
+async def member_view(operator: Operator, group: str, client_id: str) -> MemberView | None:
     status = await operator.member_status(group, client_id)
     if status is None:
         return None
-    expressions = {
-        each["topic"]: each.get("subString") or "*" for each in status.get("subscriptionSet", ())
-    }
-    return MemberView(client_id, list(map(queue_of, status.get("mqTable", ()))), expressions)
+    expressions = {each.topic: each.sub_string or "*" for each in status.subscription_set}
+    return MemberView(client_id, list(map(queue_of, status.mq_table)), expressions)
 
 
 async def _count_recent(operator: Operator, queues: list[Queue], lags: dict[Queue, Lag]) -> int:

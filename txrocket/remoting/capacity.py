@@ -29,14 +29,14 @@ class Capacity:
     ) -> None:
         self._max_connections = max_connections or _connections_allowed()
         self._max_buffered_bytes = max_buffered_bytes
-        self._connections = 0
+        self.connections = 0
         self._has_warned = False
         self._buffered: dict[Connection, int] = {}  # whoever has been stuck longest comes first
         self.buffered_bytes = 0
 
     def admit(self) -> bool:
-        if self._connections < self._max_connections:
-            self._connections += 1
+        if self.connections < self._max_connections:
+            self.connections += 1
             return True
         if not self._has_warned:
             _log.warn(
@@ -48,8 +48,8 @@ class Capacity:
         return False
 
     def release(self) -> None:
-        self._connections -= 1
-        if self._connections < self._max_connections // 2:
+        self.connections -= 1
+        if self.connections < self._max_connections // 2:
             self._has_warned = False
 
     def note_buffered(self, connection: "Connection", size: int, is_moving: bool) -> None:

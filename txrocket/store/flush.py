@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred, fail, succeed
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
+from txrocket._histogram import Histogram
 from txrocket._timing import Alarm
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.log import CommitLog
@@ -36,6 +37,7 @@ class Flusher:
         self._impatient: deque[tuple[int, Deferred[bool], float]] = deque()
         self._deadline_alarm = Alarm(machine.clock, self._give_up_on_late)
         self.failure: str | None = None
+        self.sync_times = Histogram()
 
     def sync(self) -> None:
         """See that all written so far gets synced."""
@@ -64,11 +66,12 @@ class Flusher:
     def _continue(self) -> None:
         if self._is_syncing or self.failure or self._wanted_end <= self._log.synced_end:
             return
-        self._is_syncing = True
+        self._is_syncing, self._began_s = True, self._machine.clock.seconds()
         finish = partial(self._finish, self._log.end, self._on_sync())
         self._machine.syncer.run(self._log.prepare_sync()).addCallbacks(finish, self._sync_failed)
 
     def _finish(self, end: int, publish: Callable[[], None], _: None) -> None:
+        self.sync_times.observe(self._machine.clock.seconds() - self._began_s)
         self._log.synced_end = end
         publish()
         self._is_syncing = False

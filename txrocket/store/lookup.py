@@ -21,6 +21,7 @@ _log = Logger()
 MAX_SCANNED_ENTRIES: Final = 800
 # What one read may load in order to test it, so that other clients get their turn.
 MAX_TESTED_BYTES: Final = 1024 * 1024
+_MAX_REMEMBERED_TIMES: Final = 32_768
 
 
 class Selection(NamedTuple):
@@ -49,6 +50,7 @@ class Lookup:
         self._index = contents.index
         self._reader = reader
         self._sync_flush = config.sync_flush
+        self._times_ms: dict[tuple[ConsumeQueue, int], int] = {}
         # Every group that passes a damaged record would otherwise report it again.
         self._report_damage = lru_cache(maxsize=1024)(partial(report_damage, log.files))
         self._report_missing = lru_cache(maxsize=1024)(_report_missing)
@@ -194,8 +196,16 @@ class Lookup:
         return data if entries and entries[0][0] == log_offset else None
 
     async def store_time_ms(self, queue: ConsumeQueue | None, offset: int) -> int | None:
-        record = queue and await self.record(queue, offset)
-        return record.store_timestamp_ms if record else None
+        """Remembered, as monitors ask about the same messages of every queue again and again."""
+        if queue is None or not queue.start <= offset < queue.visible_end:
+            return None
+        if (queue, offset) not in self._times_ms:
+            if (record := await self.record(queue, offset)) is None:
+                return None
+            if len(self._times_ms) >= _MAX_REMEMBERED_TIMES:
+                self._times_ms.clear()
+            self._times_ms[queue, offset] = record.store_timestamp_ms
+        return self._times_ms[queue, offset]
 
     async def offset_for_time(self, topic: str, queue_id: int, timestamp_ms: int) -> int:
         """The first message stored at or after that time, else the queue's end."""

@@ -54,6 +54,7 @@ class Store:
         self._checkpointer = Checkpointer(
             machine.housekeeper, log, contents, self._flusher, checkpointed_end, self._admit_waiting
         )
+        self.sync_times = self._flusher.sync_times
         self.lookup = Lookup(log, contents, reader, config)
         self.retention = Retention(
             machine, config, log, contents, reader, self._checkpointer, self.synced
@@ -167,6 +168,11 @@ class Store:
         del self._staged[kept:]
         while len(self._staged_queues) > kept:
             self._staged_queues.pop().pop()
+
+    @property
+    def trouble(self) -> str | None:
+        """What is wrong with the disk, if anything."""
+        return self._flusher.failure or self._checkpointer.failure or self.retention.refusal
 
     def _check_writable(self, is_new: bool, ban: str | None) -> None:
         refusal = ban or self._flusher.failure or (self.retention.refusal if is_new else None)

@@ -150,6 +150,18 @@ class GroupConnections(Body):
     subscription_table: dict[str, Subscription] = {}
 
 
+class ConsumeFigures(Body):
+    consume_failed_msgs: int = 0
+
+
+class MemberStatus(Body):
+    """What a consumer says of itself."""
+
+    subscription_set: list[Subscription] = []
+    mq_table: dict[str, Any] = {}
+    status_table: dict[str, ConsumeFigures] = {}  # by topic
+
+
 class GroupList(Body):
     group_list: list[str]
 
@@ -268,3 +280,39 @@ class QueueTable(Body):
     """Something about each queue. Its keys are objects, so it takes `encode_bare`."""
 
     offset_table: dict[MessageQueue, Any]
+
+
+# txrocket's own summary of a broker. Rates are over a minute.
+
+
+class TopicSummary(Body):
+    read_queues: int
+    write_queues: int
+    perm: int
+    per_s: float = 0
+    bytes_per_s: float = 0
+    end: int = 0  # of all its queues together
+    held: int = 0
+
+
+class Reading(Body):
+    """Of one topic by one group."""
+
+    group: str
+    topic: str
+    per_s: float
+    bytes_per_s: float
+    committed: int = 0
+    backlog: int = 0
+    oldest_ms: int = 0
+
+
+class GroupSummary(Body):
+    members: int
+    broadcasts: bool
+
+
+class BrokerSummary(Body):
+    topics: dict[str, TopicSummary]
+    readings: list[Reading]
+    online: dict[str, GroupSummary]

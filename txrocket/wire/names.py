@@ -21,6 +21,8 @@ BUILT_IN_GROUPS: Final = (
     *("CID_ONSAPI_PULL", "CID_ONSAPI_PERMISSION", "CID_ONSAPI_OWNER"),
 )
 SYSTEM_GROUP_PREFIX: Final = "CID_RMQ_SYS_"
+# Its offsets in each dead-letter topic say how far that has been resent.
+RESEND_GROUP: Final = "CID_RMQ_SYS_TXROCKET_RESEND"
 
 TEMPLATE_TOPIC: Final = "TBW102"
 SCHEDULE_TOPIC: Final = "SCHEDULE_TOPIC_XXXX"
@@ -61,6 +63,11 @@ _NAME = re.compile(r"[%|a-zA-Z0-9_-]+")
 def is_topic_name(name: str) -> bool:
     """Legal names hold no dot or slash, which is what makes them safe as folder names."""
     return len(name) <= MAX_TOPIC_LENGTH and _NAME.fullmatch(name) is not None
+
+
+def system_topics(brokers_and_clusters: set[str]) -> set[str]:
+    replies = (f"{name}_REPLY_TOPIC" for name in brokers_and_clusters)
+    return {*SYSTEM_TOPICS, *brokers_and_clusters, *replies}
 
 
 def is_system_group(name: str) -> bool:

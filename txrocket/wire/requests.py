@@ -238,6 +238,17 @@ class CancelTimer(Request):
     msg_id: str
 
 
+class GetSummary(Request):
+    """txrocket's own, as is `ListTransactions`."""
+
+    code = 9003
+
+
+class ListTransactions(Request):
+    code = 9004
+    max_num: Count = 32
+
+
 class QueryByKey(Request):
     code = 12
     topic: str

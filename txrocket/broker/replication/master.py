@@ -136,6 +136,7 @@ class Feed(Protocol):
 
     def connectionMade(self) -> None:
         self._socket = cast(tcp.Connection, self.transport)
+        self.peer = f"{self.ip}:{self._socket.getPeer().port}"
         self._socket.setTcpNoDelay(True)
         self._socket.registerProducer(self, streaming=True)
         self._beats.start()

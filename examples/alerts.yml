@@ -1,0 +1,65 @@
+# Prometheus rules. The first group needs the console's /metrics, and the second each metricsPort.
+groups:
+  - name: rocketmq-cluster
+    rules:
+      - alert: BrokerUnreachable
+        expr: rocketmq_broker_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} at {{ $labels.brokerIP }} is registered but does not answer."
+      - alert: BrokerGone
+        expr: max_over_time(rocketmq_broker_up[1h]) unless rocketmq_broker_up
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} at {{ $labels.brokerIP }} has left the name server."
+      - alert: DiskNearWatermark
+        expr: rocketmq_brokeruntime_commitlog_disk_ratio > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.brokerIP }} deletes unread messages above 85 % by default."
+      - alert: GroupFallingBehind
+        expr: max by (group, topic) (rocketmq_group_get_latency_by_storetime) > 10 * 60 * 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A message in {{ $labels.topic }} has waited ten minutes for {{ $labels.group }}."
+      - alert: BacklogWithoutConsumers
+        expr: rocketmq_group_diff{countOfOnlineConsumers="0"} > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.group }} has a backlog in {{ $labels.topic }} and no member."
+      - alert: DeadLetters
+        expr: rocketmq_group_dlqdiff > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "See `txrocket dlq list {{ $labels.group }}`."
+  - name: txrocket-servers
+    rules:
+      - alert: ServerUnhealthy
+        expr: txrocket_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "/health on {{ $labels.instance }} says why."
+      - alert: SlowDisk
+        expr: histogram_quantile(0.99, rate(txrocket_fsync_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Syncs on {{ $labels.instance }} take over 100 ms."
+      - alert: ServerOverloaded
+        expr: histogram_quantile(0.99, rate(txrocket_reactor_lag_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has used up its core; add a broker."
+      - alert: SlaveBehind
+        expr: txrocket_replica_lag_bytes > 64 * 1024 * 1024
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The slave at {{ $labels.slave }} is over 64 MiB behind."

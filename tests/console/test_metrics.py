@@ -1,0 +1,98 @@
+"""The cluster's metrics, each server's own, and the example alerts."""
+
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from tests.support.console import fetch, program, scrape
+from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
+from txrocket import Message
+from txrocket.console.metrics import GAUGES
+from txrocket.store.disk import DiskUsage, OsDisk
+from txrocket.testing import Cluster
+from txrocket.wire import fastjson, requests
+from txrocket.wire.frames import response
+
+ROOT = Path(__file__).parents[2]
+ALERTS = ROOT / "examples" / "alerts.yml"
+
+
+def test_a_scrape_has_the_figures_of_that_moment(console, running, producer, kill_one):
+    kill_one()
+    producer.send_batch([Message("Orders", "x")] * 5)
+    value = scrape(console)
+    assert value("rocketmq_producer_offset", broker="broker-a", topic="Orders") == 6
+    assert value("rocketmq_consumer_offset", group="billing", topic="Orders") == 1
+    assert value("rocketmq_group_diff", group="billing", countOfOnlineConsumers="0") == 5
+    assert value("rocketmq_group_dlqdiff", group="billing", msgModel="1") == 1
+    assert value("rocketmq_group_get_latency_by_storetime", topic="Orders") > 0
+    assert value("rocketmq_brokeruntime_msg_put_total_today_now", des="V4_9_7") == 7
+    assert value("rocketmq_brokeruntime_pmdt_10stomore") == 0
+    producer.send(Message("Orders", "x"))
+    assert scrape(console)("rocketmq_producer_offset", topic="Orders") == 7
+
+
+def test_a_consumers_own_words_stay_inside_their_labels(console, rocketmq, running):
+    def answer_once():
+        status = {"statusTable": {nasty: {"consumeFailedMsgs": 3}}}
+        asked = client.await_request(requests.ReportStatus.code)
+        client.answer(asked, response(fastjson.encode(status)))
+
+    nasty, client = 'a"} 1\nrocketmq_fake{b="\\', running(LiveClient(rocketmq.brokers["broker-a"]))
+    client.join(client_id=nasty)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(answer_once)
+        value = scrape(console)
+    assert value("rocketmq_client_consume_fail_msg_count", clientId=nasty, topic=nasty) == 3
+    assert value("rocketmq_fake") is None
+
+
+def test_a_broker_that_does_not_answer_is_down(console, rocketmq):
+    assert scrape(console)("rocketmq_broker_up") == 1
+    rocketmq.faults.fail(kind="get_summary")
+    assert scrape(console)("rocketmq_broker_up") == 0
+
+
+def own_address(log):
+    return "http://127.0.0.1:" + re.search(r"health on port (\d+)", log)[1]
+
+
+def test_a_broker_serves_its_own(tmp_path):
+    with LiveBroker(tmp_path, tmp_path / "log", metricsPort=0) as broker:
+        broker.start()
+        broker.connect().send_numbered(3)
+        url = own_address(broker.log.read_text())
+        wait_until(lambda: scrape(url)("txrocket_reactor_lag_seconds_count"))
+        value = scrape(url)
+        assert value("txrocket_send_seconds_bucket", le="+Inf") == 3
+        assert value("txrocket_stored_messages_total") == 3
+        assert min(value("txrocket_fsync_seconds_count"), value("txrocket_connections")) >= 1
+        assert (fetch(f"{url}/health")[::2], fetch(f"{url}/").status) == ((200, "ok\n"), 404)
+        broker.stop()
+
+
+def test_a_full_disk_is_bad_health(monkeypatch, log):
+    monkeypatch.setattr(OsDisk, "usage", lambda *_: DiskUsage(2**30, 1))
+    with Cluster(settings={"metricsPort": 0, "diskMinFreeBytes": 2}):
+        answer = fetch(own_address("\n".join(log.lines("info"))) + "/health")
+    assert (answer.status, "MiB free" in answer.text) == (503, True)
+
+
+def test_a_name_server_serves_its_own(tmp_path):
+    command = [TXROCKET.with_name("twistd"), "-n", "rocket-namesrv"]
+    command += ["--set=listenPort=0", "--set=metricsPort=0"]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            url = own_address(next(line for line in process.stdout if "health" in line))
+            assert scrape(url)("txrocket_registered_brokers") == 0
+        finally:
+            process.terminate()
+
+
+def test_the_alerts_are_valid_and_use_metrics_that_exist():
+    subprocess.run([program("promtool"), "check", "rules", ALERTS], check=True)
+    used = set(re.findall(r"rocketmq_(\w+)", ALERTS.read_text()))
+    assert set() < used <= GAUGES.keys()
+    own = set(re.findall(r"txrocket_\w+?(?=_bucket|\W)", ALERTS.read_text()))
+    assert own <= set(re.findall(r"txrocket_\w+", (ROOT / "docs" / "console.md").read_text()))

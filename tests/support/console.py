@@ -1,0 +1,117 @@
+"""`txrocket console` as a process, plain requests to it, and a headless Chromium."""
+
+import http.client
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from typing import NamedTuple
+from urllib.parse import urlencode, urlsplit
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.live import PATIENCE_S, TXROCKET
+
+# It must reach nothing but the console.
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-quic",
+    "--disable-sync",
+    "--no-proxy-server",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
+]
+
+
+def program(name):
+    if path := shutil.which(name):
+        return path
+    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
+
+
+@contextmanager
+def running_console(namesrv, *options, password=""):
+    """Gives its URL."""
+    command = [TXROCKET, "console", "-n", namesrv, "--port", "0", *options]
+    environment = os.environ | {"TXROCKET_CONSOLE_PASSWORD": password}
+    with tempfile.TemporaryFile("w+") as log:
+        pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
+        with subprocess.Popen(command, env=environment, **pipes) as process:
+            try:
+                yield process.stdout.readline().split()[-1]
+            finally:
+                process.terminate()
+        log.seek(0)
+        assert ("Traceback" in (text := log.read()), process.returncode) == (False, 0), text
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    text: str
+
+
+def fetch(url, form=None, **headers):
+    """With `form`, a POST. Redirects are not followed."""
+    parts = urlsplit(url)
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    if form is not None:
+        headers["Content-Type"] = "application/x-www-form-urlencoded"
+    connection = http.client.HTTPConnection(parts.netloc, timeout=PATIENCE_S)
+    try:
+        method, body = ("GET", None) if form is None else ("POST", urlencode(form))
+        connection.request(method, f"{parts.path or '/'}?{parts.query}", body, headers)
+        response = connection.getresponse()
+        return Answer(response.status, dict(response.getheaders()), response.read().decode())
+    finally:
+        connection.close()
+
+
+def token_of(console):
+    return re.search(r'name="token" value="([^"]+)"', fetch(f"{console}/topics").text)[1]
+
+
+def scrape(url):
+    """A function that finds the value of one sample. promtool must accept them all."""
+    text = fetch(f"{url}/metrics").text
+    check = [program("promtool"), "check", "metrics"]
+    ran = subprocess.run(check, input=text, capture_output=True, text=True)
+    # Existing dashboards need these two faults of style, which are rocketmq-exporter's.
+    inherited = re.compile(r"rocketmq_\w+ (label names should be written in|non-histogram and)")
+    assert [line for line in ran.stderr.splitlines() if not inherited.match(line)] == []
+    samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
+
+    def value(name, **labels):
+        found = (s for s in samples if s.name == name and labels.items() <= s.labels.items())
+        return next((sample.value for sample in found), None)
+
+    return value
+
+
+@contextmanager
+def chromium():
+    from playwright.sync_api import sync_playwright
+
+    path = program("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=path, args=CHROMIUM_FLAGS)
+        try:
+            yield browser
+        finally:
+            browser.close()
+
+
+@contextmanager
+def page_of(browser, console, **options):
+    """Fails on a script's error, a dialog, a breach of the policy or a request to another site."""
+    with browser.new_context(base_url=console, **options) as context:
+        page, faults = context.new_page(), []
+        page.on("pageerror", faults.append)
+        page.on("dialog", lambda dialog: faults.append(dialog) or dialog.dismiss())
+        page.on("console", lambda line: "Security Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda each: each.url.startswith(console) or faults.append(each.url))
+        yield page
+        assert faults == []
