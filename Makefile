@@ -46,7 +46,7 @@ fuzz: .venv/installed
 clean:
 	rm -rf .venv build *.egg-info
 
-.venv/installed: setup.cfg pyproject.toml
+.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/_loops/*.p?? txrocket/_loops/*.h)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@

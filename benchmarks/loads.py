@@ -1,5 +1,6 @@
 """The loads, and how each is put on a broker."""
 
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
@@ -13,12 +14,17 @@ from interop.harness.clients import unique_name
 from interop.harness.driver import Driver
 from interop.harness.servers import Broker
 from interop.harness.waiting import wait_until
+from tests.support.broker import pull_request
+from tests.support.live import LiveClient
 from txrocket import blocking
+from txrocket._loops import loops
+from txrocket.wire.records import is_intact
 
 # Keeps the load up for so many seconds.
 Run = Callable[[float], Outcome]
 
 _PULL_BACKLOG_FILL_S = 2
+_STRETCHES_READ_BACK = 10
 
 
 class Target:
@@ -42,7 +48,9 @@ class Target:
             return sum(offsets.stop for offsets in admin.offsets(self.topic).values())
 
     def checked(self, send: Run, seconds: float) -> Outcome:
-        """Send, then see that the queues have grown by at least what was acknowledged."""
+        """Send, then see that the queues have grown by at least what was acknowledged, and that
+        stretches all over them can be read back.
+        """
         before = self.stored()
         outcome = send(seconds)
         wait_until(
@@ -50,13 +58,29 @@ class Target:
             f"{outcome.messages} acknowledged messages to be in the queues",
             timeout_s=60,
         )
+        with LiveClient(self.broker.address, self._credentials) as client:
+            for queue in range(QUEUES):
+                self._read_back(client, queue)
         return outcome
+
+    def _read_back(self, client: LiveClient, queue: int) -> None:
+        with self._admin() as admin:
+            end = list(admin.offsets(self.topic).values())[queue].stop
+        for offset in (end - 1, *random.choices(range(end), k=_STRETCHES_READ_BACK)):
+            body = client.ok(pull_request(self.topic, queue, offset)).body
+            for at, record in enumerate(loops.decode_records(body), offset):
+                data, body = body[: (size := int.from_bytes(body[:4], "big"))], body[size:]
+                is_whole = is_intact(data, record.log_offset, at) and len(record.body) == BODY_BYTES
+                if not (is_whole and record.properties["KEYS"].startswith("order-")):
+                    raise RuntimeError(f"offset {at} of queue {queue} is not what was sent")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Load(ABC):
     title: str
     setup: Setup = PLAIN
+    also_pure: bool = False  # whether it is also measured without the extension
+    is_paced: bool = False
 
     @abstractmethod
     def prepare(self, target: Target) -> AbstractContextManager[Run]: ...
@@ -96,15 +120,28 @@ class JavaPulls(Load):
             yield lambda seconds: Outcome(**load.run(self.threads, self.batch_size, seconds))
 
 
+@dataclass(frozen=True, kw_only=True)
+class Latency(Load):
+    per_s: int
+
+    @contextmanager
+    def prepare(self, target: Target) -> Iterator[Run]:
+        load = target.driver.open("LatencyLoad", target.topic, BODY_BYTES, target.client_settings)
+        with closing(load):
+            yield lambda seconds: Outcome(**load.run(self.per_s, seconds))
+
+
 LOADS: dict[str, Load] = {
     "pipelined": PipelinedSends(
         title=f"Raw socket, {pipelined.MOST_IN_FLIGHT - pipelined.BURST}"
-        f"-{pipelined.MOST_IN_FLIGHT} sends in flight"
+        f"-{pipelined.MOST_IN_FLIGHT} sends in flight",
+        also_pure=True,
     ),
-    "sync": JavaSends(title="Java sends, 32 threads", threads=32),
+    "sync": JavaSends(title="Java sends, 32 threads", threads=32, also_pure=True),
     "single": JavaSends(title="Java sends, 1 thread", threads=1),
     "batch": JavaSends(title="Java batches of 32, 8 threads", threads=8, batch_size=32),
     "pull": JavaPulls(title="Java pulls of 32, 4 threads", threads=4, batch_size=32),
+    "latency": Latency(title="Send to push consumer, 5,000 a second", per_s=5000, is_paced=True),
     "durable": JavaSends(
         title="Java sends, 32 threads, SYNC_FLUSH", threads=32, setup=Setup(flush="SYNC_FLUSH")
     ),

@@ -9,6 +9,7 @@ from pathlib import Path
 from benchmarks import usage
 from benchmarks.runs import Durations, Figures
 from benchmarks.workload import BODY_BYTES, QUEUES
+from txrocket._loops import loops
 
 # What a JVM on two cores needs to reach its full speed.
 FULL_WARM_UP_S = 40
@@ -21,12 +22,12 @@ def conditions(durations: Durations, scratch: Path) -> str:
     lines = [
         f"{len(os.sched_getaffinity(0))} cores ({cpu}), shared by load and servers; "
         f"{memory_gib:.0f} GiB; Linux {platform.release()}; stores on {file_system}",
-        f"txrocket {version('txrocket')}, Twisted {version('twisted')}, "
+        f"txrocket {version('txrocket')} with {loops.NAME} loops, Twisted {version('twisted')}, "
         f"{platform.python_implementation()} {platform.python_version()}",
         f"Apache RocketMQ 4.9.7, 2 GiB broker heap, {_output('java', '--version').splitlines()[0]}",
         f"{BODY_BYTES}-byte bodies with a tag and a key, {QUEUES} queues, ASYNC_FLUSH unless named",
-        f"Warm-up {durations.warm_up_s:g} s a broker and {durations.row_warm_up_s:g} s a row; "
-        f"{durations.measured_s:g} s measured a row",
+        f"Apache is warmed for {durations.warm_up_s:g} s; each row gets a fifth of that again, or "
+        f"a twentieth on txrocket, and is measured for {durations.measured_s:g} s",
     ]
     if durations.warm_up_s < FULL_WARM_UP_S:
         lines.append("The warm-up is too short for a JVM: do not quote these ratios.")
@@ -36,24 +37,27 @@ def conditions(durations: Durations, scratch: Path) -> str:
 
 
 def table(figures: dict[str, Figures]) -> str:
-    """One column for each kind of server, and their ratio if there are both."""
-    compared = {"txrocket", "apache"} <= figures.keys()
-    rows = [["", "", *figures, *(["txrocket/apache"] if compared else [])]]
+    """A column for each kind of server, and for its ratio to Apache."""
+    compared = [name for name in figures if name != "apache" and "apache" in figures]
+    rows = [["", "", *figures, *(f"{name}/apache" for name in compared)]]
     previous_title = None
     for key in next(iter(figures.values())):
         title, unit = key
-        values = {name: own[key] for name, own in figures.items()}
-        if not any(values.values()):  # No failed request on either side.
+        values = {name: own.get(key) for name, own in figures.items()}
+        if not any(values.values()):  # No failed request on any side.
             continue
         row = ["" if title == previous_title else title, unit, *map(_number, values.values())]
-        if compared:
-            row.append(f"{values['txrocket'] / values['apache']:.2f}" if values["apache"] else "")
+        for value in map(values.get, compared):
+            is_known = value is not None and values["apache"]
+            row.append(f"{value / values['apache']:.2f}" if is_known else "")
         rows.append(row)
         previous_title = title
     return _markdown(rows, text_columns=2)
 
 
-def _number(value: float) -> str:
+def _number(value: float | None) -> str:
+    if value is None:
+        return ""
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 

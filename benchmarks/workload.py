@@ -12,3 +12,5 @@ class Outcome:
     failed_requests: int
     elapsed_s: float
     p99_ms: float | None = None
+    p50_ms: float | None = None
+    p999_ms: float | None = None

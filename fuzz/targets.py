@@ -14,18 +14,20 @@ from twisted.logger import globalLogBeginner, globalLogPublisher
 from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
 from txrocket._errors import StartError
+from txrocket._loops import loops
 from txrocket._settings.sources import read_conf_file
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire import bodies, fastjson
 from txrocket.wire import requests as r
 from txrocket.wire.addresses import log_offset_of_id, split_address
 from txrocket.wire.errors import BadRequest, IllegalMessage, Malformed
-from txrocket.wire.frames import Command, FrameDecoder, encode_frame
+from txrocket.wire.frames import Command, encode_frame
 from txrocket.wire.properties import format_properties, parse_properties
 from txrocket.wire.recall import message_id_in_handle
-from txrocket.wire.records import decode_batch, decode_record, decode_records, is_intact
+from txrocket.wire.records import decode_batch, decode_record, is_intact
 from txrocket.wire.registration import decode_registration
 
 RECORDED = Path(__file__).parent.parent / "tests/wire/data/frames.jsonl"
@@ -36,7 +38,7 @@ def recorded_frames() -> list[bytes]:
 
 
 def recorded_commands() -> list[Command]:
-    return list(FrameDecoder().feed(b"".join(recorded_frames())))
+    return FrameDecoder().feed(b"".join(recorded_frames()))
 
 
 def recorded_bodies() -> list[bytes]:
@@ -48,7 +50,7 @@ def frames(data: bytes) -> None:
         decoder, commands = FrameDecoder(), []
         try:
             for at in range(0, len(data), piece_bytes):
-                commands.extend(decoder.feed(data[at : at + piece_bytes]))
+                decoder.feed(data[at : at + piece_bytes], commands)
         except Malformed:
             commands.append(None)
         return commands
@@ -56,7 +58,7 @@ def frames(data: bytes) -> None:
     commands = decode(len(data) + 1)
     assert commands == decode(61)
     for command in filter(None, commands):
-        assert list(FrameDecoder().feed(encode_frame(command)))
+        assert FrameDecoder().feed(encode_frame(command))
 
 
 def json_bodies(data: bytes) -> None:
@@ -79,7 +81,7 @@ def body_seeds() -> Iterator[bytes]:
 
 def records(data: bytes) -> None:
     with suppress(Malformed):
-        list(decode_records(data))
+        loops.decode_records(data)
     if is_intact(data, int.from_bytes(data[28:36], "big")):
         decode_record(data)
     with suppress(IllegalMessage):

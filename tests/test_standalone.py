@@ -6,6 +6,7 @@ from twisted.internet import reactor
 
 from tests.support.broker import log_offset, pull_request, send_request
 from txrocket._errors import Refusal
+from txrocket._loops import loops
 from txrocket._settings.sources import read_assignment
 from txrocket._standalone import Standalone, configure
 from txrocket.remoting.dispatch import Handlers
@@ -14,7 +15,6 @@ from txrocket.store.disk import DiskUsage, OsDisk
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import split_address, unpack_host
 from txrocket.wire.bodies import ClusterInfo, Route
-from txrocket.wire.records import decode_records
 
 
 class Session:
@@ -52,7 +52,7 @@ async def test_a_consumer_may_start_before_its_topic_exists(up):
     broker = await up.broker_for("New")
     held = (await up.pool.connect(broker)).request(pull_request("New", hold_s=60).command(), 60)
     await up.call(broker, send_request("New"), b"first")
-    assert [record.body for record in decode_records((await held).body)] == [b"first"]
+    assert [record.body for record in loops.decode_records((await held).body)] == [b"first"]
 
 
 @pytest_twisted.ensureDeferred
@@ -80,7 +80,7 @@ async def test_each_client_is_given_the_address_on_its_own_side(up):
         assert broker == f"{ip}:{up.broker_port}"
         receipt = await up.call(broker, send_request(), b"hello")
         viewed = await up.call(broker, requests.ViewMessage(log_offset(receipt)))
-        assert unpack_host(next(decode_records(viewed.body)).store_host) == (ip, up.broker_port)
+        assert unpack_host(loops.decode_records(viewed.body)[0].store_host) == (ip, up.broker_port)
         info = await up.call(f"{ip}:{up.port}", requests.GetClusterInfo())
         brokers = fastjson.decode(info.body, ClusterInfo).broker_addr_table
         assert brokers["broker-a"].broker_addrs == {0: broker}

@@ -17,9 +17,11 @@ SCRIPTS = Path(sys.executable).parent
 class Txrocket:
     name: ClassVar[str] = "txrocket"
     scripts: Path = SCRIPTS
+    is_pure: bool = False
 
     def command(self, role: Role, conf: Path) -> list[str]:
-        return [str(self.scripts / "twistd"), "-n", "--pidfile=", f"rocket-{role}", "-c", str(conf)]
+        twistd = [*["env", "TXROCKET_PURE_PYTHON=1"] * self.is_pure, str(self.scripts / "twistd")]
+        return [*twistd, "-n", "--pidfile=", f"rocket-{role}", "-c", str(conf)]
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,10 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, Rig, log_offset, send_request
+from txrocket._loops import loops
 from txrocket.wire import requests
 from txrocket.wire.addresses import pack_host
-from txrocket.wire.records import Record, decode_records, encode_record
+from txrocket.wire.records import Record, encode_record
 
 
 def test_offsets_outlive_a_stop_and_within_five_seconds_a_kill(rig, client):
@@ -86,7 +87,7 @@ def test_a_message_is_viewed_by_its_id_and_nothing_else_is(client):
     forged = encode_record(Record("Orders", 0, b"forged", {}, 0, 0, 0, host, host, log_offset=88))
     client.ok(send_request(), forged)
     receipt = client.send(b"real")
-    (record,) = decode_records(client.ok(requests.ViewMessage(log_offset(receipt))).body)
+    (record,) = loops.decode_records(client.ok(requests.ViewMessage(log_offset(receipt))).body)
     assert record.body == b"real"
     for offset in (-1, 1, 88, 10**6, 2**62):
         assert client.call(requests.ViewMessage(offset)).code == 1

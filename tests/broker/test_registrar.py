@@ -5,8 +5,9 @@ from twisted.internet.testing import StringTransportWithDisconnection
 from twisted.python.failure import Failure
 
 from tests.support.broker import Rig
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire import requests
-from txrocket.wire.frames import RESPONSE, Command, FrameDecoder, encode_frame
+from txrocket.wire.frames import RESPONSE, Command, encode_frame
 from txrocket.wire.hashing import masked_crc
 from txrocket.wire.registration import decode_registration
 
@@ -23,7 +24,7 @@ class FakeNameServer:
 
     def take(self, reply_body=b""):
         """Answer the requests that have come, and return them."""
-        commands = list(FrameDecoder().feed(self.transport.value()))
+        commands = FrameDecoder().feed(self.transport.value())
         self.transport.clear()
         for command in commands:
             reply = Command(0, body=reply_body, opaque=command.opaque, flag=RESPONSE)

@@ -3,12 +3,15 @@ import random
 
 import pytest
 
-from tests.support.broker import STORE_HOST, Rig, log_offset, send_request
+from tests.support.broker import ROOT, STORE_HOST, Rig, log_offset, send_request
+from txrocket._loops import loops
+from txrocket.broker.intake import Intake
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.store import store as store_module
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id, unpack_host
-from txrocket.wire.frames import ONEWAY
-from txrocket.wire.records import BatchEntry, decode_records, encode_batch
+from txrocket.wire.frames import ONEWAY, encode_frame
+from txrocket.wire.records import BatchEntry, encode_batch
 
 
 @pytest.mark.parametrize("binary", [False, True])
@@ -161,7 +164,7 @@ def test_under_sync_flush_nobody_hears_of_a_message_before_it_is_synced(rig, cli
     assert client.call(requests.ViewMessage(end)).code == 1
     rig.machine.syncer.is_held = False
     assert client.reply(opaque).code == 0
-    assert next(decode_records(client.ok(requests.ViewMessage(end)).body)).body == b"new"
+    assert loops.decode_records(client.ok(requests.ViewMessage(end)).body)[0].body == b"new"
 
 
 def test_under_async_flush_the_reply_does_not_wait_and_a_sync_follows():
@@ -221,3 +224,35 @@ def test_a_disk_that_falls_behind_slows_producers_and_not_consumers(rig, client,
     assert client.bodies() == [b"old"]
     rig.machine.syncer.is_held = False
     assert [producer.reply(opaque).code for opaque in opaques] == [0, 0, 0]
+
+
+def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_one(monkeypatch):
+    def outcome():
+        rig = Rig(maxMessageSize=20_000)
+        rig.client.connection.peer_host = bytes(8)
+        rig.client.create_topic("Tagged", topic_filter_type="MULTI_TAG")
+        commands = [request.command(body) for request, body in sends]
+        for opaque, command in enumerate(commands):
+            command.opaque = opaque
+        rig.client.connection.dataReceived(b"".join(map(encode_frame, commands)))
+        rig.settle()
+        replies = FrameDecoder().feed(rig.client.transport.value())
+        folder = ROOT / "commitlog"
+        log = [rig.disk.read_all(folder / name) for name in rig.disk.names(folder)]
+        return {reply.opaque: (reply.code, reply.fields) for reply in replies}, log
+
+    chance = random.Random(0)
+    labels = [{"KEYS": "a b", "WAIT": "true"}] * 9 + [{"DELAY": "2"}, {"a": "x" * 40_000}]
+    topics = ["Orders"] * 9 + ["Tagged", "%RETRY%billing", "not a name"]
+    sends = [
+        (
+            send_request(*map(chance.choice, (topics, [0] * 9 + [1, 99], labels))),
+            bytes(chance.choice([5] * 9 + [9000, 20_001])),
+        )
+        for _ in range(200)
+    ]
+    sends[::20] = [(requests.GetMaxOffset("Orders", 9), b"")] * 10  # each ends a run
+    together = outcome()
+    monkeypatch.setattr(Intake, "plain_records", lambda *_: [])
+    assert together == outcome()
+    assert {code for code, _ in together[0].values()} == {0, 1, 13}

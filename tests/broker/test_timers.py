@@ -3,9 +3,9 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, Rig, send_request
+from txrocket._loops import loops
 from txrocket.broker.timer_blocks import TimerBlocks
 from txrocket.wire import requests
-from txrocket.wire.records import decode_records
 
 DAY_S = 86400
 
@@ -18,7 +18,7 @@ def pending(client, **fields):
     listed, offset = [], 0
     while offset is not None:
         reply = client.ok(requests.ListTimers(offset=int(offset), **fields))
-        listed += [record.body for record in decode_records(reply.body)]
+        listed += [record.body for record in loops.decode_records(reply.body)]
         offset = reply.fields.get("nextOffset")
     return listed
 

@@ -13,10 +13,10 @@ from tests.support.broker import Rig
 from tests.support.disk import SimulatedDisk, os_error
 from tests.support.machine import START_S
 from txrocket._errors import StartError
+from txrocket._loops import loops
 from txrocket.store import checkpoints, index
 from txrocket.store.disk import DiskUsage
 from txrocket.wire.errors import Malformed
-from txrocket.wire.records import decode_records
 
 FALLIBLE = ("write", "sync", "sync_folder", "create", "rename")
 
@@ -148,8 +148,10 @@ class _History:
         """Only the oldest file goes to retention, and only with the disk that full."""
         is_oldest = self._disk.names(path.parent)[0] == path.name
         if is_oldest and self._workload.has_filled_disk:
+            data = memoryview(self._disk.read_all(path))
             with suppress(Malformed):  # the file's end mark
-                for record in decode_records(self._disk.read_all(path)):
+                while size := int.from_bytes(data[:4], "big"):
+                    record, data = loops.decode_record(data[:size]), data[size:]
                     self._model.expired[record.topic, record.body] += 1
 
     def _crash(self):

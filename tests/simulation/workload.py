@@ -2,9 +2,10 @@
 
 from tests.simulation.model import QUEUES, TOPICS
 from tests.support.broker import decision_request, log_offset, pull_request, send_request
+from txrocket._loops import loops
 from txrocket.store.disk import DiskUsage
 from txrocket.wire import requests
-from txrocket.wire.records import BatchEntry, decode_record, decode_records, encode_batch
+from txrocket.wire.records import BatchEntry, decode_record, encode_batch
 
 COMMIT, ROLL_BACK = 8, 12
 DELAYS_S = (1, 7)
@@ -149,7 +150,7 @@ class Workload:
         queue = self._random.randrange(QUEUES)
 
         def pulled(reply):
-            for record in decode_records(reply.body):
+            for record in loops.decode_records(reply.body):
                 self._model.observe(record)
                 self._model.consumed.add(record.body)
             self.read_to[queue] = int(reply.fields["nextBeginOffset"])

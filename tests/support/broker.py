@@ -6,6 +6,7 @@ from twisted.internet.testing import MemoryReactor
 
 from tests.support.machine import START_S, FakeMachine
 from tests.support.peer import Caller, Peer
+from txrocket._loops import loops
 from txrocket._settings.sources import Entry
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
@@ -17,7 +18,6 @@ from txrocket.wire.addresses import pack_host
 from txrocket.wire.bodies import ConsumerData, HeartbeatData, ProducerData, Subscription
 from txrocket.wire.codes import PullFlag
 from txrocket.wire.properties import format_properties
-from txrocket.wire.records import decode_records
 
 ROOT = Path("/data/store")
 STORE_HOST = pack_host("127.0.0.1", 10911)
@@ -121,7 +121,7 @@ def pull_request(topic="Orders", queue=0, offset=0, group="billing", tags="*", h
 
 
 def bodies(reply):
-    return [record.body for record in decode_records(reply.body)]
+    return [record.body for record in loops.decode_records(reply.body)]
 
 
 def log_offset(receipt):
@@ -159,7 +159,7 @@ class Operations(Caller):
     def by_key(self, key, topic="Orders", **fields):
         reply = self.call(requests.QueryByKey(topic, key, **fields))
         assert reply.code in (0, 22), reply.remark
-        return list(decode_records(reply.body))
+        return loops.decode_records(reply.body)
 
     def pull(self, *arguments, **keywords):
         return self.call(pull_request(*arguments, **keywords))
@@ -168,7 +168,7 @@ class Operations(Caller):
         records = []
         while (reply := self.pull(topic, queue, offset, **keywords)).code != 19:
             assert reply.code in (0, 20, 21), reply.remark
-            records += decode_records(reply.body)
+            records += loops.decode_records(reply.body)
             offset = int(reply.fields["nextBeginOffset"])
         return records
 

@@ -12,8 +12,10 @@ from pathlib import Path
 
 from tests.support.broker import Operations
 from txrocket.remoting.dispatch import answer
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire.addresses import split_address
-from txrocket.wire.frames import RESPONSE, FrameDecoder, encode_frame
+from txrocket.wire.frames import RESPONSE, encode_frame
+from txrocket.wire.signing import sign
 
 TXROCKET = Path(sys.executable).parent / "txrocket"
 PATIENCE_S = 120
@@ -65,8 +67,9 @@ class LiveBroker(ExitStack):
 
 
 class LiveClient(Operations, ExitStack):
-    def __init__(self, address):
+    def __init__(self, address, credentials=None):
         super().__init__()
+        self._credentials = credentials
         self._socket = self.enter_context(socket.create_connection(split_address(address)))
         self._socket.settimeout(PATIENCE_S)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -86,7 +89,7 @@ class LiveClient(Operations, ExitStack):
         return [replies[opaque] for opaque in opaques]
 
     def begin_all(self, requests):
-        commands = [request.command(body) for request, body in requests]
+        commands = [sign(request.command(body), self._credentials) for request, body in requests]
         for command in commands:
             command.opaque = next(self._opaques)
         self._socket.sendall(b"".join(map(encode_frame, commands)))

@@ -7,7 +7,8 @@ from twisted.internet.address import IPv4Address, IPv6Address
 from twisted.internet.testing import StringTransportWithDisconnection
 
 from txrocket.remoting.connection import Connection
-from txrocket.wire.frames import RESPONSE, Command, FrameDecoder, encode_frame
+from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.wire.frames import RESPONSE, Command, encode_frame
 from txrocket.wire.signing import sign
 
 _ports = itertools.count(40000)

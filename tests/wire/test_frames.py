@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire.errors import BadRequest, Malformed
-from txrocket.wire.frames import MAX_FRAME_BYTES, Command, FrameDecoder, encode_frame, frame_json
+from txrocket.wire.frames import MAX_FRAME_BYTES, Command, encode_frame, frame_json
 from txrocket.wire.requests import Pull, read_request
 
 INT32 = st.integers(-(2**31), 2**31 - 1)
@@ -25,7 +26,7 @@ COMMANDS = st.builds(
 
 
 def decode(data):
-    return list(FrameDecoder().feed(data))
+    return FrameDecoder().feed(data)
 
 
 @given(st.lists(COMMANDS, max_size=4), st.integers(1, 200))

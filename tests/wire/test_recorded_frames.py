@@ -11,11 +11,13 @@ from pathlib import Path
 import cramjam
 import pytest
 
+from txrocket._loops import loops
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire import bodies, fastjson, requests
 from txrocket.wire.addresses import offset_message_id, unpack_host
-from txrocket.wire.frames import FrameDecoder, encode_frame
+from txrocket.wire.frames import encode_frame
 from txrocket.wire.hashing import masked_crc
-from txrocket.wire.records import decode_batch, decode_records, encode_record, is_intact
+from txrocket.wire.records import decode_batch, encode_record, is_intact
 from txrocket.wire.registration import decode_registration
 from txrocket.wire.signing import signature
 
@@ -56,7 +58,7 @@ def test_header_has_its_stated_values(name):
     assert len(command.body) == stated["bodyLength"]
     if "bodyText" in stated:
         assert command.body.decode() == stated["bodyText"]
-    assert list(FrameDecoder().feed(encode_frame(command))) == [command]
+    assert FrameDecoder().feed(encode_frame(command)) == [command]
 
 
 @pytest.mark.parametrize("largest_piece", [1, 3, 9, 100, 5000, 10**6])
@@ -68,12 +70,12 @@ def test_frames_decode_alike_however_the_stream_is_split(largest_piece):
         commands += decoder.feed(stream[at : at + size])
         at += size
     assert commands == [command_of(name) for name in FRAMES]
-    assert decoder.buffered_bytes == 0
+    assert not decoder.partial
 
 
 @pytest.mark.parametrize("name", having("messages"))
 def test_records_have_their_stated_values(name):
-    records = list(decode_records(command_of(name).body))
+    records = loops.decode_records(command_of(name).body)
     for record, stated in zip(records, FRAMES[name]["decoded"]["messages"], strict=True):
         ours = {
             "topic": record.topic,
@@ -99,7 +101,7 @@ def test_records_have_their_stated_values(name):
 
 def test_a_record_is_written_byte_for_byte_as_apache_stored_it():
     stored = command_of("view_by_offset.response").body
-    (record,) = decode_records(stored)
+    (record,) = loops.decode_records(stored)
     assert encode_record(record) == stored
 
 

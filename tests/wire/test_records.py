@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from txrocket._loops import loops
 from txrocket.wire.addresses import offset_message_id, pack_host, split_address, unpack_host
 from txrocket.wire.errors import IllegalMessage, Malformed
 from txrocket.wire.hashing import java_hash
@@ -12,7 +13,6 @@ from txrocket.wire.records import (
     BatchEntry,
     Record,
     decode_batch,
-    decode_records,
     encode_batch,
     encode_record,
     is_intact,
@@ -39,7 +39,7 @@ def test_records_round_trip_with_the_ipv6_bits_set_from_their_hosts(records):
         return replace(record, sys_flag=record.sys_flag | bits)
 
     assert all(is_intact(encode_record(r), r.log_offset, r.queue_offset) for r in records)
-    decoded = decode_records(b"".join(map(encode_record, records)))
+    decoded = loops.decode_records(b"".join(map(encode_record, records)))
     assert list(decoded) == list(map(with_bits, records))
 
 
@@ -59,13 +59,13 @@ def test_a_record_cut_short_is_refused():
     for size in range(1, len(data)):
         assert not is_intact(data[:size], 300)
         with pytest.raises(Malformed):
-            list(decode_records(data[:size]))
+            loops.decode_records(data[:size])
 
 
 def test_properties_never_look_like_a_lost_disk_sector():
     data = encode_record(replace(RECORD, properties={"a": "b\0"}))
     assert data[-1] != 0
-    assert next(decode_records(data)).properties == {"a": "b\0"}
+    assert loops.decode_records(data)[0].properties == {"a": "b\0"}
     with pytest.raises(IllegalMessage, match="NUL"):
         encode_record(replace(RECORD, properties={"a": "\0" * 512}))
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from txrocket._loops import loops
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.pump import AT_ONCE, Pump
@@ -18,7 +19,7 @@ from txrocket.wire.bodies import DelayOffsets
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import response
 from txrocket.wire.names import PROGRESS_TOPIC, SCHEDULE_TOPIC
-from txrocket.wire.records import Record, decode_record
+from txrocket.wire.records import Record
 from txrocket.wire.requests import GetDelayOffsets
 
 BATCH_COUNT: Final = 256
@@ -190,7 +191,7 @@ class _Level:
         if count == 0:
             return dues_ms[0]
         found = await self._lookup.read(queue, first, count, BATCH_BYTES)
-        self._deliver([decode_record(data) for data in found.records], found.next_offset)
+        self._deliver([loops.decode_record(data) for data in found.records], found.next_offset)
         self._next = found.next_offset
         return AT_ONCE
 

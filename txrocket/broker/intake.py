@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable
 
 from txrocket._errors import Refusal
+from txrocket._loops import loops
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.retries import Retries
 from txrocket.broker.routing import ROUTING_PROPERTIES, Routing, asks_to_wait
@@ -13,12 +14,31 @@ from txrocket.wire import names
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
 from txrocket.wire.errors import BadRequest, IllegalMessage
-from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.frames import MAX_FRAME_BYTES, Command
 from txrocket.wire.properties import CLUSTER, WAIT, parse_properties
-from txrocket.wire.records import Record, decode_batch
+from txrocket.wire.records import MIN_BATCH_ENTRY_BYTES, Record, decode_batch
 from txrocket.wire.requests import Send
 
 StoreHost = Callable[[Connection], bytes]
+
+
+class _PlainQueues(dict[str, int]):
+    """By topic, the number of queues in which a send only has to be stored."""
+
+    def __init__(self, topics: Topics) -> None:
+        self._topics = topics
+
+    def __missing__(self, name: str) -> int:
+        topic, count = self._topics.by_name.get(name), 0
+        if topic and not (
+            topic.order
+            or topic.topic_filter_type == "MULTI_TAG"
+            or name in self._topics.closed_to_senders
+            or name.startswith(names.RETRY_PREFIX)
+        ):
+            count = topic.write_queue_nums
+        self[name] = count
+        return count
 
 
 class Intake:
@@ -29,6 +49,32 @@ class Intake:
         self._retries = retries
         self._config = config
         self._topics = topics
+        self._plain_queues = _PlainQueues(topics)
+
+    def plain_records(
+        self,
+        commands: list[Command],
+        sends: list[Send],
+        start: int,
+        born_host: bytes,
+        store_host: bytes,
+    ) -> list[Record]:
+        """What `record` and `route` would give for the sends from `start` on, for as long as
+        they have nothing to refuse or to decide.
+        """
+        config, queue_counts = self._config, self._plain_queues
+        queue_counts.clear()
+        return loops.make_records(
+            commands,
+            sends,
+            start,
+            queue_counts,
+            config.max_body_bytes,
+            ROUTING_PROPERTIES,
+            config.cluster,
+            born_host,
+            store_host,
+        )
 
     def record(self, send: Send, body: bytes, born_host: bytes, store_host: bytes) -> Record:
         """A send as one record, bound for the queue that its producer chose."""
@@ -110,31 +156,16 @@ def _unusual_queue(topic: TopicConfig, queue_id: int) -> int:
 
 
 def _unpack_batch(batch: Record, shared_length: int) -> list[Record]:
-    entries = decode_batch(batch.body)
-    if not entries:
-        raise IllegalMessage("the batch holds no message")
-    if len(entries) * shared_length > MAX_FRAME_BYTES:
+    most_entries = len(batch.body) // MIN_BATCH_ENTRY_BYTES
+    if (
+        most_entries * shared_length > MAX_FRAME_BYTES
+        and len(decode_batch(batch.body)) * shared_length > MAX_FRAME_BYTES
+    ):
         raise IllegalMessage("the batch's own properties are too large to give to each message")
-    records = []
-    for entry in entries:
-        # A message's own values win: 5.x clients put one UNIQ_KEY on the whole batch.
-        properties = batch.properties | entry.properties
-        properties.pop(WAIT, None)
-        properties[CLUSTER] = batch.properties[CLUSTER]
-        if asks_to_wait(properties):
+    records = loops.unpack_batch(batch)
+    if not records:
+        raise IllegalMessage("the batch holds no message")
+    for record in records:
+        if not ROUTING_PROPERTIES.isdisjoint(record.properties) and asks_to_wait(record.properties):
             raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
-        records.append(
-            Record(
-                batch.topic,
-                batch.queue_id,
-                entry.body,
-                properties,
-                entry.flag,
-                batch.sys_flag,
-                batch.born_timestamp_ms,
-                batch.born_host,
-                batch.store_host,
-                batch.reconsume_times,
-            )
-        )
     return records

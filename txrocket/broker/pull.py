@@ -41,7 +41,7 @@ class _Result(NamedTuple):
     code: int
     status: str
     next_offset: int
-    records: Sequence[memoryview] = ()
+    records: Sequence[bytes] = ()
 
 
 class Pulls:

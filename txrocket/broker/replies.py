@@ -8,6 +8,7 @@ from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.intake import Intake, StoreHost
 from txrocket.broker.members import Members
+from txrocket.broker.receipts import ReceiptEncoder
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.store import Store
 from txrocket.wire import requests
@@ -16,7 +17,6 @@ from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, IllegalMessage, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.properties import PUSH_REPLY_TIME, REPLY_TO_CLIENT, format_properties
-from txrocket.wire.receipts import ReceiptEncoder
 from txrocket.wire.records import Record
 
 PUSH_TIMEOUT_S: Final = 10

@@ -137,7 +137,7 @@ class Routing:
 
 
 def asks_to_wait(properties: dict[str, str]) -> bool:
-    return not ROUTING_PROPERTIES.isdisjoint(properties) and (
+    return (
         properties.get(p.TRAN_MSG, "").lower() == "true"
         or _number(properties, p.DELAY) > 0
         or not properties.keys().isdisjoint({p.TIMER_DEL_UNIQKEY, *_TIMER_PROPERTIES})

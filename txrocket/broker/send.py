@@ -5,8 +5,10 @@ from typing import Final
 from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
+from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.intake import Intake, StoreHost
+from txrocket.broker.receipts import Accepted, ReceiptEncoder
 from txrocket.broker.statistics import Statistics
 from txrocket.broker.topics import Topics
 from txrocket.remoting.connection import Connection
@@ -14,9 +16,8 @@ from txrocket.remoting.dispatch import Handlers, answer, error_response
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.store import Store
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.frames import ONEWAY, Command
-from txrocket.wire.receipts import ReceiptEncoder, Stored
-from txrocket.wire.requests import Send, SendBatch, SendV2, read_request
+from txrocket.wire.frames import Command
+from txrocket.wire.requests import Send, SendBatch, SendV2, read_request, read_requests
 
 _KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
 _STORED: Final = ResponseCode.SUCCESS.value
@@ -44,36 +45,50 @@ class Sends:
         handlers.add_run(list(_KINDS.values()), self._send)
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
-        store, intake, began_s = self._store, self._intake, self._statistics.clock.seconds()
-        born_host, store_host = connection.peer_host, self._store_host(connection)
-        accepted: list[Stored] = []
-        for command in commands:
-            try:
-                send = read_request(command, _KINDS[command.code])
-                record = intake.record(send, command.body, born_host, store_host)
-                queue_id = record.queue_id
-                records = intake.route(record, send, command.version)
-                store.stage(records)
-            except Exception as error:
-                self._refuse(Failure(error), connection, [command])
-            else:
-                if not command.flag & ONEWAY:
-                    accepted.append((command, records, queue_id))
+        store, began_s = self._store, self._statistics.clock.seconds()
+        accepted = self._stage(connection, commands)
         try:
             store.write()
         except StoreUnavailable as error:
-            self._refuse(Failure(error), connection, [sent for sent, _, _ in accepted])
+            self._refuse(Failure(error), connection, accepted.commands())
             return
         if store.is_safe and self._topics_file.is_saved and not store.copied:
             self._acknowledge(_STORED, connection, accepted, began_s)
-        elif accepted:
+        elif accepted.plain_commands or accepted.others:
             self._safety().addCallbacks(
                 lambda code: self._acknowledge(code, connection, accepted, began_s),
-                lambda failure: self._refuse(failure, connection, [c for c, _, _ in accepted]),
+                lambda failure: self._refuse(failure, connection, accepted.commands()),
             )
         if store.is_congested:
             connection.pause(store)
             store.room().addCallback(lambda _: connection.resume(store))
+
+    def _stage(self, connection: Connection, commands: list[Command]) -> Accepted:
+        """Plain sends go many at a time, and the others one by one, all in their order."""
+        hosts, accepted, at = (connection.peer_host, self._store_host(connection)), Accepted(), 0
+        sends = read_requests(commands, Send if commands[0].code == Send.code else SendV2)
+        while at < len(commands):
+            if sends and (records := self._intake.plain_records(commands, sends, at, *hosts)):
+                try:
+                    self._store.stage(records)
+                except Refusal:
+                    sends = None  # so that each is refused, or not, for itself
+                else:
+                    accepted.plain_records += records
+                    accepted.plain_commands += commands[at : at + len(records)]
+                    at += len(records)
+                continue
+            command, at = commands[at], at + 1
+            try:
+                send = read_request(command, _KINDS[command.code])
+                record = self._intake.record(send, command.body, *hosts)
+                queue_id = record.queue_id
+                self._store.stage(records := self._intake.route(record, send, command.version))
+            except Exception as error:
+                self._refuse(Failure(error), connection, [command])
+            else:
+                accepted.others.append((command, records, queue_id))
+        return accepted
 
     def _safety(self) -> Deferred[int]:
         """Fire with the sends' status, once they are safe or that has taken too long."""
@@ -92,10 +107,10 @@ class Sends:
         return synced.addCallback(status)
 
     def _acknowledge(
-        self, code: int, connection: Connection, accepted: list[Stored], began_s: float
+        self, code: int, connection: Connection, accepted: Accepted, began_s: float
     ) -> None:
-        connection.write(self._receipts.encode(code, self._store_host(connection), accepted))
-        self._statistics.note_sends(len(accepted), began_s)
+        connection.write(self._receipts.encode(code, accepted))
+        self._statistics.note_sends(len(accepted.plain_commands) + len(accepted.others), began_s)
 
     def _refuse(self, failure: Failure, connection: Connection, commands: list[Command]) -> None:
         self._statistics.failed_sends += len(commands)

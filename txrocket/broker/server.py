@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Final
 from twisted.logger import Logger
 
 from txrocket._errors import InvalidArgument, StartError
+from txrocket._loops import loops
 from txrocket.broker.addressing import default_advertised_host, default_bind_host, resolve
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
@@ -75,7 +76,9 @@ class BrokerServer:
         )
         config.replication_host = config.replication_host or config.advertised_host
         _log.info(
-            "Broker {config.name} listening on {at}, with {config.flush_type} in {config.root}",
+            "Broker {config.name} listening on {at}, with {config.flush_type} in {config.root} "
+            "and {loops} inner loops",
+            loops=loops.NAME,
             config=config,
             at=describe(config.bind_hosts, config.port),
         )

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from txrocket._errors import InvalidArgument, Refusal
+from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._timing import epoch_ms
 from txrocket._values import Credentials, Queue, Tls
@@ -30,7 +31,6 @@ from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
 from txrocket.wire.names import TOOLS_GROUP
 from txrocket.wire.properties import lookup_keys
-from txrocket.wire.records import decode_records
 
 MOST_A_QUERY: Final = 64
 
@@ -249,7 +249,7 @@ class Admin(Client):
         session = self._session
         return [
             session.received(record, Queue(session.off_wire(record.topic), broker, record.queue_id))
-            for record in decode_records(body)
+            for record in loops.decode_records(body)
         ]
 
     @deferred

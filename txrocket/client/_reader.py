@@ -8,6 +8,7 @@ import attrs
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import Refusal, RocketError
+from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue, Sql
 from txrocket.client._deferreds import Waiters, log, quietly, sleep
@@ -19,7 +20,6 @@ from txrocket.filter.tags import parse_tags
 from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.properties import TAGS
-from txrocket.wire.records import decode_records
 from txrocket.wire.requests import Pull
 
 HOLD_S: Final = 15
@@ -165,7 +165,7 @@ class Reader:
         received, queue, tags = self._context.session.received, self.queue, self._tags
         messages = [
             received(record, queue)
-            for record in decode_records(reply.body)
+            for record in loops.decode_records(reply.body)
             if tags is None or record.properties.get(TAGS) in tags
         ]
         next_offset = int(reply.fields["nextBeginOffset"])

@@ -1,6 +1,7 @@
 """Looking at messages without a key: a topic's newest, and those that wait."""
 
 from txrocket._errors import Refusal
+from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.ops import overview
@@ -10,7 +11,7 @@ from txrocket.wire import requests
 from txrocket.wire.bodies import DelayOffsets, ReadRanges
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.names import SCHEDULE_TOPIC
-from txrocket.wire.records import Record, decode_records
+from txrocket.wire.records import Record
 
 
 async def read(operator: Operator, queue: Queue, offsets: range) -> list[Record]:
@@ -78,6 +79,6 @@ async def open_transactions(
             if error.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED:
                 return None
             raise
-        found += [_waiting(record, broker) for record in decode_records(reply.body)]
+        found += [_waiting(record, broker) for record in loops.decode_records(reply.body)]
         total += int(reply.fields["openCount"])
     return sorted(found, key=ReceivedMessage._store_order)[:count], total

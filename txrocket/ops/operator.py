@@ -8,6 +8,7 @@ from typing import Any, Final, TypeVar
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import Refusal, RocketError, TopicNotFound
+from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._timing import within
 from txrocket._values import Queue
@@ -33,7 +34,7 @@ from txrocket.wire.bodies import (
 from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
-from txrocket.wire.records import Record, decode_records
+from txrocket.wire.records import Record
 
 _T = TypeVar("_T")
 
@@ -236,7 +237,9 @@ class Operator(Admin):
             next_offset = int(reply.fields.get("nextBeginOffset", offset))
             if reply.code not in _PULLED or next_offset <= offset:
                 raise Refusal(reply.code, f"cannot read offset {offset} of {queue}: {reply.remark}")
-            if records := [r for r in decode_records(reply.body) if r.queue_offset in offsets]:
+            if records := [
+                r for r in loops.decode_records(reply.body) if r.queue_offset in offsets
+            ]:
                 yield records
             offset = next_offset
 

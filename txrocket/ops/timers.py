@@ -5,6 +5,7 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from txrocket._errors import NotSupported, Refusal
+from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.ops.operator import Operator
@@ -12,7 +13,6 @@ from txrocket.wire import properties as p
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
-from txrocket.wire.records import decode_records
 
 
 class Timer(NamedTuple):
@@ -40,7 +40,7 @@ async def pending(operator: Operator, topic: str | None) -> AsyncIterator[list[T
                 operator, broker, address, requests.ListTimers(topic, int(offset), 256)
             )
             offset, page = reply.fields.get("nextOffset"), []
-            for record in decode_records(reply.body):
+            for record in loops.decode_records(reply.body):
                 queue = Queue(
                     record.properties[p.REAL_TOPIC], broker, int(record.properties[p.REAL_QID])
                 )

@@ -18,10 +18,11 @@ from zope.interface import implementer
 from txrocket._errors import RocketError
 from txrocket._timing import Alarm
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
-from txrocket.wire.frames import ONEWAY, RESPONSE, Command, FrameDecoder, encode_frame, memory_size
+from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size
 
 if TYPE_CHECKING:
     from txrocket.remoting.capacity import Capacity
@@ -135,7 +136,7 @@ class Connection(Protocol):
 
     def _account(self, is_moving: bool) -> None:
         size = self.is_open and (
-            self._decoder.buffered_bytes
+            len(self._decoder.partial)
             + self._backlog_bytes
             + self._unanswered_bytes
             + self._unsent_bytes
@@ -219,7 +220,7 @@ class Connection(Protocol):
         commands: list[Command] = []
         damage = None
         try:
-            commands.extend(self._decoder.feed(data))
+            self._decoder.feed(data, commands)
         except Malformed as error:
             damage = error
         for command in commands:

@@ -14,11 +14,12 @@ from txrocket.store.disk import IDisk, zero_from
 from txrocket.store.folder import StoreFolder
 from txrocket.store.index_file import Header, IndexFile, index_file_bytes
 from txrocket.store.log import END_MAGIC, END_MARK
-from txrocket.store.queues import ENTRY, FILLER_SIZE, ConsumeQueue, QueueKey, Queues
+from txrocket.store.queues import FILLER_SIZE, ConsumeQueue, QueueKey, Queues
 from txrocket.store.replay import ReplayPlan
 from txrocket.store.segments import Segments, largest_file
 from txrocket.store.state_file import read_json
 from txrocket.wire.bodies import TopicTable
+from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.names import INTERNAL_TOPICS, is_topic_name
 from txrocket.wire.records import is_intact
 
@@ -136,7 +137,7 @@ def _read_entries(files: Segments, base: int) -> Iterator[tuple[int, int, int]]:
     position, chunk_bytes = base, QUEUE_ENTRY_BYTES * 4096
     while len(data := files.read(position, chunk_bytes)) >= QUEUE_ENTRY_BYTES:
         whole = len(data) - len(data) % QUEUE_ENTRY_BYTES
-        yield from ENTRY.iter_unpack(data[:whole])
+        yield from QUEUE_ENTRY.iter_unpack(data[:whole])
         position += whole
 
 

@@ -1,10 +1,11 @@
 """Finds the whole records in another broker's log as it arrives, cut at any byte."""
 
+from txrocket._loops import loops
 from txrocket.store.log import END_MAGIC, END_MARK
 from txrocket.store.scan import MAX_RECORD_BYTES
 from txrocket.wire.errors import Malformed
 from txrocket.wire.names import is_topic_name
-from txrocket.wire.records import MAGIC, MIN_RECORD_BYTES, Record, decode_record, is_intact
+from txrocket.wire.records import MAGIC, MIN_RECORD_BYTES, Record
 
 Copy = tuple[Record, bytes]
 
@@ -45,8 +46,8 @@ class Assembler:
             self._position += size
 
     def _checked(self, data: bytes) -> Copy:
-        if is_intact(data, self._position):
-            record = decode_record(data)
+        if loops.is_intact(data, self._position):
+            record = loops.decode_record(data)
             if is_topic_name(record.topic) and min(record.queue_id, record.queue_offset) >= 0:
                 return record, data
         raise damage_at(self._position)

@@ -12,13 +12,13 @@ from txrocket.store.adopt import check_file_sizes, index_names, live_topics
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.disk import IDisk
 from txrocket.store.folder import Checkpoint, StoreFolder
-from txrocket.store.index_file import ENTRY as INDEX_ENTRY
 from txrocket.store.index_file import Header, IndexFile, index_file_bytes
 from txrocket.store.offline import ShowProgress
-from txrocket.store.queues import ENTRY, QueueKey, Queues, is_queued
+from txrocket.store.queues import QueueKey, Queues, is_queued
 from txrocket.store.scan import MAX_RECORD_BYTES, Damage, Found, LogScan
 from txrocket.store.segments import Segments
 from txrocket.store.state_file import parse_state
+from txrocket.wire.entries import INDEX_ENTRY, QUEUE_ENTRY
 from txrocket.wire.errors import Malformed
 from txrocket.wire.records import is_intact
 
@@ -144,7 +144,7 @@ class _QueueChecker:
         if not start <= position <= start + len(window) - QUEUE_ENTRY_BYTES:
             window = self._queues[key].files.read(position, _ENTRIES_A_READ * QUEUE_ENTRY_BYTES)
             start, window = self._windows[key] = position, window.ljust(QUEUE_ENTRY_BYTES, b"\0")
-        return ENTRY.unpack_from(window, position - start)
+        return QUEUE_ENTRY.unpack_from(window, position - start)
 
 
 def _bad_index_files(

@@ -1,13 +1,15 @@
 """The key index: from a topic and a key to the log offsets of records that may carry it."""
 
 import time
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Final
 
+from txrocket._loops import loops
 from txrocket.store.config import StoreConfig
-from txrocket.store.index_file import ENTRY, Header, IndexFile, UnsavedIndex
+from txrocket.store.index_file import Header, IndexFile, UnsavedIndex
 from txrocket.store.workers import Machine
+from txrocket.wire.entries import INDEX_ENTRY
 from txrocket.wire.hashing import java_hash
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import Record
@@ -25,38 +27,21 @@ class KeyIndex:
         self.files: list[IndexFile] = []
         self.unsaved_entries = 0
 
-    def add(self, records: Iterable[Record]) -> None:
-        if not self._config.index_enabled:
+    def add(self, records: Sequence[Record]) -> None:
+        config, added = self._config, 0
+        if not config.index_enabled:
             return
-        slot_count, capacity = self._config.index_slots, self._config.index_entries
-        number = capacity  # so that the first key looks for the file to use
-        added, pack = 0, ENTRY.pack
-        for record in records:
-            prefix = record.topic + "#"
-            log_offset, stored_ms = record.log_offset, record.store_timestamp_ms
-            for key in lookup_keys(record.properties):
-                if number >= capacity:
-                    file, slots = self._file_with_room(record)
-                    header, tail, timed_ms = file.header, file.tail, None
-                    number = header.next_entry
-                if stored_ms != timed_ms:
-                    header.last_timestamp_ms = timed_ms = stored_ms
-                    seconds = min(max(stored_ms - header.first_timestamp_ms, 0) // 1000, _INT32_MAX)
-                hashed = abs(java_hash(prefix + key)) & _INT32_MAX
-                slot = hashed % slot_count
-                previous = slots[slot]
-                if not previous:
-                    header.slots_used += 1
-                slots[slot] = number
-                tail += pack(hashed, log_offset, seconds, previous)
-                header.next_entry = number = number + 1
-                header.last_log_offset = log_offset
-                added += 1
+        if self.files and self.files[-1].slots:
+            added, waiting = loops.index_keys(records, 0, self.files[-1], config.index_entries)
+        else:
+            waiting = next((record for record in records if lookup_keys(record.properties)), None)
+        while waiting:
+            file = self._begin_file(waiting)
+            count, waiting = loops.index_keys(records, added, file, config.index_entries)
+            added += count
         self.unsaved_entries += added
 
-    def _file_with_room(self, record: Record) -> tuple[IndexFile, memoryview]:
-        if self.files and (last := self.files[-1]).slots and not last.is_full:
-            return last, last.slots
+    def _begin_file(self, record: Record) -> IndexFile:
         now_s = self._machine.clock.seconds()
         name = int(time.strftime("%Y%m%d%H%M%S", time.localtime(now_s))) * 1000
         name += int(now_s % 1 * 1000)
@@ -65,7 +50,8 @@ class KeyIndex:
         header = Header(record.store_timestamp_ms, first_log_offset=record.log_offset)
         file = IndexFile(self._machine.disk, self._config, str(name), header)
         self.files.append(file)
-        return file, file.allocate_slots()
+        file.allocate_slots()
+        return file
 
     def unsaved(self, closing: bool) -> list[UnsavedIndex]:
         return [
@@ -80,7 +66,7 @@ class KeyIndex:
     def note_saved(self, saved: list[UnsavedIndex]) -> None:
         for part in saved:
             part.note_saved()
-            self.unsaved_entries -= len(part.entries) // ENTRY.size
+            self.unsaved_entries -= len(part.entries) // INDEX_ENTRY.size
 
     def take_expired(self, log_start: int) -> list[IndexFile]:
         """Remove from the index, but not yet from the disk, the files of expired records."""
@@ -120,7 +106,9 @@ class KeyIndex:
             return await self._machine.readers.run(partial(_read_chain, file, slot, number))
         entries = []
         while number >= file.saved_entries:
-            entries.append(ENTRY.unpack_from(file.tail, (number - file.saved_entries) * ENTRY.size))
+            entries.append(
+                INDEX_ENTRY.unpack_from(file.tail, (number - file.saved_entries) * INDEX_ENTRY.size)
+            )
             number = entries[-1][3]
         return entries
 
@@ -133,7 +121,9 @@ def _read_chain(index: IndexFile, slot: int, number: int | None) -> list[tuple[i
     number = index.read_slot(file, slot) if number is None else number
     entries: list[tuple[int, int, int, int]] = []
     while 0 < number < index.saved_entries and len(entries) < _STEPS_A_TURN:
-        hashed, log_offset, seconds, previous = ENTRY.unpack(index.read_entries(file, number, 1))
+        hashed, log_offset, seconds, previous = INDEX_ENTRY.unpack(
+            index.read_entries(file, number, 1)
+        )
         number = previous if previous < number else 0  # damage must not make a loop
         entries.append((hashed, log_offset, seconds, number))
     return entries

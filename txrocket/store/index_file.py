@@ -11,10 +11,9 @@ import msgspec
 
 from txrocket.store.config import StoreConfig
 from txrocket.store.disk import IDisk, IFile
+from txrocket.wire.entries import INDEX_ENTRY
 
 HEADER: Final = struct.Struct(">qqqqii")
-# Key hash, log offset, seconds since the file's first entry, previous entry of the slot.
-ENTRY: Final = struct.Struct(">iqii")
 _SLOT_BYTES: Final = 4
 _CHUNK_BYTES: Final = 16 * 1024
 _ZEROS: Final = bytes(_CHUNK_BYTES)
@@ -30,7 +29,7 @@ class Header(msgspec.Struct, array_like=True):
 
 
 def index_file_bytes(config: StoreConfig) -> int:
-    return HEADER.size + config.index_slots * _SLOT_BYTES + config.index_entries * ENTRY.size
+    return HEADER.size + config.index_slots * _SLOT_BYTES + config.index_entries * INDEX_ENTRY.size
 
 
 class IndexFile:
@@ -88,7 +87,7 @@ class IndexFile:
         return int.from_bytes(file.read(HEADER.size + slot * _SLOT_BYTES, _SLOT_BYTES), "big")
 
     def read_entries(self, file: IFile, first: int, count: int) -> bytes:
-        return file.read(self._entries_at + first * ENTRY.size, count * ENTRY.size)
+        return file.read(self._entries_at + first * INDEX_ENTRY.size, count * INDEX_ENTRY.size)
 
     def load_slots(self) -> None:
         """Read the table, and bring it up to date from the entries saved since it was."""
@@ -101,14 +100,14 @@ class IndexFile:
         slot_count = len(slots)
         for first in range(self.slotted_entries, self.saved_entries, 65536):
             entries = self.read_entries(file, first, min(65536, self.saved_entries - first))
-            hashes = memoryview(_swap_order(entries)).cast("i")[:: ENTRY.size // 4]
+            hashes = memoryview(_swap_order(entries)).cast("i")[:: INDEX_ENTRY.size // 4]
             for number, key_hash in enumerate(hashes, first):
                 slots[key_hash % slot_count] = number
 
     def write_entries(self, first: int, entries: bytes) -> None:
         file = self._disk.open(self.path, create=True)
         file.resize(index_file_bytes(self._config))
-        file.write(self._entries_at + first * ENTRY.size, entries)
+        file.write(self._entries_at + first * INDEX_ENTRY.size, entries)
         file.sync()
         if first == 1:
             self._disk.sync_folder(self.path.parent)

@@ -1,21 +1,16 @@
 """The commit log: every record of every topic, in the order they were stored."""
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Final
 
 from txrocket.store.disk import IFile, zero_from
 from txrocket.store.segments import Reader, Segments
-from txrocket.wire.errors import IllegalMessage
-from txrocket.wire.records import Record, encode_record
 
 # A file ends with the count of bytes left in it and this magic number.
 END_MARK: Final = struct.Struct(">iI")
 _END_MARK_BYTES: Final = END_MARK.size
 END_MAGIC: Final = 0xCBD43194
-
-# Reading across a gap this small is cheaper than another system call.
-_MAX_GAP_BYTES: Final = 8 * 1024
 
 
 class CommitLog:
@@ -32,31 +27,21 @@ class CommitLog:
         self._filled_files: list[IFile] = []  # written to the end since the last sync
         reader.keep(files, self._base, self._file)
 
-    def stage(self, record: Record) -> int:
-        """Give `record` its place in the log, and return its size."""
-        record.log_offset = position = self.staged_end
-        data = encode_record(record)
-        size, file_bytes = len(data), self.files.file_bytes
-        room = file_bytes - position % file_bytes
-        if size + _END_MARK_BYTES > room:
-            if size + _END_MARK_BYTES > file_bytes:
-                raise IllegalMessage(
-                    f"a record of {size} bytes does not fit in a log file "
-                    f"(mappedFileSizeCommitLog={file_bytes})"
-                )
-            self.stage_end_of_file()
-            record.log_offset = position = self.staged_end
-            data = encode_record(record)
-        self._staged.append((position, data))
-        self.staged_end = position + size
-        return size
+    @property
+    def room(self) -> int:
+        """For records, in the file that the staged end lies in."""
+        return self.files.file_bytes - self.staged_end % self.files.file_bytes - _END_MARK_BYTES
+
+    def stage(self, data: bytes) -> None:
+        """Records that were laid out for the staged end."""
+        self._staged.append((self.staged_end, data))
+        self.staged_end += len(data)
 
     def stage_copy(self, log_offset: int, data: bytes) -> None:
         """A master's record, which lies at the staged end or else begins the next file."""
         if log_offset != self.staged_end:
             self.stage_end_of_file()
-        self._staged.append((log_offset, data))
-        self.staged_end += len(data)
+        self.stage(data)
 
     def begin_at(self, base: int) -> None:
         """Move a log that has never had a record."""
@@ -121,20 +106,6 @@ class CommitLog:
 
         return sync
 
-    async def read(self, places: Sequence[tuple[int, int]]) -> list[memoryview]:
-        """The bytes at each (offset, size), unchecked. Neighbours are read with one call."""
-        file_bytes = self.files.file_bytes
-        spans: list[tuple[int, int]] = []
-        slices = []
-        start = end = file_end = -1
-        for offset, size in places:
-            if not (0 <= offset - end <= _MAX_GAP_BYTES and offset < file_end):
-                if start >= 0:
-                    spans.append((start, end - start))
-                start, file_end = offset, offset - offset % file_bytes + file_bytes
-            end = offset + size
-            slices.append((len(spans), offset - start, end - start))
-        if start >= 0:
-            spans.append((start, end - start))
-        views = [memoryview(data) for data in await self._reader.read(self.files, spans)]
-        return [views[span][first:last] for span, first, last in slices]
+    async def read(self, log_offset: int, size: int) -> memoryview:
+        """Unchecked, and short where its file is."""
+        return memoryview((await self._reader.read(self.files, [(log_offset, size)]))[0])

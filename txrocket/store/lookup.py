@@ -6,21 +6,26 @@ from typing import Final, NamedTuple
 
 from twisted.logger import Logger
 
+from txrocket._loops import loops
+from txrocket._loops.plain import Place
 from txrocket.store.config import StoreConfig
 from txrocket.store.contents import Contents
 from txrocket.store.errors import QueueFileMissing
 from txrocket.store.log import CommitLog
-from txrocket.store.queues import ENTRY, ConsumeQueue, QueueKey
+from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.store.scan import MAX_RECORD_BYTES, last_record, report_damage
 from txrocket.store.segments import Reader
+from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.properties import lookup_keys
-from txrocket.wire.records import Record, decode_record, is_intact
+from txrocket.wire.records import Record
 
 _log = Logger()
 
 MAX_SCANNED_ENTRIES: Final = 800
 # What one read may load in order to test it, so that other clients get their turn.
 MAX_TESTED_BYTES: Final = 1024 * 1024
+# Reading across a gap this small is cheaper than another system call.
+_MAX_GAP_BYTES: Final = 8 * 1024
 _MAX_REMEMBERED_TIMES: Final = 32_768
 
 
@@ -36,7 +41,7 @@ EVERYTHING: Final = Selection()
 
 
 class Slice(NamedTuple):
-    records: list[memoryview]  # as they lie in the log
+    records: list[bytes]  # as they lie in the log
     next_offset: int  # past the last entry that was looked at
 
 
@@ -94,13 +99,18 @@ class Lookup:
         self, queue: ConsumeQueue, offset: int, limit: int
     ) -> list[tuple[int, int, int]]:
         """The log offset, size and code of up to `limit` records."""
+        return list(QUEUE_ENTRY.iter_unpack(await self._packed_entries(queue, offset, limit)))
+
+    async def _packed_entries(
+        self, queue: ConsumeQueue, offset: int, limit: int
+    ) -> bytes | bytearray:
         is_due = limit > 0 and offset < queue.visible_end
         packed = await queue.entries(self._reader, offset, limit)
         if is_due and not packed and offset >= queue.start:
             if self._queues.get(queue.key) is queue:
                 self._report_missing(queue)
             raise QueueFileMissing(f"a file of queue {queue.key[1]} of {queue.key[0]} is missing")
-        return list(ENTRY.iter_unpack(packed))
+        return packed
 
     async def read(
         self,
@@ -114,42 +124,28 @@ class Lookup:
         codes, test, max_scanned = selection
         scan_count = max_count if selection is EVERYTHING else max_scanned
         load_count, load_bytes = (scan_count, MAX_TESTED_BYTES) if test else (max_count, max_bytes)
-        places: list[tuple[int, int]] = []
-        queue_offsets = []
-        next_offset = offset
-        for log_offset, size, code in await self.entries(queue, offset, scan_count):
-            if not (0 < size <= MAX_RECORD_BYTES and 0 <= log_offset < self._log.end):
+        log, damaged = self._log, list[Place]()
+        entries = await self._packed_entries(queue, offset, scan_count)
+        places, next_offset = loops.pick_entries(
+            entries, offset, codes, load_count, load_bytes, log.end, damaged
+        )
+        bad_entries = len(damaged)
+        spans = loops.join_places(places, log.files.file_bytes, _MAX_GAP_BYTES)
+        records = loops.cut_records(
+            places, spans, await self._reader.read(log.files, spans), damaged
+        )
+        for number, (log_offset, size, _) in enumerate(damaged):
+            if number < bad_entries or log_offset >= log.start:  # else it expired meanwhile
                 self._report_damage(log_offset, size)
-            elif codes is None or code in codes:
-                load_bytes -= size
-                if places and (load_bytes < 0 or len(places) == load_count):
-                    break
-                places.append((log_offset, size))
-                queue_offsets.append(next_offset)
-            next_offset += 1
-
-        records: list[memoryview] = []
-        loaded = await self._log.read(places)
-        for data, (log_offset, size), at in zip(loaded, places, queue_offsets, strict=True):
-            if not is_intact(data, log_offset, at):
-                if log_offset >= self._log.start:  # else it expired while we were reading
-                    self._report_damage(log_offset, size)
-                continue
-            if test:
-                if not test(decode_record(data).properties):
-                    continue
-                max_bytes -= size
-                if records and (max_bytes < 0 or len(records) == max_count):
-                    return Slice(records, at)
-            records.append(data)
-        return Slice(records, next_offset)
+        found = Slice(records, next_offset)
+        return _passing(test, found, max_count, max_bytes) if test else found
 
     async def record(self, queue: ConsumeQueue, offset: int) -> Record | None:
         """None if it is damaged, expired or not there yet."""
         if not queue.start <= offset < queue.visible_end:
             return None
         found = await self.read(queue, offset, max_count=1)
-        return decode_record(found.records[0]) if found.records else None
+        return loops.decode_record(found.records[0]) if found.records else None
 
     async def take(self, key: QueueKey, offsets: range, limit: int) -> tuple[list[Record], range]:
         """The first records that remain of `offsets`, and the offsets after them."""
@@ -158,13 +154,13 @@ class Lookup:
         if queue is None or first >= offsets.stop:
             return [], range(0)
         found = await self.read(queue, first, min(limit, offsets.stop - first))
-        return list(map(decode_record, found.records)), range(found.next_offset, offsets.stop)
+        return list(map(loops.decode_record, found.records)), range(found.next_offset, offsets.stop)
 
     async def log_bytes(self, log_offset: int, limit: int) -> memoryview:
         """Unchecked, and from one file only. None come back if that has expired."""
         files = self._log.files
         end = min(log_offset + limit, files.base_of(log_offset) + files.file_bytes, self.log_end)
-        (data,) = await self._log.read([(log_offset, end - log_offset)])
+        data = await self._log.read(log_offset, end - log_offset)
         return data if log_offset >= self._log.start else data[:0]
 
     async def last_log_offset(self) -> int | None:
@@ -176,19 +172,19 @@ class Lookup:
         """The bytes there if they are a good record, whether or not a queue has it."""
         if not self._log.start <= log_offset < self.log_end:
             return None
-        (head,) = await self._log.read([(log_offset, 4)])
+        head = await self._log.read(log_offset, 4)
         size = int.from_bytes(head, "big")
         if not 0 < size <= min(MAX_RECORD_BYTES, self.log_end - log_offset):
             return None
-        (data,) = await self._log.read([(log_offset, size)])
-        return data if is_intact(data, log_offset) else None
+        data = await self._log.read(log_offset, size)
+        return data if loops.is_intact(data, log_offset) else None
 
     async def at_log_offset(self, log_offset: int) -> memoryview | None:
         """The message that begins there, if one does."""
         if (data := await self.stored_at(log_offset)) is None:
             return None
         # Its queue must agree: the bytes may be of a deleted topic, or part of someone's body.
-        record = decode_record(data)
+        record = loops.decode_record(data)
         if record.queue_offset not in self.offsets(record.topic, record.queue_id):
             return None
         queue = self._queues[record.topic, record.queue_id]
@@ -241,7 +237,7 @@ class Lookup:
         async for log_offset in self._index.candidates(topic, key, times_ms.start, times_ms.stop):
             if log_offset in found or (data := await self.at_log_offset(log_offset)) is None:
                 continue
-            record = decode_record(data)
+            record = loops.decode_record(data)
             is_match = record.topic == topic and key in lookup_keys(record.properties)
             if is_match and record.store_timestamp_ms in times_ms:
                 max_bytes -= len(data)
@@ -257,6 +253,20 @@ class Lookup:
             return 0, 0
         header = self._index.files[-1].header
         return header.last_timestamp_ms, header.last_log_offset
+
+
+def _passing(
+    test: Callable[[dict[str, str]], bool], found: Slice, max_count: int, max_bytes: int
+) -> Slice:
+    records: list[bytes] = []
+    for data in found.records:
+        record = loops.decode_record(data)
+        if test(record.properties):
+            max_bytes -= len(data)
+            if records and (max_bytes < 0 or len(records) == max_count):
+                return Slice(records, record.queue_offset)
+            records.append(data)
+    return Slice(records, found.next_offset)
 
 
 def _report_missing(queue: ConsumeQueue) -> None:

@@ -1,6 +1,5 @@
 """Consume queues: for each topic and queue id, where its records lie in the log."""
 
-import struct
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
@@ -8,17 +7,15 @@ from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.disk import IDisk, make_folders
 from txrocket.store.segments import Reader, Segments
 from txrocket.wire.codes import MessageFlag
+from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.hashing import tag_hash
 from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
 from txrocket.wire.properties import TAGS, TIMER_OUT_MS
 from txrocket.wire.records import Record
 
-# Log offset, record size, and the tag's hash or, for a message that waits, its due time.
-ENTRY: Final = struct.Struct(">qiq")
 # Stands in a first file for messages that expired before the queue was built.
 FILLER_SIZE: Final = 0x7FFFFFFF
-_FILLER: Final = ENTRY.pack(0, FILLER_SIZE, 0)
-_TIMED_TOPICS: Final = frozenset({SCHEDULE_TOPIC, TIMER_TOPIC})
+_FILLER: Final = QUEUE_ENTRY.pack(0, FILLER_SIZE, 0)
 
 QueueKey = tuple[str, int]
 
@@ -35,15 +32,15 @@ class ConsumeQueue:
     """
 
     __slots__ = (
-        "_added_bytes",
         "_counted_end",
         "_has_files",
-        "_tail",
+        "added_bytes",
         "end",
         "files",
         "key",
         "saved_end",
         "start",
+        "tail",
         "visible_end",
     )
 
@@ -55,9 +52,9 @@ class ConsumeQueue:
     def begin_at(self, offset: int) -> None:
         """Be empty, with no files yet."""
         self.start = self.saved_end = self.visible_end = self.end = offset
-        self._tail = bytearray()
+        self.tail = bytearray()
         self._has_files = False
-        self._counted_end, self._added_bytes = offset, 0
+        self._counted_end, self.added_bytes = offset, 0
 
     def resume(self, start: int, end: int) -> None:
         """Take up files that hold the entries from `start` to `end`."""
@@ -66,19 +63,19 @@ class ConsumeQueue:
         self._has_files = end > 0
 
     def append(self, log_offset: int, size: int, code: int) -> None:
-        self._tail += ENTRY.pack(log_offset, size, code)
+        self.tail += QUEUE_ENTRY.pack(log_offset, size, code)
         self.end += 1
-        self._added_bytes += size
+        self.added_bytes += size
 
     def take_added(self) -> tuple[int, int]:
         """How many records, of how many bytes, have been appended since the last call."""
-        added = self.end - self._counted_end, self._added_bytes
-        self._counted_end, self._added_bytes = self.end, 0
+        added = self.end - self._counted_end, self.added_bytes
+        self._counted_end, self.added_bytes = self.end, 0
         return added
 
     def pop(self) -> None:
-        self._added_bytes -= ENTRY.unpack(self._tail[-QUEUE_ENTRY_BYTES:])[1]
-        del self._tail[-QUEUE_ENTRY_BYTES:]
+        self.added_bytes -= QUEUE_ENTRY.unpack(self.tail[-QUEUE_ENTRY_BYTES:])[1]
+        del self.tail[-QUEUE_ENTRY_BYTES:]
         self.end -= 1
 
     async def entries(self, reader: Reader, offset: int, limit: int) -> bytes | bytearray:
@@ -87,8 +84,8 @@ class ConsumeQueue:
         first_byte = (offset - self.saved_end) * QUEUE_ENTRY_BYTES
         tail_end = max(end - self.saved_end, 0) * QUEUE_ENTRY_BYTES
         if first_byte >= 0:
-            return self._tail[first_byte:tail_end]
-        tail = self._tail[:tail_end]  # now, as a checkpoint may take it while the files are read
+            return self.tail[first_byte:tail_end]
+        tail = self.tail[:tail_end]  # now, as a checkpoint may take it while the files are read
         spans = list(self._spans(offset, min(end, self.saved_end)))
         found = bytearray()
         for data, (_, size) in zip(await reader.read(self.files, spans), spans, strict=True):
@@ -111,13 +108,13 @@ class ConsumeQueue:
 
     @property
     def is_saved(self) -> bool:
-        return not self._tail and (self._has_files or self.end == 0)
+        return not self.tail and (self._has_files or self.end == 0)
 
     def unsaved(self) -> "UnsavedEntries":
-        return UnsavedEntries(self, self.saved_end, bytes(self._tail), not self._has_files)
+        return UnsavedEntries(self, self.saved_end, bytes(self.tail), not self._has_files)
 
     def note_saved(self, count: int) -> None:
-        self._tail = self._tail[count * QUEUE_ENTRY_BYTES :]
+        self.tail = self.tail[count * QUEUE_ENTRY_BYTES :]
         self.saved_end += count
         self._has_files = True
 
@@ -142,7 +139,7 @@ class ConsumeQueue:
     def saved_entry(self, offset: int) -> tuple[int, int, int]:
         """Zeros if the entry is not there."""
         data = self.files.read(offset * QUEUE_ENTRY_BYTES, QUEUE_ENTRY_BYTES)
-        return ENTRY.unpack(data.ljust(QUEUE_ENTRY_BYTES, b"\0"))
+        return QUEUE_ENTRY.unpack(data.ljust(QUEUE_ENTRY_BYTES, b"\0"))
 
     def find_saved(self, log_offset: int, start: int, end: int) -> int:
         """The first of these entries that points at or beyond `log_offset`, else `end`."""
@@ -174,6 +171,8 @@ class UnsavedEntries(NamedTuple):
 class Queues(dict[QueueKey, ConsumeQueue]):
     """Every queue of a store. Indexing creates one, so readers use `get`."""
 
+    timed_topics = frozenset({SCHEDULE_TOPIC, TIMER_TOPIC})
+
     def __init__(self, disk: IDisk, config: StoreConfig) -> None:
         self._disk = disk
         self._config = config
@@ -190,10 +189,10 @@ class Queues(dict[QueueKey, ConsumeQueue]):
 
     def has_code(self, record: Record, code: int) -> bool:
         """Due times are let through, as the levels may have changed and Apache knows no timers."""
-        return record.topic in _TIMED_TOPICS or code == self.entry_code(record)
+        return record.topic in self.timed_topics or code == self.entry_code(record)
 
     def entry_code(self, record: Record) -> int:
-        if record.topic not in _TIMED_TOPICS:
+        if record.topic not in self.timed_topics:
             return tag_hash(record.properties.get(TAGS, ""))
         if record.topic == SCHEDULE_TOPIC:
             due_ms = record.store_timestamp_ms + self._config.delay_ms(level=record.queue_id + 1)

@@ -5,9 +5,10 @@ from twisted.logger import Logger
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.contents import Contents
 from txrocket.store.folder import Checkpoint
-from txrocket.store.index_file import ENTRY, Header, IndexFile, index_file_bytes
+from txrocket.store.index_file import Header, IndexFile, index_file_bytes
 from txrocket.store.queues import ConsumeQueue
 from txrocket.store.replay import ReplayPlan
+from txrocket.wire.entries import INDEX_ENTRY
 
 _log = Logger()
 
@@ -81,6 +82,6 @@ def _header_if_whole(contents: Contents, config: StoreConfig, file: IndexFile) -
     if contents.disk.size(file.path) != index_file_bytes(config):
         return None
     on_disk = file.read_header()
-    last_entry = ENTRY.unpack(file.read_entries(file.open(), file.header.next_entry - 1, 1))
+    last_entry = INDEX_ENTRY.unpack(file.read_entries(file.open(), file.header.next_entry - 1, 1))
     is_whole = last_entry[1] == file.header.last_log_offset
     return on_disk if is_whole and on_disk.next_entry <= file.header.next_entry else None

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from twisted.logger import Logger
 
+from txrocket._loops import loops
 from txrocket.store.log import END_MAGIC, END_MARK
 from txrocket.store.segments import Segments
 from txrocket.wire.frames import MAX_FRAME_BYTES
@@ -14,9 +15,7 @@ from txrocket.wire.records import (
     MIN_RECORD_BYTES,
     SECTOR_BYTES,
     Record,
-    decode_record,
     has_hole,
-    is_intact,
     log_offset_of,
 )
 
@@ -87,9 +86,9 @@ class LogScan:
         if not MIN_RECORD_BYTES < size <= MAX_RECORD_BYTES:
             return None
         data = self._read(position, size)
-        if not is_intact(data, position):
+        if not loops.is_intact(data, position):
             return None
-        record = decode_record(data)
+        record = loops.decode_record(data)
         is_sane = is_topic_name(record.topic) and min(record.queue_id, record.queue_offset) >= 0
         return Found(record, size) if is_sane else None
 

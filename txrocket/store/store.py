@@ -8,6 +8,7 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket._errors import StartError
+from txrocket._loops import loops
 from txrocket._timing import Repeater, now_ms
 from txrocket.store.checkpoints import CHECKPOINT_INTERVAL_S, Checkpointer
 from txrocket.store.config import StoreConfig
@@ -21,7 +22,8 @@ from txrocket.store.recovery import recover
 from txrocket.store.retention import Retention
 from txrocket.store.segments import Reader
 from txrocket.store.workers import Machine
-from txrocket.wire.records import Record
+from txrocket.wire.errors import IllegalMessage
+from txrocket.wire.records import Record, encode_record
 
 _log = Logger()
 
@@ -135,24 +137,32 @@ class Store:
 
     def stage(self, records: Sequence[Record], is_new: bool = True) -> None:
         """Give all of `records`, or none, their offsets and time. `write` must follow at once."""
-        log, queues = self._log, self._contents.queues
+        log = self._log
         staged_count, staged_end = len(self._staged), log.staged_end
         if not staged_count:
             self._check_writable(is_new, self.write_ban)
             self._staged_ms = now_ms(self._machine.clock)
         try:
-            for record in records:
-                queue = queues[record.topic, record.queue_id]
-                record.queue_offset = queue.end
-                record.store_timestamp_ms = self._staged_ms
-                size = log.stage(record)
-                queue.append(record.log_offset, size, queues.entry_code(record))
-                self._staged.append(record)
-                self._staged_queues.append(queue)
+            self._lay_out(records)
+            self._staged += records
         except BaseException:
             log.unstage(staged_end)
             self._unstage(staged_count)
             raise
+
+    def _lay_out(self, records: Sequence[Record]) -> None:
+        log, queues, grown = self._log, self._contents.queues, self._staged_queues
+        while records:
+            count, room = len(grown), log.room
+            if data := loops.lay_out(records, queues, grown, log.staged_end, room, self._staged_ms):
+                log.stage(data)
+            elif log.staged_end % log.files.file_bytes == 0:
+                raise IllegalMessage(
+                    f"a record of {len(encode_record(records[0]))} bytes does not fit in a log "
+                    f"file (mappedFileSizeCommitLog={log.files.file_bytes})"
+                )
+            if records := records[len(grown) - count :]:
+                log.stage_end_of_file()
 
     def _write_copies(self, records: list[Record], entries: list[ConsumeQueue]) -> None:
         self._staged, self._staged_queues = records, entries
@@ -203,7 +213,7 @@ class Store:
             self._unpublished |= dict.fromkeys(queues)
             self._flusher.sync()
         else:
-            self._publish({queue: queue.end for queue in queues})
+            self._publish({queue: queue.end for queue in dict.fromkeys(queues)})
         self._checkpointer.note_records(len(records))
 
     @property

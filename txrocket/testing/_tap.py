@@ -10,10 +10,11 @@ from txrocket._timing import Alarm
 from txrocket._values import SendStatus
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Dispatcher, answer
+from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.testing._journal import Journal, Request, describe
 from txrocket.testing._rules import OUTAGES, Rule
 from txrocket.wire import requests
-from txrocket.wire.frames import ONEWAY, Command, FrameDecoder, encode_frame, response
+from txrocket.wire.frames import ONEWAY, Command, encode_frame, response
 
 NAMESRV: Final = "namesrv"
 

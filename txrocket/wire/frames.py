@@ -1,8 +1,7 @@
 """Frames: `i32 length | u8 header encoding | u24 header length | header | body`."""
 
 import struct
-from collections.abc import Iterator
-from typing import Any, Final
+from typing import Annotated, Any, Final
 
 import msgspec
 
@@ -20,11 +19,12 @@ _LANGUAGES: Final = (
     *("JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY"),
     *("OTHER", "HTTP", "GO", "PHP", "OMS", "RUST", "NODE_JS"),
 )
-_PREFIX = struct.Struct(">II")
+PREFIX = struct.Struct(">II")
 _BINARY_START = struct.Struct(">hBhii")
 _I16 = struct.Struct(">h")
 _I32 = struct.Struct(">i")
 _BINARY_MARK: Final = 1 << 24
+_Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), le=2**31 - 1)]
 
 
 class Command(msgspec.Struct, gc=False):
@@ -34,7 +34,7 @@ class Command(msgspec.Struct, gc=False):
     fields: dict[str, str] = msgspec.field(default_factory=dict, name="extFields")
     body: bytes = b""
     remark: str | None = None
-    opaque: int = 0
+    opaque: _Int32 = 0
     flag: int = 0
     version: int = VERSION
     language: str = "PYTHON"
@@ -66,71 +66,26 @@ def memory_size(command: Command) -> int:
 
 def encode_frame(command: Command) -> bytes:
     header = _binary_header(command) if command.binary else _json_header(command)
-    size = len(header) + len(command.body) + _PREFIX.size
+    size = len(header) + len(command.body) + PREFIX.size
     if size > MAX_FRAME_BYTES or len(header) > MAX_HEADER_BYTES:
         raise Malformed(f"a frame of {size} bytes, {len(header)} of them header, is too large")
     mark = len(header) | (_BINARY_MARK if command.binary else 0)
-    return b"".join((_PREFIX.pack(size - 4, mark), header, command.body))
+    return b"".join((PREFIX.pack(size - 4, mark), header, command.body))
 
 
 def frame_json(header: bytes) -> bytes:
     """The frame of a ready-made JSON header with no body."""
-    return _PREFIX.pack(len(header) + 4, len(header)) + header
+    return PREFIX.pack(len(header) + 4, len(header)) + header
 
 
-class FrameDecoder:
-    """Cuts a byte stream into commands, however the bytes arrive."""
-
-    def __init__(self) -> None:
-        self._partial = bytearray()
-        self._needed = 0
-
-    @property
-    def buffered_bytes(self) -> int:
-        return len(self._partial)
-
-    def feed(self, data: bytes) -> Iterator[Command]:
-        """Yield each frame that `data` completes. After Malformed the stream is unusable."""
-        if self._partial:
-            self._partial += data
-            if len(self._partial) < self._needed:
-                return
-            data = bytes(self._partial)
-            self._partial = bytearray()
-        start, available, needed = 0, len(data), _PREFIX.size
-        while available - start >= 8:
-            length, mark = _PREFIX.unpack_from(data, start)
-            header_length = mark & 0xFFFFFF
-            if not header_length + 4 <= length <= MAX_FRAME_BYTES - 4:
-                raise Malformed(
-                    f"a frame claims {length} bytes with a header of {header_length}; "
-                    f"the limit is {MAX_FRAME_BYTES}"
-                )
-            if header_length > MAX_HEADER_BYTES or mark >> 24 > 1:
-                raise Malformed(f"a header claims {header_length} bytes in encoding {mark >> 24}")
-            end = start + 4 + length
-            if end > available:
-                needed = length + 4
-                break
-            body_start = start + 8 + header_length
-            header = data[start + 8 : body_start]
-            if mark & _BINARY_MARK:
-                command = _read_binary_header(header)
-            else:
-                try:
-                    command = _decode_json(header)
-                except (msgspec.MsgspecError, ValueError, RecursionError):
-                    command = _read_loose_json_header(header)
-                command.binary = False
-            command.body = data[body_start:end]
-            start = end
-            yield command
-        if start < available:
-            self._partial += memoryview(data)[start:]
-            self._needed = needed
+def bad_prefix(length: int, mark: int) -> Malformed:
+    return Malformed(
+        f"a frame claims {length} bytes, with a header of {mark & 0xFFFFFF} in encoding "
+        f"{mark >> 24}; the limits are {MAX_FRAME_BYTES} and {MAX_HEADER_BYTES}"
+    )
 
 
-_decode_json = msgspec.json.Decoder(Command).decode
+read_json_header = msgspec.json.Decoder(Command).decode
 
 
 class _LooseHeader(msgspec.Struct):
@@ -141,13 +96,13 @@ class _LooseHeader(msgspec.Struct):
         default=None, name="extFields"
     )
     remark: str | None = None
-    opaque: int = 0
+    opaque: _Int32 = 0
     flag: int = 0
     version: int = VERSION
     language: str | int | None = None
 
 
-def _read_loose_json_header(header: bytes) -> Command:
+def read_loose_json_header(header: bytes) -> Command:
     try:
         loose = msgspec.json.decode(header, type=_LooseHeader)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
@@ -168,7 +123,7 @@ def _language(number: int) -> str:
     return _LANGUAGES[number] if 0 <= number < len(_LANGUAGES) else "OTHER"
 
 
-def _read_binary_header(header: bytes) -> Command:
+def read_binary_header(header: bytes) -> Command:
     try:
         code, language, version, opaque, flag = _BINARY_START.unpack_from(header)
         remark, position = _read_text(header, _BINARY_START.size, _I32)

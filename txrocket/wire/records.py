@@ -1,7 +1,6 @@
 """Message records, which are the same bytes in the commit log and in a pull, and batches."""
 
 import struct
-from collections.abc import Iterator
 from functools import lru_cache
 from typing import Final
 from zlib import crc32
@@ -32,6 +31,7 @@ _CHECKED: Final = {
     bits: struct.Struct(f">iIi8xqq{head.size - 40}xi") for bits, head in _HEADS.items()
 }
 _BATCH_HEAD = struct.Struct(">i8xii")
+MIN_BATCH_ENTRY_BYTES: Final = _BATCH_HEAD.size + 2
 
 
 class Record(msgspec.Struct, gc=False):
@@ -56,14 +56,8 @@ class Record(msgspec.Struct, gc=False):
 def encode_record(record: Record) -> bytes:
     body, born_host, store_host = record.body, record.born_host, record.store_host
     topic = _encode_topic(record.topic)
-    properties = format_properties(record.properties).encode()
-    if 0 in properties:
-        properties = _unlike_a_hole(properties)
+    properties = encode_properties(record.properties)
     body_length, properties_length = len(body), len(properties)
-    if properties_length > MAX_PROPERTIES_BYTES:
-        raise IllegalMessage(
-            f"the properties take {properties_length} bytes; the limit is {MAX_PROPERTIES_BYTES}"
-        )
     host_bits = _BITS_BY_HOST_SIZES[len(born_host)][len(store_host)]
     head = _HEADS[host_bits]
     packed = head.pack(
@@ -92,11 +86,19 @@ def _encode_topic(topic: str) -> bytes:
     return bytes((len(data),)) + data
 
 
-def _unlike_a_hole(properties: bytes) -> bytes:
-    """Mark zeros as meant, with a final separator that no other properties of ours have."""
-    if bytes(SECTOR_BYTES) in properties:
-        raise IllegalMessage(f"the properties may not hold {SECTOR_BYTES} NUL characters in a row")
-    return properties + b"\x02"
+def encode_properties(properties: dict[str, str]) -> bytes:
+    data = format_properties(properties).encode()
+    if 0 in data:
+        if bytes(SECTOR_BYTES) in data:
+            raise IllegalMessage(
+                f"the properties may not hold {SECTOR_BYTES} NUL characters in a row"
+            )
+        data += b"\x02"  # marks the zeros as meant, as no other properties of ours end so
+    if len(data) > MAX_PROPERTIES_BYTES:
+        raise IllegalMessage(
+            f"the properties take {len(data)} bytes; the limit is {MAX_PROPERTIES_BYTES}"
+        )
+    return data
 
 
 def has_hole(properties: bytes) -> bool:
@@ -128,6 +130,10 @@ def log_offset_of(data: bytes | memoryview) -> int:
     return int.from_bytes(data[28:36], "big")
 
 
+def bad_record() -> Malformed:
+    return Malformed("a record ends too soon, or its magic number or one of its sizes is wrong")
+
+
 def decode_record(data: bytes | memoryview) -> Record:
     """Read the record that `data` holds, whole and alone. Its CRC is left to `is_intact`."""
     try:
@@ -140,10 +146,10 @@ def decode_record(data: bytes | memoryview) -> Record:
         topic_end = body_end + 1 + data[body_end]
         properties_length = data[topic_end] << 8 | data[topic_end + 1]
     except (IndexError, struct.error):
-        raise Malformed("a record ends too soon") from None
+        raise bad_record() from None
     sizes_agree = body_length >= 0 and size == len(data) == topic_end + 2 + properties_length
     if magic != MAGIC or not sizes_agree:
-        raise Malformed("a record's magic number or size is wrong")
+        raise bad_record()
     return Record(
         str(data[body_end + 1 : topic_end], "utf-8", "replace"),
         queue_id,
@@ -160,15 +166,6 @@ def decode_record(data: bytes | memoryview) -> Record:
         log_offset,
         store_ms,
     )
-
-
-def decode_records(data: bytes) -> Iterator[Record]:
-    """The records in the body of a pull or a query, which follow one another with no count."""
-    start = 0
-    while start < len(data):
-        end = start + int.from_bytes(data[start : start + 4], "big")
-        yield decode_record(data[start:end])
-        start = end
 
 
 class BatchEntry(msgspec.Struct, gc=False):

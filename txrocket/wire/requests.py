@@ -1,6 +1,7 @@
 """Each request, declared once for both ends: its code and the fields of its header."""
 
-from typing import Annotated, ClassVar, Literal, TypeVar
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, TypeVar
 
 import msgspec
 from msgspec import field
@@ -30,6 +31,21 @@ def read_request(command: Command, kind: type[_R]) -> _R:
         return msgspec.convert(command.fields, kind, strict=False)
     except msgspec.ValidationError as error:
         raise BadRequest(f"bad header in request {command.code}: {error}") from None
+
+
+def read_requests(commands: list[Command], kind: type[_R]) -> list[_R] | None:
+    """None if any header is bad."""
+    try:
+        headers = [command.fields for command in commands]
+        requests: list[_R] = msgspec.convert(headers, _list_of(kind), strict=False)
+    except msgspec.ValidationError:
+        return None
+    return requests
+
+
+@cache
+def _list_of(kind: Any) -> Any:
+    return list[kind]
 
 
 # To a name server

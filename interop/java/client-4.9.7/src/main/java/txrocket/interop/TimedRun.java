@@ -48,7 +48,11 @@ final class TimedRun {
             "messages", run.messages.sum(),
             "failed_requests", run.failures.sum(),
             "elapsed_s", elapsedS,
-            "p99_ms", sortedNs[(int) Math.ceil(sortedNs.length * 0.99) - 1] / 1e6);
+            "p99_ms", quantileMs(sortedNs, 0.99));
+    }
+
+    static double quantileMs(long[] sortedNs, double share) {
+        return sortedNs[(int) Math.ceil(sortedNs.length * share) - 1] / 1e6;
     }
 
     private void repeat(Request request, long endNs, LongStream.Builder latenciesNs) {

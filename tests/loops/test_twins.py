@@ -1,0 +1,164 @@
+"""The compiled loops against their Python twins: equal results and equal errors."""
+
+import importlib.util
+import os
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import twins
+from txrocket._loops import loops
+from txrocket.wire.addresses import NO_HOST, pack_host
+from txrocket.wire.frames import Command, encode_frame
+from txrocket.wire.hashing import java_hash
+from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
+from txrocket.wire.records import BatchEntry, Record, encode_batch, encode_record
+from txrocket.wire.requests import SendV2
+
+IS_BUILT = importlib.util.find_spec("txrocket._loops.compiled") is not None
+pytestmark = pytest.mark.skipif(
+    not (IS_BUILT or os.environ.get("CI")), reason="the extension was not compiled"
+)
+
+int32s, int64s = st.integers(-(2**31), 2**31 - 1), st.integers(-(2**63), 2**63 - 1)
+words = st.text("ab 7\0\x01\x02é\U0001f680", max_size=6) | st.text(max_size=4)
+names = st.sampled_from(["TAGS", "KEYS", "UNIQ_KEY", "WAIT", "CLUSTER", "TIMER_OUT_MS"]) | words
+properties = st.dictionaries(names, words, max_size=5)
+hosts = st.sampled_from([NO_HOST, pack_host("::1", 80)])
+topics = st.sampled_from(["Orders", "T", SCHEDULE_TOPIC, TIMER_TOPIC])
+bodies = st.binary(max_size=80)
+records = st.builds(
+    Record,
+    *(topics, st.integers(0, 1), bodies, properties, int32s, int32s, int64s, hosts, hosts),
+    *(int32s, int64s, st.integers(0, 2**62), st.integers(0, 2**62), st.integers(0, 2**62)),
+)
+commands = st.builds(
+    Command,
+    st.sampled_from([310, 310, 310, 10]),
+    st.dictionaries(words, words, max_size=2),
+    st.binary(max_size=44),
+    opaque=int32s,
+    flag=st.integers(0, 3),
+    binary=st.sampled_from([False, False, False, True]),
+)
+thorough = settings(max_examples=150)
+
+
+def damaged(wholes):
+    """Mostly with a byte changed or the end cut off."""
+
+    def spoil(data, at, byte, how):
+        at %= len(data) + 1
+        return [data, data[:at], data[:at] + bytes([byte]) + data[at + 1 :]][min(how, 2)]
+
+    return st.builds(spoil, wholes, st.integers(0, 999), st.integers(0, 255), st.integers(0, 4))
+
+
+def joined(encode, values):
+    return st.lists(values.map(encode), max_size=3).map(b"".join)
+
+
+def test_it_is_built_and_used_unless_switched_off():
+    assert IS_BUILT
+    assert ("Python" if os.environ.get("TXROCKET_PURE_PYTHON") else "compiled") == loops.NAME
+
+
+@thorough
+@given(damaged(joined(encode_frame, commands)))
+def test_frames(data):
+    twins.on_frames(data)
+
+
+@thorough
+@given(damaged(joined(encode_record, records)))
+def test_stored_bytes(data):
+    twins.on_stored_bytes(data)
+
+
+@thorough
+@given(damaged(st.lists(st.builds(BatchEntry, int32s, bodies, properties)).map(encode_batch)))
+def test_batches(body):
+    twins.on_batch(body)
+
+
+def test_a_batch_at_and_past_its_limit():
+    entry = encode_batch([BatchEntry(0, b"", {})])
+    assert len(twins.on_batch(entry * 65536)) == 65536
+    assert "at most" in twins.on_batch(entry * 65537)
+
+
+texts = st.lists(st.tuples(names | st.just("DELAY"), words).map("\x01".join)).map("\x02".join)
+sends = st.builds(
+    SendV2,
+    *(st.just("shop"), st.sampled_from(["Open", "Open", "Shut!"]), st.integers(-1, 4)),
+    sys_flag=st.sampled_from([0, 0, 1, 4, -5]),
+    properties=texts,
+    batch=st.sampled_from([False] * 5 + [True]),
+)
+
+
+@thorough
+@given(st.lists(st.tuples(commands, sends), min_size=1, max_size=4), st.integers(0, 1))
+def test_sends(pairs, start):
+    twins.on_sends(*map(list, zip(*pairs, strict=True)), start)
+
+
+@thorough
+@given(
+    st.lists(records, max_size=5), st.integers(0, 2**62), st.integers(0, 900), st.integers(0, 2**62)
+)
+def test_laying_out(some, position, room, now_ms):
+    twins.on_records(some, position, room, now_ms)
+
+
+def plain_record(body=b"", **properties):
+    return Record("T", 0, body, properties, 0, 0, 0, NO_HOST, NO_HOST)
+
+
+@pytest.mark.parametrize(
+    ("value", "said"),
+    [("x" * 32765, None), ("x" * 32766, "32768 bytes"), ("\0" * 511, None), ("\0" * 512, "NUL")],
+    ids=["longest", "too long", "most zeros", "too many zeros"],
+)
+def test_properties_at_their_limits(value, said):
+    outcome = twins.on_records([plain_record(a=value)])
+    assert said in outcome if said else isinstance(outcome, tuple)
+
+
+def test_the_checksum_of_every_length():
+    noise = random.Random(0).randbytes(70_000)
+    twins.on_records([plain_record(noise[:size]) for size in (*range(200), 4096, 70_000)])
+
+
+@thorough
+@given(st.lists(records, max_size=8), st.integers(0, 3), st.integers(1, 12))
+def test_keys(some, skipped, capacity):
+    twins.on_keys(some, skipped, capacity)
+
+
+def test_the_key_whose_hash_has_no_absolute_value():
+    assert java_hash("T#DWIECHC") == -(2**31)
+    assert twins.on_keys([plain_record(KEYS="DWIECHC")])[3][:4] == bytes(4)
+
+
+@given(st.lists(st.tuples(commands, records), max_size=4))
+def test_receipts(pairs):
+    sent, stored = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+    twins.agree(lambda twin: twin.fill_receipts((b"a%", b"", b"c", b"d", b"e"), sent, stored))
+
+
+@thorough
+@given(st.lists(bodies, max_size=12), st.data())
+def test_pulls(some, data):
+    stored = [plain_record(body, TAGS="ab"[len(body) % 2]) for body in some]
+    log, grown, _ = twins.on_records(stored)
+    entries = bytes(grown[0][1]) if grown else b""
+    spoiled = data.draw(damaged(st.just(entries)))
+    twins.on_pull(
+        spoiled[: len(spoiled) // 20 * 20] + entries[:20],
+        data.draw(damaged(st.just(log))),
+        data.draw(st.sampled_from([None, frozenset({ord("a")})])),
+        *data.draw(st.tuples(*(st.integers(1, most) for most in (12, 2000, 2000, 200)))),
+    )

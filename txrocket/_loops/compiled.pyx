@@ -1,0 +1,443 @@
+# cython: language_level=3, cdivision=True, auto_pickle=False
+"""The twin of `plain.py`, which says what each function does."""
+
+include "bytes.pxi"
+
+from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
+
+import msgspec
+
+from txrocket.wire.frames import (
+    bad_prefix,
+    read_binary_header,
+    read_json_header,
+    read_loose_json_header,
+)
+from txrocket.wire.records import Record, bad_record, decode_batch
+
+NAME = "compiled"
+
+cdef enum:
+    MAX_FRAME_BYTES = 16 * 1024 * 1024
+    MAX_HEADER_BYTES = 4 * 1024 * 1024
+    MAX_BATCH_ENTRIES = 65536
+    ONEWAY = 2
+    PREPARED = 0x4
+    BORN_HOST_V6 = 0x10
+    STORE_HOST_V6 = 0x20
+    ENTRY_BYTES = 20
+    HEAD_BYTES = 72  # all that precedes a body, but for the two hosts
+    BATCH_HEAD_BYTES = 20
+
+cdef uint32_t MAGIC = 0xDAA320A7
+
+
+def cut_frames(bytes data not None, list commands not None):
+    cdef const byte *at = data
+    cdef Py_ssize_t start = 0, available = len(data), header_length, length
+    cdef uint32_t mark
+    while available - start >= 8:
+        length, mark = get32(at + start), get32(at + start + 4)
+        header_length = mark & 0xFFFFFF
+        if header_length > MAX_HEADER_BYTES or mark >> 24 > 1:
+            raise bad_prefix(length, mark)
+        if not header_length + 4 <= length <= MAX_FRAME_BYTES - 4:
+            raise bad_prefix(length, mark)
+        if start + 4 + length > available:
+            break
+        header = copy_of(at + start + 8, header_length)
+        if mark >> 24:
+            command = read_binary_header(header)
+        else:
+            try:
+                command = read_json_header(header)
+            except (msgspec.MsgspecError, ValueError, RecursionError):
+                command = read_loose_json_header(header)
+            command.binary = False
+        command.body = copy_of(at + start + 8 + header_length, length - 4 - header_length)
+        commands.append(command)
+        start += 4 + length
+    return start
+
+
+# Sends
+
+
+def make_records(
+    list commands not None,
+    list sends not None,
+    Py_ssize_t start,
+    queue_counts,
+    Py_ssize_t max_body_bytes,
+    frozenset unusual_properties not None,
+    cluster,
+    born_host,
+    store_host,
+):
+    cdef list records = []
+    cdef dict properties
+    cdef const char *text
+    cdef Py_ssize_t at, size
+    for at in range(start, len(commands)):
+        command, send = commands[at], sends[at]
+        body, topic, queue_id, sys_flag = command.body, send.topic, send.queue_id, send.sys_flag
+        if (
+            command.code != send.code
+            or command.binary
+            or send.batch
+            or <int64_t>sys_flag & PREPARED
+            or len(body) > max_body_bytes
+            or not 0 <= <int64_t>queue_id < <int64_t>queue_counts[topic]
+        ):
+            break
+        given = send.properties
+        text = PyUnicode_AsUTF8AndSize(given, &size)
+        properties = read_properties(<const byte *>text, size, {})
+        for name in properties:
+            if name in unusual_properties:
+                return records
+        properties.pop(WAIT, None)
+        properties[CLUSTER] = cluster
+        records.append(
+            Record(
+                topic, queue_id, body, properties, send.flag, sys_flag, send.born_timestamp,
+                born_host, store_host, send.reconsume_times,
+            )
+        )
+    return records
+
+
+def unpack_batch(batch):
+    cdef bytes data = <bytes?>batch.body
+    cdef dict shared = <dict?>batch.properties, properties
+    cdef const byte *at = data
+    cdef Py_ssize_t left = len(data), size, body_length, text_length
+    cdef list records = []
+    topic, queue_id, sys_flag, times = batch.topic, batch.queue_id, batch.sys_flag, batch.reconsume_times
+    born_ms, born_host, store_host = batch.born_timestamp_ms, batch.born_host, batch.store_host
+    while left >= BATCH_HEAD_BYTES + 2 and len(records) < MAX_BATCH_ENTRIES:
+        size, body_length = <int32_t>get32(at), <int32_t>get32(at + 16)
+        text_length = size - BATCH_HEAD_BYTES - body_length - 2
+        if body_length < 0 or text_length < 0 or size > left:
+            break
+        if text_length != at[size - text_length - 2] << 8 | at[size - text_length - 1]:
+            break
+        properties = read_properties(at + size - text_length, text_length, shared.copy())
+        properties.pop(WAIT, None)
+        properties[CLUSTER] = shared[CLUSTER]
+        body, flag = copy_of(at + BATCH_HEAD_BYTES, body_length), <int32_t>get32(at + 12)
+        records.append(
+            Record(
+                topic, queue_id, body, properties, flag, sys_flag, born_ms, born_host, store_host,
+                times,
+            )
+        )
+        at += size
+        left -= size
+    if left:
+        decode_batch(data)  # which says what is wrong
+        raise AssertionError("the twins disagree about a batch")
+    return records
+
+
+cdef byte *grow_by_an_entry(bytearray entries) except NULL:
+    cdef Py_ssize_t size = len(entries)
+    PyByteArray_Resize(entries, size + ENTRY_BYTES)
+    return <byte *>PyByteArray_AS_STRING(entries) + size
+
+
+def lay_out(records, queues, list grown not None, int64_t position, int64_t room, now_ms):
+    cdef list fitting = []
+    cdef bytes body, text, born_host, store_host, data
+    cdef const char *topic
+    cdef Py_ssize_t topic_size, size, total = 0
+    # What is measured here is kept, so that nothing can change it before it is written.
+    for record in records:
+        name, text = record.topic, write_properties(<dict?>record.properties)
+        body, born_host, store_host = <bytes?>record.body, <bytes?>record.born_host, <bytes?>record.store_host
+        PyUnicode_AsUTF8AndSize(name, &topic_size)
+        if topic_size > 255 or len(born_host) not in (8, 20) or len(store_host) not in (8, 20):
+            raise ValueError("a record's topic or host has an impossible length")
+        size = HEAD_BYTES + len(born_host) + len(store_host) + len(body) + topic_size + len(text) + 3
+        if total + size > room:
+            break
+        total += size
+        fitting.append((record, name, text, body, born_host, store_host, size))
+
+    data = PyBytes_FromStringAndSize(NULL, total)
+    cdef byte *at = <byte *><const char *>data
+    cdef int64_t stored_ms = now_ms, queue_offset, code
+    cdef int32_t sys_flag
+    timed_topics = queues.timed_topics
+    for record, name, text, body, born_host, store_host, size in fitting:
+        queue_id = record.queue_id
+        queue = queues[name, queue_id]
+        record.queue_offset = end = queue.end
+        record.log_offset, record.store_timestamp_ms, queue_offset = position, now_ms, end
+        sys_flag = <int32_t>record.sys_flag & ~(BORN_HOST_V6 | STORE_HOST_V6)
+        sys_flag |= BORN_HOST_V6 * (len(born_host) == 20) | STORE_HOST_V6 * (len(store_host) == 20)
+        at = put32(put32(put32(at, size), MAGIC), masked_crc(body, len(body)))
+        at = put32(put32(at, <int32_t>queue_id), <int32_t>record.flag)
+        at = put32(put64(put64(at, queue_offset), position), sys_flag)
+        at = put_bytes(put64(at, <int64_t>record.born_timestamp_ms), born_host)
+        at = put_bytes(put64(at, stored_ms), store_host)
+        at = put64(put32(at, <int32_t>record.reconsume_times), <int64_t>record.prepared_log_offset)
+        at = put_bytes(put32(at, len(body)), body)
+        topic = PyUnicode_AsUTF8AndSize(name, &topic_size)
+        at[0] = topic_size
+        memcpy(at + 1, topic, topic_size)
+        at += 1 + topic_size
+        at[0], at[1] = len(text) >> 8, len(text)
+        at = put_bytes(at + 2, text)
+
+        if name in timed_topics:
+            code = queues.entry_code(record)
+        else:
+            code = <int32_t>hash_text(0, <str?>(<dict?>record.properties).get(TAGS, ""))
+        put64(put32(put64(grow_by_an_entry(<bytearray?>queue.tail), position), size), code)
+        queue.end = queue_offset + 1
+        queue.added_bytes += size
+        grown.append(queue)
+        position += size
+    return data
+
+
+cdef list hash_keys(str topic, dict properties):
+    cdef uint32_t prefix = hash_character(hash_text(0, topic), ord("#")), total = prefix
+    cdef Py_UCS4 character
+    cdef bint is_in_key = False
+    cdef list hashes = []
+    if (unique := properties.get(UNIQ_KEY)) is not None:
+        hashes.append(<int32_t>hash_text(prefix, <str?>unique))
+    for character in <str?>properties.get(KEYS, ""):
+        if character != " ":
+            total, is_in_key = hash_character(total, character), True
+        elif is_in_key:
+            hashes.append(<int32_t>total)
+            total, is_in_key = prefix, False
+    if is_in_key:
+        hashes.append(<int32_t>total)
+    return hashes
+
+
+def index_keys(records, Py_ssize_t skipped, file, int32_t capacity):
+    header = file.header
+    cdef bytearray tail = <bytearray?>file.tail
+    cdef int32_t first = header.next_entry, number = first, newly_used = 0
+    cdef int64_t first_ms = header.first_timestamp_ms, stored_ms = 0, log_offset = 0, signed_hash
+    cdef uint64_t seconds
+    cdef uint32_t hashed
+    cdef int32_t *slot
+    cdef byte *entry
+    cdef Py_buffer slots
+    PyObject_GetBuffer(file.slots, &slots, PyBUF_WRITABLE)
+    try:
+        if slots.len < 4:
+            raise ValueError("an index file needs a slot")
+        for record in records:
+            for signed_hash in hash_keys(<str?>record.topic, <dict?>record.properties):
+                if skipped:
+                    skipped -= 1
+                    continue
+                if number >= capacity:
+                    return number - first, record
+                log_offset, stored_ms = record.log_offset, record.store_timestamp_ms
+                seconds = (<uint64_t>stored_ms - <uint64_t>first_ms) // 1000 if stored_ms > first_ms else 0
+                hashed = (-signed_hash if signed_hash < 0 else signed_hash) & 0x7FFFFFFF
+                slot = <int32_t *>slots.buf + hashed % <size_t>(slots.len // 4)
+                entry = put64(put32(grow_by_an_entry(tail), hashed), log_offset)
+                put32(put32(entry, min(seconds, <uint64_t>0x7FFFFFFF)), slot[0])
+                newly_used += slot[0] == 0
+                slot[0] = number
+                number += 1
+        return number - first, None
+    finally:
+        PyBuffer_Release(&slots)
+        if number > first:
+            header.next_entry = number
+            header.slots_used += newly_used
+            header.last_log_offset, header.last_timestamp_ms = log_offset, stored_ms
+
+
+def fill_receipts(tuple pieces not None, list commands not None, list records not None):
+    cdef bytes a, b, c, d, e
+    a, b, c, d, e = [<bytes?>piece for piece in pieces]
+    cdef Py_ssize_t number, count = len(commands)
+    cdef Py_ssize_t longest = 8 + len(a) + len(b) + len(c) + len(d) + len(e) + 16 + 3 * 20
+    cdef bytes room = PyBytes_FromStringAndSize(NULL, count * longest + 1)
+    cdef byte *start = <byte *><const char *>room
+    cdef byte *frame = start
+    cdef byte *at
+    cdef const char *digits = b"0123456789ABCDEF"
+    cdef uint64_t log_offset
+    cdef int place
+    for number in range(count):
+        sent, record = commands[number], records[number]
+        if sent.flag & ONEWAY:
+            continue
+        at, log_offset = put_bytes(frame + 8, a), record.log_offset
+        for place in range(16):
+            at[place] = digits[log_offset >> (60 - 4 * place) & 15]
+        at = put_decimal(put_bytes(at + 16, b), record.queue_id)
+        at = put_decimal(put_bytes(at, c), record.queue_offset)
+        at = put_bytes(put_decimal(put_bytes(at, d), sent.opaque), e)
+        put32(put32(frame, at - frame - 4), at - frame - 8)
+        frame = at
+    return copy_of(start, frame - start)
+
+
+# Pulls
+
+
+def pick_entries(
+    entries,
+    int64_t offset,
+    codes,
+    Py_ssize_t max_count,
+    int64_t max_bytes,
+    int64_t log_end,
+    list damaged not None,
+):
+    cdef bytes data = bytes(entries)
+    cdef const byte *at = data
+    cdef list places = []
+    cdef int64_t log_offset
+    cdef int32_t size
+    for _ in range(len(data) // ENTRY_BYTES):
+        log_offset, size = get64(at), <int32_t>get32(at + 8)
+        if not (0 < size <= MAX_FRAME_BYTES and 0 <= log_offset < log_end):
+            damaged.append((log_offset, size, offset))
+        elif codes is None or get64(at + 12) in codes:
+            max_bytes -= size
+            if places and (max_bytes < 0 or len(places) == max_count):
+                break
+            places.append((log_offset, size, offset))
+        offset += 1
+        at += ENTRY_BYTES
+    return places, offset
+
+
+def join_places(list places not None, int64_t file_bytes, int64_t max_gap):
+    cdef list spans = []
+    cdef int64_t start = -1, end = -1, file_end = -1, log_offset, size
+    if file_bytes <= 0:
+        raise ValueError("a file has at least one byte")
+    for log_offset, size, _ in places:
+        if not (0 <= log_offset - end <= max_gap and log_offset < file_end):
+            if start >= 0:
+                spans.append((start, end - start))
+            start, file_end = log_offset, log_offset - log_offset % file_bytes + file_bytes
+        end = log_offset + size
+    if start >= 0:
+        spans.append((start, end - start))
+    return spans
+
+
+cdef struct Parts:
+    Py_ssize_t born_host_bytes, store_host_bytes, body_at, topic_at, properties_at
+
+
+cdef bint find_parts(const byte *at, Py_ssize_t size, Parts *parts) noexcept:
+    """Whether the magic number and all the sizes are those of one whole record."""
+    if size < 40 or get32(at + 4) != MAGIC or <int32_t>get32(at) != size:
+        return False
+    parts.born_host_bytes = 20 if at[39] & BORN_HOST_V6 else 8
+    parts.store_host_bytes = 20 if at[39] & STORE_HOST_V6 else 8
+    parts.body_at = HEAD_BYTES + parts.born_host_bytes + parts.store_host_bytes
+    if parts.body_at > size or get32(at + parts.body_at - 4) >= size - parts.body_at:
+        return False
+    parts.topic_at = parts.body_at + get32(at + parts.body_at - 4) + 1
+    parts.properties_at = parts.topic_at + at[parts.topic_at - 1] + 2
+    if parts.properties_at > size:
+        return False
+    at += parts.properties_at
+    return size - parts.properties_at == at[-2] << 8 | at[-1]
+
+
+cdef bint check(const byte *at, Py_ssize_t size, log_offset, queue_offset) except -1:
+    cdef Parts parts
+    return (
+        find_parts(at, size, &parts)
+        and get64(at + 28) == log_offset
+        and (queue_offset is None or get64(at + 20) == queue_offset)
+        and get32(at + 8) == masked_crc(at + parts.body_at, parts.topic_at - 1 - parts.body_at)
+    )
+
+
+cdef object decode(const byte *at, Py_ssize_t size):
+    cdef Parts parts
+    if not find_parts(at, size, &parts):
+        raise bad_record()
+    cdef const byte *stored = at + 48 + parts.born_host_bytes
+    cdef const byte *rest = stored + 8 + parts.store_host_bytes
+    return Record(
+        text_of(at + parts.topic_at, parts.properties_at - 2 - parts.topic_at),
+        <int32_t>get32(at + 12),
+        copy_of(at + parts.body_at, parts.topic_at - 1 - parts.body_at),
+        read_properties(at + parts.properties_at, size - parts.properties_at, {}),
+        <int32_t>get32(at + 16),
+        <int32_t>get32(at + 36),
+        get64(at + 40),
+        copy_of(at + 48, parts.born_host_bytes),
+        copy_of(stored + 8, parts.store_host_bytes),
+        <int32_t>get32(rest),
+        get64(rest + 4),
+        get64(at + 20),
+        get64(at + 28),
+        get64(stored),
+    )
+
+
+def cut_records(list places not None, list spans not None, read, list damaged not None):
+    cdef list records = []
+    cdef Py_ssize_t number = -1
+    cdef int64_t start = 0, length = 0, log_offset, size
+    cdef Py_buffer data
+    for place in places:
+        log_offset, size, queue_offset = place
+        if log_offset < 0 or size <= 0:
+            raise ValueError("a place lies in the log, and has a size")
+        while not 0 <= start <= log_offset <= start + length - size:
+            number += 1
+            start, length = spans[number]
+        PyObject_GetBuffer(read[number], &data, PyBUF_SIMPLE)
+        try:
+            size = max(min(size, data.len - (log_offset - start)), 0)  # a file may be short
+            if size and check(<byte *>data.buf + (log_offset - start), size, place[0], queue_offset):
+                records.append(copy_of(<byte *>data.buf + (log_offset - start), size))
+            else:
+                damaged.append(place)
+        finally:
+            PyBuffer_Release(&data)
+    return records
+
+
+def is_intact(data, log_offset, queue_offset=None):
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    try:
+        return check(<const byte *>view.buf, view.len, log_offset, queue_offset)
+    finally:
+        PyBuffer_Release(&view)
+
+
+def decode_record(data):
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    try:
+        return decode(<const byte *>view.buf, view.len)
+    finally:
+        PyBuffer_Release(&view)
+
+
+def decode_records(bytes data not None):
+    cdef const byte *at = data
+    cdef Py_ssize_t left = len(data), size
+    cdef list records = []
+    while left:
+        size = min(<Py_ssize_t>get32(at), left) if left >= 4 else left
+        records.append(decode(at, size))
+        at += size
+        left -= size
+    return records

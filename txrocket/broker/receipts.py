@@ -1,0 +1,73 @@
+"""Responses to sends: the most frequent frame, so the usual one is filled into a template."""
+
+from functools import lru_cache
+
+import msgspec
+
+from txrocket._loops import loops
+from txrocket.remoting.dispatch import answer
+from txrocket.wire import fastjson
+from txrocket.wire.codes import VERSION
+from txrocket.wire.frames import RESPONSE, Command
+from txrocket.wire.names import TIMER_TOPIC
+from txrocket.wire.properties import REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY
+from txrocket.wire.recall import recall_handle
+from txrocket.wire.records import Record
+
+
+class Accepted(msgspec.Struct, gc=False):
+    """The sends of one run that have been staged."""
+
+    plain_commands: list[Command] = []
+    plain_records: list[Record] = []
+    # Each with its records, and the queue that its sender is told of.
+    others: list[tuple[Command, list[Record], int]] = []
+
+    def commands(self) -> list[Command]:
+        return self.plain_commands + [command for command, _, _ in self.others]
+
+
+class ReceiptEncoder:
+    def __init__(self, broker_name: str, region: str, trace_on: bool) -> None:
+        self._broker_name = broker_name
+        self._constant_fields = {"MSG_REGION": region, "TRACE_ON": str(trace_on).lower()}
+        self._pieces = lru_cache(maxsize=64)(self._make_pieces)
+
+    def _make_pieces(self, code: int, store_host: bytes) -> tuple[bytes, ...]:
+        constants = fastjson.encode(self._constant_fields)[1:-1].decode()
+        pieces = (
+            f'{{"code":{code},"extFields":{{"msgId":"{store_host.hex().upper()}',
+            f'",{constants},"queueId":"',
+            '","queueOffset":"',
+            f'"}},"flag":{RESPONSE},"language":"PYTHON","opaque":',
+            f',"version":{VERSION}}}',
+        )
+        return tuple(piece.encode() for piece in pieces)
+
+    def fields(self, records: list[Record], queue_id: int) -> dict[str, str]:
+        host = records[0].store_host.hex().upper()
+        ids = ",".join([f"{host}{record.log_offset:016X}" for record in records])
+        place = {
+            "msgId": ids,
+            "queueId": str(queue_id),
+            "queueOffset": str(records[0].queue_offset),
+        }
+        if records[0].topic == TIMER_TOPIC:
+            timer = records[0].properties
+            place["recallHandle"] = recall_handle(
+                timer[REAL_TOPIC], self._broker_name, timer[TIMER_OUT_MS], timer[UNIQ_KEY]
+            )
+        return place | self._constant_fields
+
+    def encode(self, code: int, accepted: Accepted) -> bytes:
+        """The frames that tell a sender where its messages were stored."""
+        frames = b""
+        if records := accepted.plain_records:
+            pieces = self._pieces(code, records[0].store_host)
+            frames = loops.fill_receipts(pieces, accepted.plain_commands, records)
+        if accepted.others:
+            frames += b"".join(
+                answer(request, Command(code, self.fields(stored, queue_id)))
+                for request, stored, queue_id in accepted.others
+            )
+        return frames
