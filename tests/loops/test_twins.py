@@ -147,6 +147,7 @@ def test_the_key_whose_hash_has_no_absolute_value():
 def test_receipts(pairs):
     sent, stored = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
     twins.agree(lambda twin: twin.fill_receipts((b"a%", b"", b"c", b"d", b"e"), sent, stored))
+    twins.agree(lambda twin: twin.join_ids("7F", stored))
 
 
 @thorough

@@ -91,6 +91,6 @@ def on_pull(entries, log, codes=None, max_count=32, max_bytes=2**20, file_bytes=
         places, next_offset = loops.pick_entries(entries, 0, codes, *limits, damaged)
         spans = loops.join_places(places, file_bytes, max_gap)
         read = [bytearray(log[start : start + size]) for start, size in spans]
-        return loops.cut_records(places, spans, read, damaged), next_offset, spans, damaged
+        return loops.gather_records(places, spans, read, damaged), next_offset, spans, damaged
 
     return agree(use)

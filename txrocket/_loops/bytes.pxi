@@ -61,7 +61,16 @@ cdef byte *put_decimal(byte *at, int64_t number) noexcept:
     return at + count
 
 
+cdef inline byte *put_hexadecimal(byte *at, uint64_t number) noexcept:
+    cdef const char *digits = b"0123456789ABCDEF"
+    cdef int place
+    for place in range(16):
+        at[place] = digits[number >> (60 - 4 * place) & 15]
+    return at + 16
+
+
 cdef inline bytes copy_of(const byte *at, Py_ssize_t size):
+    """Of NULL, it is room to be filled."""
     return PyBytes_FromStringAndSize(<const char *>at, size)
 
 

@@ -2,6 +2,7 @@
 """The twin of `plain.py`, which says what each function does."""
 
 include "bytes.pxi"
+include "fields.pxi"
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
 from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
@@ -14,7 +15,7 @@ from txrocket.wire.frames import (
     read_json_header,
     read_loose_json_header,
 )
-from txrocket.wire.records import Record, bad_record, decode_batch
+from txrocket.wire.records import bad_record, decode_batch
 
 NAME = "compiled"
 
@@ -81,17 +82,18 @@ def make_records(
     cdef Py_ssize_t at, size
     for at in range(start, len(commands)):
         command, send = commands[at], sends[at]
-        body, topic, queue_id, sys_flag = command.body, send.topic, send.queue_id, send.sys_flag
+        body, sys_flag = FRAME_BODY.of(command), SENT_SYS_FLAG.of(send)
+        topic, queue_id = SENT_TOPIC.of(send), SENT_QUEUE_ID.of(send)
         if (
-            command.code != send.code
-            or command.binary
-            or send.batch
+            FRAME_CODE.of(command) != send.code
+            or FRAME_BINARY.of(command)
+            or SENT_BATCH.of(send)
             or <int64_t>sys_flag & PREPARED
             or len(body) > max_body_bytes
             or not 0 <= <int64_t>queue_id < <int64_t>queue_counts[topic]
         ):
             break
-        given = send.properties
+        given = SENT_PROPERTIES.of(send)
         text = PyUnicode_AsUTF8AndSize(given, &size)
         properties = read_properties(<const byte *>text, size, {})
         for name in properties:
@@ -101,8 +103,8 @@ def make_records(
         properties[CLUSTER] = cluster
         records.append(
             Record(
-                topic, queue_id, body, properties, send.flag, sys_flag, send.born_timestamp,
-                born_host, store_host, send.reconsume_times,
+                topic, queue_id, body, properties, SENT_FLAG.of(send), sys_flag,
+                SENT_BORN_TIMESTAMP.of(send), born_host, store_host, SENT_RECONSUME_TIMES.of(send),
             )
         )
     return records
@@ -114,7 +116,8 @@ def unpack_batch(batch):
     cdef const byte *at = data
     cdef Py_ssize_t left = len(data), size, body_length, text_length
     cdef list records = []
-    topic, queue_id, sys_flag, times = batch.topic, batch.queue_id, batch.sys_flag, batch.reconsume_times
+    topic, queue_id = batch.topic, batch.queue_id
+    sys_flag, times = batch.sys_flag, batch.reconsume_times
     born_ms, born_host, store_host = batch.born_timestamp_ms, batch.born_host, batch.store_host
     while left >= BATCH_HEAD_BYTES + 2 and len(records) < MAX_BATCH_ENTRIES:
         size, body_length = <int32_t>get32(at), <int32_t>get32(at + 16)
@@ -154,35 +157,38 @@ def lay_out(records, queues, list grown not None, int64_t position, int64_t room
     cdef Py_ssize_t topic_size, size, total = 0
     # What is measured here is kept, so that nothing can change it before it is written.
     for record in records:
-        name, text = record.topic, write_properties(<dict?>record.properties)
-        body, born_host, store_host = <bytes?>record.body, <bytes?>record.born_host, <bytes?>record.store_host
+        name, text = TOPIC.of(record), write_properties(<dict?>PROPERTIES.of(record))
+        body = <bytes?>BODY.of(record)
+        born_host, store_host = <bytes?>BORN_HOST.of(record), <bytes?>STORE_HOST.of(record)
         PyUnicode_AsUTF8AndSize(name, &topic_size)
         if topic_size > 255 or len(born_host) not in (8, 20) or len(store_host) not in (8, 20):
             raise ValueError("a record's topic or host has an impossible length")
-        size = HEAD_BYTES + len(born_host) + len(store_host) + len(body) + topic_size + len(text) + 3
+        size = HEAD_BYTES + len(born_host) + len(store_host)
+        size += len(body) + 1 + topic_size + 2 + len(text)
         if total + size > room:
             break
         total += size
         fitting.append((record, name, text, body, born_host, store_host, size))
 
-    data = PyBytes_FromStringAndSize(NULL, total)
+    data = copy_of(NULL, total)
     cdef byte *at = <byte *><const char *>data
     cdef int64_t stored_ms = now_ms, queue_offset, code
     cdef int32_t sys_flag
     timed_topics = queues.timed_topics
     for record, name, text, body, born_host, store_host, size in fitting:
-        queue_id = record.queue_id
+        queue_id = QUEUE_ID.of(record)
         queue = queues[name, queue_id]
         record.queue_offset = end = queue.end
         record.log_offset, record.store_timestamp_ms, queue_offset = position, now_ms, end
-        sys_flag = <int32_t>record.sys_flag & ~(BORN_HOST_V6 | STORE_HOST_V6)
+        sys_flag = <int32_t>SYS_FLAG.of(record) & ~(BORN_HOST_V6 | STORE_HOST_V6)
         sys_flag |= BORN_HOST_V6 * (len(born_host) == 20) | STORE_HOST_V6 * (len(store_host) == 20)
         at = put32(put32(put32(at, size), MAGIC), masked_crc(body, len(body)))
-        at = put32(put32(at, <int32_t>queue_id), <int32_t>record.flag)
+        at = put32(put32(at, <int32_t>queue_id), <int32_t>FLAG.of(record))
         at = put32(put64(put64(at, queue_offset), position), sys_flag)
-        at = put_bytes(put64(at, <int64_t>record.born_timestamp_ms), born_host)
+        at = put_bytes(put64(at, <int64_t>BORN_TIMESTAMP_MS.of(record)), born_host)
         at = put_bytes(put64(at, stored_ms), store_host)
-        at = put64(put32(at, <int32_t>record.reconsume_times), <int64_t>record.prepared_log_offset)
+        at = put32(at, <int32_t>RECONSUME_TIMES.of(record))
+        at = put64(at, <int64_t>PREPARED_LOG_OFFSET.of(record))
         at = put_bytes(put32(at, len(body)), body)
         topic = PyUnicode_AsUTF8AndSize(name, &topic_size)
         at[0] = topic_size
@@ -194,7 +200,7 @@ def lay_out(records, queues, list grown not None, int64_t position, int64_t room
         if name in timed_topics:
             code = queues.entry_code(record)
         else:
-            code = <int32_t>hash_text(0, <str?>(<dict?>record.properties).get(TAGS, ""))
+            code = <int32_t>hash_text(0, <str?>(<dict?>PROPERTIES.of(record)).get(TAGS, ""))
         put64(put32(put64(grow_by_an_entry(<bytearray?>queue.tail), position), size), code)
         queue.end = queue_offset + 1
         queue.added_bytes += size
@@ -236,14 +242,14 @@ def index_keys(records, Py_ssize_t skipped, file, int32_t capacity):
         if slots.len < 4:
             raise ValueError("an index file needs a slot")
         for record in records:
-            for signed_hash in hash_keys(<str?>record.topic, <dict?>record.properties):
+            for signed_hash in hash_keys(<str?>TOPIC.of(record), <dict?>PROPERTIES.of(record)):
                 if skipped:
                     skipped -= 1
                     continue
                 if number >= capacity:
                     return number - first, record
-                log_offset, stored_ms = record.log_offset, record.store_timestamp_ms
-                seconds = (<uint64_t>stored_ms - <uint64_t>first_ms) // 1000 if stored_ms > first_ms else 0
+                log_offset, stored_ms = LOG_OFFSET.of(record), STORE_TIMESTAMP_MS.of(record)
+                seconds = (<uint64_t>max(stored_ms, first_ms) - <uint64_t>first_ms) // 1000
                 hashed = (-signed_hash if signed_hash < 0 else signed_hash) & 0x7FFFFFFF
                 slot = <int32_t *>slots.buf + hashed % <size_t>(slots.len // 4)
                 entry = put64(put32(grow_by_an_entry(tail), hashed), log_offset)
@@ -265,26 +271,33 @@ def fill_receipts(tuple pieces not None, list commands not None, list records no
     a, b, c, d, e = [<bytes?>piece for piece in pieces]
     cdef Py_ssize_t number, count = len(commands)
     cdef Py_ssize_t longest = 8 + len(a) + len(b) + len(c) + len(d) + len(e) + 16 + 3 * 20
-    cdef bytes room = PyBytes_FromStringAndSize(NULL, count * longest + 1)
+    cdef bytes room = copy_of(NULL, count * longest + 1)
     cdef byte *start = <byte *><const char *>room
     cdef byte *frame = start
     cdef byte *at
-    cdef const char *digits = b"0123456789ABCDEF"
-    cdef uint64_t log_offset
-    cdef int place
     for number in range(count):
         sent, record = commands[number], records[number]
-        if sent.flag & ONEWAY:
+        if FRAME_FLAG.of(sent) & ONEWAY:
             continue
-        at, log_offset = put_bytes(frame + 8, a), record.log_offset
-        for place in range(16):
-            at[place] = digits[log_offset >> (60 - 4 * place) & 15]
-        at = put_decimal(put_bytes(at + 16, b), record.queue_id)
-        at = put_decimal(put_bytes(at, c), record.queue_offset)
-        at = put_bytes(put_decimal(put_bytes(at, d), sent.opaque), e)
+        at = put_hexadecimal(put_bytes(frame + 8, a), LOG_OFFSET.of(record))
+        at = put_decimal(put_bytes(at, b), QUEUE_ID.of(record))
+        at = put_decimal(put_bytes(at, c), QUEUE_OFFSET.of(record))
+        at = put_bytes(put_decimal(put_bytes(at, d), FRAME_OPAQUE.of(sent)), e)
         put32(put32(frame, at - frame - 4), at - frame - 8)
         frame = at
     return copy_of(start, frame - start)
+
+
+def join_ids(str host not None, list records not None):
+    cdef bytes prefix = host.encode()
+    cdef Py_ssize_t number, count = len(records)
+    cdef bytes room = copy_of(NULL, count * (len(prefix) + 17) + 1)
+    cdef byte *at = <byte *><const char *>room
+    for number in range(count):
+        at = put_hexadecimal(put_bytes(at, prefix), records[number].log_offset)
+        at[0] = ord(",")
+        at += 1
+    return text_of(room, max(len(room) - 2, 0))
 
 
 # Pulls
@@ -299,36 +312,41 @@ def pick_entries(
     int64_t log_end,
     list damaged not None,
 ):
-    cdef bytes data = bytes(entries)
+    cdef bytes data = bytes(entries), places = copy_of(NULL, len(data) + 1)
     cdef const byte *at = data
-    cdef list places = []
+    cdef byte *place = <byte *><const char *>places
+    cdef Py_ssize_t count = 0
     cdef int64_t log_offset
     cdef int32_t size
     for _ in range(len(data) // ENTRY_BYTES):
         log_offset, size = get64(at), <int32_t>get32(at + 8)
         if not (0 < size <= MAX_FRAME_BYTES and 0 <= log_offset < log_end):
-            damaged.append((log_offset, size, offset))
+            damaged.append((log_offset, size))
         elif codes is None or get64(at + 12) in codes:
             max_bytes -= size
-            if places and (max_bytes < 0 or len(places) == max_count):
+            if count and (max_bytes < 0 or count == max_count):
                 break
-            places.append((log_offset, size, offset))
+            place = put64(put32(put64(place, log_offset), size), offset)
+            count += 1
         offset += 1
         at += ENTRY_BYTES
-    return places, offset
+    return copy_of(places, count * ENTRY_BYTES), offset
 
 
-def join_places(list places not None, int64_t file_bytes, int64_t max_gap):
+def join_places(bytes places not None, int64_t file_bytes, int64_t max_gap):
     cdef list spans = []
-    cdef int64_t start = -1, end = -1, file_end = -1, log_offset, size
+    cdef const byte *at = places
+    cdef int64_t start = -1, end = -1, file_end = -1, log_offset
     if file_bytes <= 0:
         raise ValueError("a file has at least one byte")
-    for log_offset, size, _ in places:
+    for _ in range(len(places) // ENTRY_BYTES):
+        log_offset = get64(at)
         if not (0 <= log_offset - end <= max_gap and log_offset < file_end):
             if start >= 0:
                 spans.append((start, end - start))
             start, file_end = log_offset, log_offset - log_offset % file_bytes + file_bytes
-        end = log_offset + size
+        end = log_offset + get32(at + 8)
+        at += ENTRY_BYTES
     if start >= 0:
         spans.append((start, end - start))
     return spans
@@ -355,12 +373,11 @@ cdef bint find_parts(const byte *at, Py_ssize_t size, Parts *parts) noexcept:
     return size - parts.properties_at == at[-2] << 8 | at[-1]
 
 
-cdef bint check(const byte *at, Py_ssize_t size, log_offset, queue_offset) except -1:
+cdef bint check(const byte *at, Py_ssize_t size, int64_t log_offset) except -1:
     cdef Parts parts
     return (
         find_parts(at, size, &parts)
         and get64(at + 28) == log_offset
-        and (queue_offset is None or get64(at + 20) == queue_offset)
         and get32(at + 8) == masked_crc(at + parts.body_at, parts.topic_at - 1 - parts.body_at)
     )
 
@@ -389,35 +406,46 @@ cdef object decode(const byte *at, Py_ssize_t size):
     )
 
 
-def cut_records(list places not None, list spans not None, read, list damaged not None):
-    cdef list records = []
-    cdef Py_ssize_t number = -1
-    cdef int64_t start = 0, length = 0, log_offset, size
+def gather_records(bytes places not None, list spans not None, read, list damaged not None):
+    cdef const byte *place = places
+    cdef const byte *record
+    cdef Py_ssize_t number, span = -1, total = 0, used = 0, count = 0
+    cdef int64_t start = 0, length = 0, log_offset, size, held
     cdef Py_buffer data
-    for place in places:
-        log_offset, size, queue_offset = place
-        if log_offset < 0 or size <= 0:
-            raise ValueError("a place lies in the log, and has a size")
-        while not 0 <= start <= log_offset <= start + length - size:
-            number += 1
-            start, length = spans[number]
-        PyObject_GetBuffer(read[number], &data, PyBUF_SIMPLE)
+    for number in range(len(places) // ENTRY_BYTES):
+        total += get32(place + number * ENTRY_BYTES + 8)
+    cdef bytes records = copy_of(NULL, total)
+    for _ in range(len(places) // ENTRY_BYTES):
+        log_offset, size = get64(place), get32(place + 8)
+        while span < 0 or not 0 <= start <= log_offset <= start + length - size:
+            span += 1
+            start, length = spans[span]
+        PyObject_GetBuffer(read[span], &data, PyBUF_SIMPLE)
         try:
-            size = max(min(size, data.len - (log_offset - start)), 0)  # a file may be short
-            if size and check(<byte *>data.buf + (log_offset - start), size, place[0], queue_offset):
-                records.append(copy_of(<byte *>data.buf + (log_offset - start), size))
+            held = min(size, data.len - (log_offset - start))  # a file may be short
+            record = <const byte *>data.buf + (log_offset - start if held > 0 else 0)
+            if check(record, held, log_offset) and get64(record + 20) == get64(place + 12):
+                memcpy(<char *>records + used, record, held)
+                used += held
+                count += 1
             else:
-                damaged.append(place)
+                damaged.append((log_offset, size))
         finally:
             PyBuffer_Release(&data)
-    return records
+        place += ENTRY_BYTES
+    return records if used == total else records[:used], count
 
 
 def is_intact(data, log_offset, queue_offset=None):
     cdef Py_buffer view
     PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    cdef const byte *at = <const byte *>view.buf
     try:
-        return check(<const byte *>view.buf, view.len, log_offset, queue_offset)
+        if view.len < 40 or get64(at + 28) != log_offset:
+            return False
+        if queue_offset is not None and get64(at + 20) != queue_offset:
+            return False
+        return check(at, view.len, get64(at + 28))
     finally:
         PyBuffer_Release(&view)
 

@@ -27,8 +27,6 @@ from txrocket.wire.records import is_intact as is_intact
 from txrocket.wire.requests import Send
 
 NAME: Final = "Python"
-# A record's log offset, size and queue offset.
-Place = tuple[int, int, int]
 _INT32_MAX: Final = 0x7FFFFFFF
 
 
@@ -211,6 +209,11 @@ def fill_receipts(
     )
 
 
+def join_ids(host: str, records: list[Record]) -> str:
+    """The offset ids of records whose store host is `host` in hexadecimal."""
+    return ",".join([f"{host}{record.log_offset:016X}" for record in records])
+
+
 # Pulls
 
 
@@ -221,27 +224,30 @@ def pick_entries(
     max_count: int,
     max_bytes: int,
     log_end: int,
-    damaged: list[Place],
-) -> tuple[list[Place], int]:
-    """Those wanted of the queue entries from `offset` on, and the offset after the last seen."""
-    places: list[Place] = []
+    damaged: list[tuple[int, int]],
+) -> tuple[bytes, int]:
+    """Those wanted of the queue entries from `offset` on, and the offset after the last seen.
+
+    They come back as places: entries with their queue offset instead of their code.
+    """
+    places: list[bytes] = []
     for log_offset, size, code in QUEUE_ENTRY.iter_unpack(entries):
         if not (0 < size <= MAX_FRAME_BYTES and 0 <= log_offset < log_end):
-            damaged.append((log_offset, size, offset))
+            damaged.append((log_offset, size))
         elif codes is None or code in codes:
             max_bytes -= size
             if places and (max_bytes < 0 or len(places) == max_count):
                 break
-            places.append((log_offset, size, offset))
+            places.append(QUEUE_ENTRY.pack(log_offset, size, offset))
         offset += 1
-    return places, offset
+    return b"".join(places), offset
 
 
-def join_places(places: list[Place], file_bytes: int, max_gap: int) -> list[tuple[int, int]]:
+def join_places(places: bytes, file_bytes: int, max_gap: int) -> list[tuple[int, int]]:
     """The start and size of the stretches to read, in which neighbours of one file are joined."""
     spans = []
     start = end = file_end = -1
-    for log_offset, size, _ in places:
+    for log_offset, size, _ in QUEUE_ENTRY.iter_unpack(places):
         if not (0 <= log_offset - end <= max_gap and log_offset < file_end):
             if start >= 0:
                 spans.append((start, end - start))
@@ -252,25 +258,24 @@ def join_places(places: list[Place], file_bytes: int, max_gap: int) -> list[tupl
     return spans
 
 
-def cut_records(
-    places: list[Place],
+def gather_records(
+    places: bytes,
     spans: list[tuple[int, int]],
     read: Sequence[bytes | bytearray],
-    damaged: list[Place],
-) -> list[bytes]:
-    """The intact records, out of what was read for the `spans` of these places."""
-    records, stretches = [], zip(spans, map(bytes, read), strict=True)
+    damaged: list[tuple[int, int]],
+) -> tuple[bytes, int]:
+    """The intact records out of what was read for the `spans` of these places, and their count."""
+    records, stretches = [], zip(spans, [memoryview(data) for data in read], strict=True)
     start = length = 0
-    for place in places:
-        log_offset, size, queue_offset = place
+    for log_offset, size, queue_offset in QUEUE_ENTRY.iter_unpack(places):
         while not start <= log_offset <= start + length - size:
             (start, length), data = next(stretches)
         record = data[log_offset - start : log_offset - start + size]
         if is_intact(record, log_offset, queue_offset):
             records.append(record)
         else:
-            damaged.append(place)
-    return records
+            damaged.append((log_offset, size))
+    return b"".join(records), len(records)
 
 
 def decode_records(data: bytes) -> list[Record]:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from txrocket._loops import loops
 from txrocket._timing import now_ms
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.pump import AT_ONCE, Pump
@@ -50,7 +49,7 @@ class Delays:
         self._levels: dict[int, _Level] = {}
         self._loader = Pump(machine.clock, store, self._load)
         self._is_loaded = self._is_stopped = False
-        store.on_growth(self._queue_grew)
+        store.on_growth(self._queue_grew, SCHEDULE_TOPIC)
         store.retention.guards.append(self._may_expire)
 
     def start(self) -> None:
@@ -191,7 +190,7 @@ class _Level:
         if count == 0:
             return dues_ms[0]
         found = await self._lookup.read(queue, first, count, BATCH_BYTES)
-        self._deliver([loops.decode_record(data) for data in found.records], found.next_offset)
+        self._deliver(found.records(), found.next_offset)
         self._next = found.next_offset
         return AT_ONCE
 

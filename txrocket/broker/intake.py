@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable
+from operator import attrgetter
 
 from txrocket._errors import Refusal
 from txrocket._loops import loops
@@ -165,7 +166,7 @@ def _unpack_batch(batch: Record, shared_length: int) -> list[Record]:
     records = loops.unpack_batch(batch)
     if not records:
         raise IllegalMessage("the batch holds no message")
-    for record in records:
-        if not ROUTING_PROPERTIES.isdisjoint(record.properties) and asks_to_wait(record.properties):
-            raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
+    everyones = list(map(attrgetter("properties"), records))
+    if not all(map(ROUTING_PROPERTIES.isdisjoint, everyones)) and any(map(asks_to_wait, everyones)):
+        raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
     return records

@@ -80,15 +80,14 @@ class OpenTransactions:
         self._old_halves_end = halves_end
         self._decided_before: set[int] = set()
         self._pump = Pump(machine.clock, store, self._step)
-        store.on_growth(self._queue_grew)
+        store.on_growth(self._queue_grew, HALF_TOPIC)
         store.retention.guards.append(self._may_expire)
 
     def start(self) -> None:
         self._pump.wake()
 
-    def _queue_grew(self, queue: ConsumeQueue) -> None:
-        if queue.key == HALVES:
-            self._pump.wake(_READ_AFTER_S)
+    def _queue_grew(self, _: ConsumeQueue) -> None:
+        self._pump.wake(_READ_AFTER_S)
 
     async def loaded(self) -> None:
         """Return once `is_open` can be trusted."""

@@ -1,8 +1,8 @@
 """Pulls: stored bytes go out as they lie."""
 
-from collections.abc import Sequence
-from typing import Final, NamedTuple
+from typing import Final
 
+import msgspec
 from twisted.logger import Logger
 
 from txrocket._errors import Refusal
@@ -37,11 +37,12 @@ _ASK_AGAIN: Final = ResponseCode.PULL_RETRY_IMMEDIATELY.value
 _MOVED: Final = ResponseCode.PULL_OFFSET_MOVED.value
 
 
-class _Result(NamedTuple):
+class _Result(msgspec.Struct, gc=False):
     code: int
     status: str
     next_offset: int
-    records: Sequence[bytes] = ()
+    body: bytes = b""
+    count: int = 0
 
 
 class Pulls:
@@ -86,8 +87,7 @@ class Pulls:
             self._statistics.note_read(began_s)
         if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
             result = await self._hold(pull, call.connection)
-        body = b"".join(result.records)
-        self._statistics.note_pull(pull.topic, pull.consumer_group, len(result.records), len(body))
+        self._statistics.note_pull(pull.topic, pull.consumer_group, result.count, len(result.body))
         if selection.test:
             call.connection.yield_turn()
         if result.code == _MOVED:
@@ -106,12 +106,12 @@ class Pulls:
             if self._config.slave_reads
             else "0",
         }
-        return Command(result.code, fields, body, result.status)
+        return Command(result.code, fields, result.body, result.status)
 
     def _suggest(self, pull: Pull, result: _Result) -> str:
         """A reader of what is no longer in memory goes to a slave, to spare the master's disk."""
         group = self._groups.require(pull.consumer_group)
-        behind = self._lookup.log_end - log_offset_of(result.records[-1]) if result.records else 0
+        behind = self._lookup.log_end - log_offset_of(result.body) if result.body else 0
         is_slow = behind > self._config.young_log_bytes
         return str(group.which_broker_when_consume_slowly if is_slow else group.broker_id)
 
@@ -180,8 +180,8 @@ class Pulls:
             found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
         except QueueFileMissing:
             return _Result(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
-        if found.records:
-            return _Result(_FOUND, "FOUND", found.next_offset, found.records)
+        if found.count:
+            return _Result(_FOUND, "FOUND", found.next_offset, found.data, found.count)
         if offset < queue.start:
             return _Result(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
         return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)

@@ -45,8 +45,7 @@ class ReceiptEncoder:
         return tuple(piece.encode() for piece in pieces)
 
     def fields(self, records: list[Record], queue_id: int) -> dict[str, str]:
-        host = records[0].store_host.hex().upper()
-        ids = ",".join([f"{host}{record.log_offset:016X}" for record in records])
+        ids = loops.join_ids(records[0].store_host.hex().upper(), records)
         place = {
             "msgId": ids,
             "queueId": str(queue_id),

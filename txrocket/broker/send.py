@@ -1,5 +1,6 @@
 """Sends: all that one read brought is stored with one write, and answered with one."""
 
+from functools import partial
 from typing import Final
 
 from twisted.internet.defer import Deferred, succeed
@@ -35,6 +36,7 @@ class Sends:
         statistics: Statistics,
     ) -> None:
         self._store = store
+        self._sync_flush = config.sync_flush
         self._topics_file = topics.file
         self._intake = intake
         self._statistics = statistics
@@ -47,16 +49,17 @@ class Sends:
     def _send(self, connection: Connection, commands: list[Command]) -> None:
         store, began_s = self._store, self._statistics.clock.seconds()
         accepted = self._stage(connection, commands)
+        is_safe_once_written = not (self._sync_flush or store.copied) and self._topics_file.is_saved
+        acknowledge = partial(self._acknowledge, connection, accepted, began_s)
         try:
-            store.write()
+            # The sender can be on its way while the index and the readers are brought up to date.
+            store.write(acknowledge if is_safe_once_written else None)
         except StoreUnavailable as error:
             self._refuse(Failure(error), connection, accepted.commands())
             return
-        if store.is_safe and self._topics_file.is_saved and not store.copied:
-            self._acknowledge(_STORED, connection, accepted, began_s)
-        elif accepted.plain_commands or accepted.others:
+        if not is_safe_once_written and (accepted.plain_commands or accepted.others):
             self._safety().addCallbacks(
-                lambda code: self._acknowledge(code, connection, accepted, began_s),
+                acknowledge,
                 lambda failure: self._refuse(failure, connection, accepted.commands()),
             )
         if store.is_congested:
@@ -66,7 +69,8 @@ class Sends:
     def _stage(self, connection: Connection, commands: list[Command]) -> Accepted:
         """Plain sends go many at a time, and the others one by one, all in their order."""
         hosts, accepted, at = (connection.peer_host, self._store_host(connection)), Accepted(), 0
-        sends = read_requests(commands, Send if commands[0].code == Send.code else SendV2)
+        kind = _KINDS[commands[0].code]
+        sends = None if kind is SendBatch else read_requests(commands, kind)
         while at < len(commands):
             if sends and (records := self._intake.plain_records(commands, sends, at, *hosts)):
                 try:
@@ -107,9 +111,9 @@ class Sends:
         return synced.addCallback(status)
 
     def _acknowledge(
-        self, code: int, connection: Connection, accepted: Accepted, began_s: float
+        self, connection: Connection, accepted: Accepted, began_s: float, code: int = _STORED
     ) -> None:
-        connection.write(self._receipts.encode(code, accepted))
+        connection.write(self._receipts.encode(code, accepted), at_once=True)
         self._statistics.note_sends(len(accepted.plain_commands) + len(accepted.others), began_s)
 
     def _refuse(self, failure: Failure, connection: Connection, commands: list[Command]) -> None:

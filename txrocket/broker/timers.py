@@ -59,7 +59,7 @@ class Timers:
         self._messages_read = saved.messages_end
         self._old_notes = range(saved.notes_end, self._lookup.offsets(*NOTES).stop)
         self._pump = Pump(machine.clock, store, self._step)
-        store.on_growth(self._queue_grew)
+        store.on_growth(self._queue_grew, TIMER_TOPIC)
         store.retention.guards.append(self._move_out_of_expiring)
 
     def _fits_queues(self, snapshot: _Snapshot) -> bool:

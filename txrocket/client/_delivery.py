@@ -23,6 +23,7 @@ ATTEMPTS: Final = 3
 
 _T = TypeVar("_T")
 
+_new: Final = tuple.__new__  # three times as fast as a named tuple's constructor
 _STATUSES: Final = {status.value: status for status in SendStatus}
 _WORTH_RETRYING: Final = {
     ResponseCode.SYSTEM_ERROR,
@@ -34,7 +35,8 @@ _WORTH_RETRYING: Final = {
 
 
 class Delivery:
-    """Sends `parts` one after another to one queue. `done` fires with all their results.
+    """Sends `parts` one after another to one queue. `done` fires with all their results, or
+    with the one result if `is_single`. Before that, however it ends, `on_end` is called.
 
     With `choose`, every attempt goes to the one queue, as another would break the order.
     """
@@ -46,27 +48,44 @@ class Delivery:
         choose: Choose | None,
         timeout_s: float,
         oneway: bool = False,
+        is_single: bool = False,
+        on_end: Callable[[], None] = lambda: None,
     ) -> None:
         self._sender = sender
         self._parts = iter(parts)
         self._choose = choose
         self._timeout_s = timeout_s
         self._oneway = oneway
+        self._is_single = is_single
+        self._on_end = on_end
+        self._is_over = False
         self._results: list[SendResult] = []
         self._is_queue_fixed = False
         self._abandon: Callable[[], object] | None = None
-        self.done: Deferred[list[SendResult]] = Deferred(self._cancel)
+        self.done: Deferred[Any] = Deferred(self._cancel)
         self._send_next_part()
 
     def _cancel(self, _: object) -> None:
         if self._abandon:
             self._abandon()
+        self._end()
+
+    def _end(self) -> None:
+        if not self._is_over:
+            self._is_over, self._abandon = True, None
+            self._on_end()
+
+    def _give_up(self, error: Failure | BaseException | None) -> None:
+        self._end()
+        if not self.done.called:  # what `on_end` set going may have cancelled it
+            self.done.errback(error)
 
     def _send_next_part(self) -> None:
         part = next(self._parts, None)
         if part is None:
-            self._abandon = None
-            self.done.callback(self._results)
+            self._end()
+            if not self.done.called:
+                self.done.callback(self._results[0] if self._is_single else self._results)
             return
         self._part = part
         self._part_began_s = self._sender.clock.seconds()
@@ -79,7 +98,7 @@ class Delivery:
             if not self._is_queue_fixed:
                 topic = self._part.messages[0].topic
                 if not (queues := queues or sender.known_queues(topic)):
-                    self._wait(sender.queues(topic), self._attempt, self.done.errback)
+                    self._wait(sender.queues(topic), self._attempt, self._give_up)
                     return
                 if self._choose:
                     self._queue, self._is_queue_fixed = self._choose(queues), True
@@ -90,7 +109,7 @@ class Delivery:
                         share = ATTEMPTS - len(self._failed_brokers)
             connection = sender.open_connection(self._part, self._queue)
         except Exception:
-            self.done.errback()
+            self._give_up(Failure())
             return
         self._attempt_began_s = now_s = sender.clock.seconds()
         allowed_s = max(self._part_began_s + self._timeout_s - now_s, 0) / share
@@ -136,7 +155,7 @@ class Delivery:
         try:
             offset, offset_ids = int(receipt["queueOffset"]), receipt["msgId"].split(",")
             for message_id, offset_id in zip(part.message_ids, offset_ids, strict=True):
-                results.append(SendResult(status, message_id, offset_id, queue, offset))
+                results.append(_new(SendResult, (status, message_id, offset_id, queue, offset)))
                 offset += 1
         except (KeyError, ValueError):
             self._failed(RocketError(f"{queue.broker} stored the message but did not say where"))
@@ -156,4 +175,4 @@ class Delivery:
             if has_time and len(self._failed_brokers) < ATTEMPTS:
                 self._attempt()
                 return
-        self.done.errback(error)
+        self._give_up(error)

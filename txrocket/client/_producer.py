@@ -3,8 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from operator import itemgetter
-from typing import Any, Final
+from typing import Any
 
 from twisted.internet.defer import Deferred, fail
 
@@ -33,8 +32,6 @@ from txrocket.wire.records import Record
 from txrocket.wire.requests import PushReply, SendReplyV2
 
 Selector = Callable[[Sequence[Queue], Message], Queue]
-
-_first: Final = itemgetter(0)
 
 
 class Producer(Client):
@@ -120,7 +117,7 @@ class Producer(Client):
         try:
             choose = _chooser(message, order_key, queue, selector)
             outgoing = self._encoder.single(message, self._clock.seconds())
-            return self._deliver([outgoing], choose, timeout).addCallback(_first)
+            return self._deliver([outgoing], choose, timeout, is_single=True)
         except Exception:
             return fail()
 
@@ -148,7 +145,8 @@ class Producer(Client):
         batch = list(messages)
         parts = self._encoder.batches(batch, self._clock.seconds())
         choose = _chooser(batch[0], order_key, queue, None) if batch else None
-        return await self._deliver(parts, choose, timeout)
+        results: list[SendResult] = await self._deliver(parts, choose, timeout)
+        return results
 
     def _encode(self, message: Message, **system: str) -> Outgoing:
         return self._encoder.single(message, self._clock.seconds(), **system)
@@ -159,26 +157,24 @@ class Producer(Client):
         choose: Choose | None,
         timeout_s: float | None,
         oneway: bool = False,
-    ) -> Deferred[list[SendResult]]:
+        is_single: bool = False,
+    ) -> Deferred[Any]:
         self._require()
-        plan = parts, choose, timeout_s or self._timeout_s, oneway
+        plan = parts, choose, timeout_s or self._timeout_s, oneway, is_single, self._landed
         if self._in_flight >= self._max_in_flight or self._awaiting_turn:
-            return self._awaiting_turn.wait().addCallback(lambda _: self._launch(*plan))
-        return self._launch(*plan)
+            return self._awaiting_turn.wait().addCallback(lambda _: self._launch(plan))
+        return self._launch(plan)
 
-    def _launch(
-        self, parts: list[Outgoing], choose: Choose | None, timeout_s: float, oneway: bool
-    ) -> Deferred[list[SendResult]]:
+    def _launch(self, plan: Any) -> Deferred[Any]:
         self._in_flight += 1
-        return Delivery(self._sender, parts, choose, timeout_s, oneway).done.addBoth(self._landed)
+        return Delivery(self._sender, *plan).done
 
-    def _landed(self, outcome: Any) -> Any:
+    def _landed(self) -> None:
         self._in_flight -= 1
         if self._awaiting_turn:
             self._awaiting_turn.wake_while(lambda: self._in_flight < self._max_in_flight)
         if not self._in_flight:
             self._awaiting_idle.wake_while(lambda: not (self._in_flight or self._awaiting_turn))
-        return outcome
 
     def transaction(self, message: Message, *, order_key: str | None = None) -> Transaction:
         """`async with` it around local work. The message is delivered if the block ends well,
@@ -191,7 +187,8 @@ class Producer(Client):
                 raise InvalidArgument("a transaction's message cannot be delayed")
             half = self._encode(message, TRAN_MSG="true", PGROUP=self._session.on_wire(self._group))
             half.sys_flag |= MessageFlag.PREPARED
-            (result,) = await self._deliver([half], _chooser(message, order_key, None, None), None)
+            choose = _chooser(message, order_key, None, None)
+            result: SendResult = await self._deliver([half], choose, None, is_single=True)
             return result
 
         return Transaction(send_half, partial(self._decide, message))

@@ -229,7 +229,8 @@ class Connection(Protocol):
             else:
                 self._conclude(command.opaque, command)
         self._serve()
-        self._account(is_moving=bool(commands))
+        if self._buffered_bytes or self._decoder.partial:
+            self._account(is_moving=bool(commands))
         if damage and self.is_open:
             _log.warn("Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage)
             self.close()
@@ -244,7 +245,8 @@ class Connection(Protocol):
                 self._handlers.dispatch(self, self._backlog)
         finally:
             self._serving = False
-        self._flush()
+        if self._output:
+            self._flush()
         if self._backlog or self._backlog_bytes:
             self._backlog_bytes = sum(map(memory_size, self._backlog))
             self._account(is_moving=not self._backlog)
@@ -299,10 +301,11 @@ class Connection(Protocol):
             room.callback(None)
         return room
 
-    def write(self, frames: bytes) -> None:
+    def write(self, frames: bytes, at_once: bool = False) -> None:
+        """Unless `at_once`, it goes with the other answers to the requests of this read."""
         self._output.append(frames)
         self._output_bytes += len(frames)
-        if not self._serving or self._output_bytes > _BUFFER_BYTES:
+        if at_once or not self._serving or self._output_bytes > _BUFFER_BYTES:
             self._flush()
 
     def _write_soon(self, frames: bytes) -> None:

@@ -3,7 +3,7 @@
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -101,14 +101,14 @@ class Handlers:
                 )
             kind, handler = self._by_code[command.code]
             outcome = handler(read_request(command, kind), Call(connection, command))
-            if not isinstance(outcome, Command | Deferred):
+            if isinstance(outcome, types.CoroutineType):
                 outcome = _start(outcome)
         except Exception as error:
             outcome = error_response(command, error)
         if isinstance(outcome, Command):
             connection.write(answer(command, outcome))
         else:
-            _answer_later(connection, command, outcome)
+            _answer_later(connection, command, cast("Deferred[Command]", outcome))
 
 
 def answer(request: Command, reply: Command) -> bytes:

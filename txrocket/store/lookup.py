@@ -4,10 +4,10 @@ from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
 from typing import Final, NamedTuple
 
+import msgspec
 from twisted.logger import Logger
 
 from txrocket._loops import loops
-from txrocket._loops.plain import Place
 from txrocket.store.config import StoreConfig
 from txrocket.store.contents import Contents
 from txrocket.store.errors import QueueFileMissing
@@ -40,9 +40,13 @@ class Selection(NamedTuple):
 EVERYTHING: Final = Selection()
 
 
-class Slice(NamedTuple):
-    records: list[bytes]  # as they lie in the log
+class Slice(msgspec.Struct, gc=False):
+    data: bytes  # records as they lie in the log, one after another
+    count: int
     next_offset: int  # past the last entry that was looked at
+
+    def records(self) -> list[Record]:
+        return loops.decode_records(self.data)
 
 
 class Lookup:
@@ -124,20 +128,20 @@ class Lookup:
         codes, test, max_scanned = selection
         scan_count = max_count if selection is EVERYTHING else max_scanned
         load_count, load_bytes = (scan_count, MAX_TESTED_BYTES) if test else (max_count, max_bytes)
-        log, damaged = self._log, list[Place]()
+        log = self._log
+        damaged: list[tuple[int, int]] = []
         entries = await self._packed_entries(queue, offset, scan_count)
         places, next_offset = loops.pick_entries(
             entries, offset, codes, load_count, load_bytes, log.end, damaged
         )
         bad_entries = len(damaged)
         spans = loops.join_places(places, log.files.file_bytes, _MAX_GAP_BYTES)
-        records = loops.cut_records(
-            places, spans, await self._reader.read(log.files, spans), damaged
-        )
-        for number, (log_offset, size, _) in enumerate(damaged):
-            if number < bad_entries or log_offset >= log.start:  # else it expired meanwhile
-                self._report_damage(log_offset, size)
-        found = Slice(records, next_offset)
+        read = await self._reader.read(log.files, spans)
+        found = Slice(*loops.gather_records(places, spans, read, damaged), next_offset)
+        if damaged:
+            for number, (log_offset, size) in enumerate(damaged):
+                if number < bad_entries or log_offset >= log.start:  # else it expired meanwhile
+                    self._report_damage(log_offset, size)
         return _passing(test, found, max_count, max_bytes) if test else found
 
     async def record(self, queue: ConsumeQueue, offset: int) -> Record | None:
@@ -145,7 +149,7 @@ class Lookup:
         if not queue.start <= offset < queue.visible_end:
             return None
         found = await self.read(queue, offset, max_count=1)
-        return loops.decode_record(found.records[0]) if found.records else None
+        return loops.decode_record(found.data) if found.count else None
 
     async def take(self, key: QueueKey, offsets: range, limit: int) -> tuple[list[Record], range]:
         """The first records that remain of `offsets`, and the offsets after them."""
@@ -154,7 +158,7 @@ class Lookup:
         if queue is None or first >= offsets.stop:
             return [], range(0)
         found = await self.read(queue, first, min(limit, offsets.stop - first))
-        return list(map(loops.decode_record, found.records)), range(found.next_offset, offsets.stop)
+        return found.records(), range(found.next_offset, offsets.stop)
 
     async def log_bytes(self, log_offset: int, limit: int) -> memoryview:
         """Unchecked, and from one file only. None come back if that has expired."""
@@ -258,15 +262,17 @@ class Lookup:
 def _passing(
     test: Callable[[dict[str, str]], bool], found: Slice, max_count: int, max_bytes: int
 ) -> Slice:
-    records: list[bytes] = []
-    for data in found.records:
-        record = loops.decode_record(data)
+    passed: list[bytes] = []
+    data, end, next_offset = found.data, 0, found.next_offset
+    for record in found.records():
+        start, end = end, end + int.from_bytes(data[end : end + 4], "big")
         if test(record.properties):
-            max_bytes -= len(data)
-            if records and (max_bytes < 0 or len(records) == max_count):
-                return Slice(records, record.queue_offset)
-            records.append(data)
-    return Slice(records, found.next_offset)
+            max_bytes -= end - start
+            if passed and (max_bytes < 0 or len(passed) == max_count):
+                next_offset = record.queue_offset
+                break
+            passed.append(data[start:end])
+    return Slice(b"".join(passed), len(passed), next_offset)
 
 
 def _report_missing(queue: ConsumeQueue) -> None:

@@ -76,6 +76,7 @@ class Store:
         self._awaiting_room: list[Deferred[None]] = []
         self._is_closed = False
         self._growth_observers: list[Callable[[ConsumeQueue], None]] = []
+        self._topic_observers: dict[str, Callable[[ConsumeQueue], None]] = {}
         self._log_observers: list[Callable[[], None]] = []
         self._repeaters = [
             Repeater(machine.clock, config.flush_interval_ms / 1000, self._flusher.sync),
@@ -106,9 +107,15 @@ class Store:
         """Let go of a store that was opened but will not be started."""
         self._folder.unlock()
 
-    def on_growth(self, observer: Callable[[ConsumeQueue], None]) -> None:
-        """Have `observer` told of each queue in which more can be read. It must not write."""
-        self._growth_observers.append(observer)
+    def on_growth(self, observer: Callable[[ConsumeQueue], None], topic: str | None = None) -> None:
+        """Have `observer` told of each queue in which more can be read. It must not write.
+
+        It is given those of all topics, or is the one observer of `topic`.
+        """
+        if topic is None:
+            self._growth_observers.append(observer)
+        else:
+            self._topic_observers[topic] = observer
 
     def on_log_growth(self, observer: Callable[[], None]) -> None:
         """Have `observer` told when `lookup.log_end` has moved. It must not write."""
@@ -193,8 +200,11 @@ class Store:
         if refusal:
             raise StoreUnavailable(refusal)
 
-    def write(self) -> None:
-        """Put all that is staged in the log, where it outlives a kill, or raise and drop it."""
+    def write(self, when_written: Callable[[], object] | None = None) -> None:
+        """Put all that is staged in the log, where it outlives a kill, or raise and drop it.
+
+        `when_written` is called before the rest is seen to, and must not use the store.
+        """
         if self._log.staged_end == self._log.end:
             return
         try:
@@ -208,6 +218,8 @@ class Store:
             raise StoreUnavailable(f"writing the commit log failed ({error})") from None
         records, queues = self._staged, self._staged_queues
         self._staged, self._staged_queues = [], []
+        if when_written:
+            when_written()
         self._contents.index.add(records)
         if self._sync_flush:
             self._unpublished |= dict.fromkeys(queues)
@@ -253,9 +265,11 @@ class Store:
             queue.visible_end = end
         for log_observer in self._log_observers:
             log_observer()
-        for observer in self._growth_observers:
-            for queue in ends:
+        for queue in ends:
+            for observer in self._growth_observers:
                 observer(queue)
+            if own_observer := self._topic_observers.get(queue.key[0]):
+                own_observer(queue)
 
     @property
     def is_congested(self) -> bool:

@@ -1,7 +1,8 @@
 """Threads for whatever waits on the disk, so that the reactor never does."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
+from threading import Thread
 from typing import Any, TypeVar
 
 import attrs
@@ -25,28 +26,46 @@ class IWorker(Interface):
 
 @implementer(IWorker)
 class ThreadWorker:
-    """Lighter than Twisted's pool, which adds about as much time to a sync as a fast disk takes."""
+    """Twisted's pool and the standard one add as much time to a sync as a fast disk takes."""
 
     def __init__(self, reactor: IReactorFromThreads, name: str, threads: int = 1) -> None:
         self._reactor = reactor
-        self._executor = ThreadPoolExecutor(threads, f"txrocket-{name}")
+        self._jobs: SimpleQueue[tuple[Callable[[], Any], Deferred[Any]] | None] = SimpleQueue()
+        self._unstarted = [
+            Thread(target=self._work, name=f"txrocket-{name}", daemon=True) for _ in range(threads)
+        ]
+        self._threads: list[Thread] = []
 
     def run(self, job: Callable[[], _T]) -> Deferred[_T]:
+        if self._unstarted:
+            self._threads.append(self._unstarted.pop())
+            self._threads[-1].start()
         done: Deferred[_T] = Deferred()
-
-        def work() -> None:
-            try:
-                result = job()
-            except Exception:
-                self._reactor.callFromThread(done.errback, Failure())
-            else:
-                self._reactor.callFromThread(done.callback, result)
-
-        self._executor.submit(work)
+        self._jobs.put((job, done))
         return done
 
+    def _work(self) -> None:
+        while self._do(self._jobs.get()):  # so that no job is held on to while waiting
+            pass
+
+    def _do(self, order: tuple[Callable[[], Any], Deferred[Any]] | None) -> bool:
+        if order is None:
+            return False
+        job, done = order
+        try:
+            result = job()
+        except Exception:
+            self._reactor.callFromThread(done.errback, Failure())
+        else:
+            self._reactor.callFromThread(done.callback, result)
+        return True
+
     def stop(self) -> None:
-        self._executor.shutdown()
+        self._unstarted.clear()
+        for _ in self._threads:
+            self._jobs.put(None)
+        while self._threads:
+            self._threads.pop().join()
 
 
 @attrs.frozen

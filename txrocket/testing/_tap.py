@@ -136,6 +136,6 @@ class _Recoding:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
 
-    def write(self, frames: bytes) -> None:
+    def write(self, frames: bytes, at_once: bool = False) -> None:
         for reply in FrameDecoder().feed(frames):
             self._connection.write(encode_frame(replace(reply, code=reply.code or self._code)))
