@@ -1,13 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: up test lint unit interop interop-apache bench scale simulate kills faults fuzz clean
+.PHONY: up test lint unit interop interop-apache bench scale simulate kills faults soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
 
 test: lint
-	$(BIN)/pytest
+	$(PYTEST)
+	TXROCKET_PURE_PYTHON=1 $(PYTEST) tests
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -16,7 +18,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 unit: .venv/installed
-	$(BIN)/pytest tests
+	$(PYTEST) tests
 
 interop: .venv/installed
 	$(BIN)/pytest interop
@@ -25,7 +27,7 @@ interop-apache: .venv/installed
 	$(BIN)/pytest interop --servers=apache
 
 bench: .venv/installed
-	$(BIN)/python -m benchmarks
+	$(BIN)/python -m benchmarks --runs 3 --plot docs/performance.svg
 
 scale: .venv/installed
 	$(BIN)/python -m benchmarks.scale
@@ -39,12 +41,15 @@ kills: .venv/installed
 faults: .venv/installed
 	$(BIN)/python -m tests.live.cluster
 
+soak: .venv/installed
+	$(BIN)/python -m tests.live.soak
+
 fuzz: .venv/installed
 	$(BIN)/python -m pip install --quiet --editable '.[fuzz]'
 	$(BIN)/python -m fuzz
 
 clean:
-	rm -rf .venv build *.egg-info
+	rm -rf .venv build *.egg-info txrocket/_loops/*.so
 
 .venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/_loops/*.p?? txrocket/_loops/*.h)
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks import usage
+from benchmarks.pipelined import send_pipelined
 from tests.support.broker import pull_request, send_request
 from tests.support.live import LiveBroker, LiveClient
 from txrocket._tuning import tune_process
@@ -40,18 +41,16 @@ def cost_us(broker: LiveBroker, step: Callable[[], int], seconds: float = MEASUR
     return (usage.cpu_s(broker.process) - cpu_s) / count * 1e6
 
 
-def sender(client: LiveClient, queues: int, body: bytes = BODY) -> Callable[[], int]:
+def sender(client: LiveClient, body: bytes) -> Callable[[], int]:
     def step() -> int:
         keyed = (
             {"KEYS": f"order-{n}", "TAGS": "paid"} for n in itertools.count(next(turns) * burst)
         )
-        sends = [
-            (send_request(queue=next(places), properties=next(keyed)), body) for _ in range(burst)
-        ]
+        sends = [(send_request(properties=next(keyed)), body) for _ in range(burst)]
         return sum(reply.code == 0 for reply in client.call_all(sends))
 
     burst = min(max(2**20 // len(body), 1), 128)
-    places, turns = itertools.cycle(range(queues)), itertools.count()
+    turns = itertools.count()
     return step
 
 
@@ -71,18 +70,23 @@ def reader(client: LiveClient, **options: str) -> Callable[[], int]:
 def bodies() -> Rows:
     for size in (128, 1024, 64 * 1024, 4 * 1024 * 1024):
         with new_broker() as (broker, client):
-            yield f"send of {size:,} bytes", cost_us(broker, sender(client, 1, os.urandom(size)))
+            yield f"send of {size:,} bytes", cost_us(broker, sender(client, os.urandom(size)))
             yield f"message of {size:,} bytes pulled", cost_us(broker, reader(client))
 
 
 def queues() -> Rows:
     for count in (10, 1000, 10_000):
         with new_broker(count) as (broker, client):
-            send = sender(client, count)
-            for _ in range(count // 128 + 1):
-                send()
+            send_pipelined(broker.address, "Orders", 1, count)
             client.ok(requests.CleanExpiredQueues())  # a checkpoint, which creates their files
-            yield f"send, over {count:,} queues", cost_us(broker, send, 12)
+            cpu_s, sent = (
+                usage.cpu_s(broker.process),
+                send_pipelined(broker.address, "Orders", 12, count),
+            )
+            title = (
+                f"send, over {count:,} queues, at {sent.messages / sent.elapsed_s:,.0f} a second"
+            )
+            yield title, (usage.cpu_s(broker.process) - cpu_s) / sent.messages * 1e6
 
 
 def waking(broker: LiveBroker, client: LiveClient, places: list[tuple[int, str]]) -> float:

@@ -28,9 +28,9 @@ class _ResponseHeader(msgspec.Struct):
 _decode_header = msgspec.json.Decoder(_ResponseHeader).decode
 
 
-def send_pipelined(broker: str, topic: str, seconds: float) -> Outcome:
+def send_pipelined(broker: str, topic: str, seconds: float, queues: int = QUEUES) -> Outcome:
     body = os.urandom(BODY_BYTES)
-    templates = [_head_template(topic, queue_id, body) for queue_id in range(QUEUES)]
+    templates = [_head_template(topic, queue_id, body) for queue_id in range(queues)]
     unread = bytearray()
     in_flight = succeeded = failed = 0
     with probe.connect(broker, timeout_s=60) as connection:
@@ -39,7 +39,7 @@ def send_pipelined(broker: str, topic: str, seconds: float) -> Outcome:
         while (sending := time.perf_counter() - started < seconds) or in_flight:
             if sending and in_flight + BURST <= MOST_IN_FLIGHT:
                 heads = (
-                    templates[n % QUEUES] % (n, n, n) for n in itertools.islice(_serials, BURST)
+                    templates[n % queues] % (n, n, n) for n in itertools.islice(_serials, BURST)
                 )
                 connection.sendall(body.join(heads) + body)
                 in_flight += BURST

@@ -1,11 +1,15 @@
 """Runs fuzz targets under atheris. A finding stops the run and is saved under build/fuzz/."""
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-TARGETS = ("frames", "bodies", "records", "filters", "conf", "store", "requests")
+from twisted.logger import globalLogBeginner
+
+TARGETS = ("frames", "bodies", "records", "filters", "conf", "store", "requests", "loops")
 WORK = Path("build/fuzz")
 
 
@@ -18,6 +22,8 @@ def main() -> None:
     names = arguments.targets or TARGETS
     if unknown := set(names) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
+    if names == ["loops"] and "asan" not in os.environ.get("LD_PRELOAD", ""):
+        sys.exit(rerun_with_sanitizer())
     if len(names) == 1:
         fuzz(names[0], arguments.seconds, arguments.replay)
     for name in names:  # libFuzzer ends its process, so each gets its own
@@ -26,12 +32,33 @@ def main() -> None:
             sys.exit(status)
 
 
+def rerun_with_sanitizer() -> int:
+    """On a copy of the package, whose extension is built with AddressSanitizer."""
+    import atheris
+
+    copy, flags = WORK / "sanitized", "-fsanitize=address -fno-omit-frame-pointer"
+    ignored = shutil.ignore_patterns("*.so")
+    shutil.copytree("txrocket", copy / "txrocket", ignore=ignored, dirs_exist_ok=True)
+    build = ["setup.py", "--quiet", "build_ext", "--force", f"-b{copy}", f"-t{copy}/objects"]
+    # Linked without the compiler's own runtime, as the fuzzer brings one.
+    compiling = {"CFLAGS": f"{flags} -O1 -static-libasan", "CC": "gcc"}
+    subprocess.run([sys.executable, *build], env=os.environ | compiling, check=True)
+    running = {
+        "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",
+        "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter frees little at its exit
+        "PYTHONMALLOC": "malloc",
+    }
+    start = f"import sys; sys.path.insert(0, {str(copy)!r}); import fuzz.__main__"
+    return subprocess.call([sys.executable, "-c", start, *sys.argv[1:]], env=os.environ | running)
+
+
 def fuzz(name: str, seconds: int, replay: str | None) -> None:
     import atheris
 
     with atheris.instrument_imports(include=["txrocket"]):
         from fuzz import targets
 
+    globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
     run, seeds = targets.TARGETS[name]
     corpus = WORK / name
     corpus.mkdir(parents=True, exist_ok=True)

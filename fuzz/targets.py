@@ -6,13 +6,13 @@ import struct
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from twisted.logger import globalLogBeginner, globalLogPublisher
-
+from tests.support import twins
 from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
+from tests.support.logs import no_traceback_logged
 from txrocket._errors import StartError
 from txrocket._loops import loops
 from txrocket._settings.sources import read_conf_file
@@ -23,12 +23,15 @@ from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire import bodies, fastjson
 from txrocket.wire import requests as r
 from txrocket.wire.addresses import log_offset_of_id, split_address
+from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.errors import BadRequest, IllegalMessage, Malformed
 from txrocket.wire.frames import Command, encode_frame
+from txrocket.wire.names import is_topic_name
 from txrocket.wire.properties import format_properties, parse_properties
 from txrocket.wire.recall import message_id_in_handle
-from txrocket.wire.records import decode_batch, decode_record, is_intact
+from txrocket.wire.records import decode_batch, decode_record, is_intact, log_offset_of
 from txrocket.wire.registration import decode_registration
+from txrocket.wire.requests import read_requests
 
 RECORDED = Path(__file__).parent.parent / "tests/wire/data/frames.jsonl"
 
@@ -126,26 +129,6 @@ def conf_seeds() -> Iterator[bytes]:
     yield b"\xef\xbb\xbf# c\r\nstorePathRootDir : a\\b\\u0041\\\r\nnamesrvAddr=a:1;\\\n [::1]:2\n"
 
 
-@contextmanager
-def no_traceback_logged() -> Iterator[None]:
-    """A server answers its own bugs with an error code, so they show only in its log."""
-    _silence_log()
-    events: list[dict] = []
-    globalLogPublisher.addObserver(events.append)
-    try:
-        yield
-    finally:
-        globalLogPublisher.removeObserver(events.append)
-    for event in events:
-        if "log_failure" in event:
-            event["log_failure"].raiseException()
-
-
-@functools.cache
-def _silence_log() -> None:
-    globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
-
-
 SMALL = {"mappedFileSizeCommitLog": 2048, "maxHashSlotNum": 4, "maxIndexNum": 8}
 
 
@@ -234,6 +217,30 @@ def request_seeds() -> Iterator[bytes]:
         yield "\0".join(words).encode() + b"\0\0" + command.body
 
 
+def inner_loops(data: bytes) -> None:
+    """The twin in Python shows the fuzzer which inputs reach something new."""
+    _, commands = twins.on_frames(data)
+    sends = read_requests(commands, r.SendV2) or [
+        r.SendV2("shop", "Open", 0, properties=c.body.decode(errors="replace")) for c in commands
+    ]
+    made = twins.on_sends(commands, sends)
+    found = [twins.on_stored_bytes(data), twins.on_batch(data), made]
+    records = [record for some in found if isinstance(some, list) for record in some]
+    records = [record for record in records if is_topic_name(record.topic)]
+    twins.on_keys(records)
+    for record in made:
+        record.born_host = record.store_host = bytes(20)
+    if isinstance(laid := twins.on_records(records, room=len(data) * 2), tuple) and laid[1]:
+        twins.on_pull(bytes(laid[1][0][1]), laid[0][: len(data)])
+    twins.on_pull(data[: min(len(data) // 20, 3) * 20], data)
+
+
+def loop_seeds() -> Iterator[bytes]:
+    yield from recorded_frames() + recorded_bodies()
+    for record in (body for body in recorded_bodies() if is_intact(body, log_offset_of(body))):
+        yield QUEUE_ENTRY.pack(20, len(record), 0) + record
+
+
 TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], Iterable[bytes]]]] = {
     "frames": (frames, recorded_frames),
     "bodies": (json_bodies, body_seeds),
@@ -242,4 +249,5 @@ TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], Iterable[bytes]]]
     "conf": (conf, conf_seeds),
     "store": (store, store_seeds),
     "requests": (requests, request_seeds),
+    "loops": (inner_loops, loop_seeds),
 }

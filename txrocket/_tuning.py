@@ -21,7 +21,7 @@ def tune_process() -> None:
     gc.set_threshold(10_000)
     # glibc gives large blocks back to the kernel at once, and so takes page faults on every
     # socket read, until it has seen a larger block freed.
-    bytes(4 * 1024 * 1024)
+    bytes(16 * 1024 * 1024)
 
 
 def _call_plainly(_logger: object, function: Callable[..., Any], *arguments: object) -> Any:

@@ -5,6 +5,7 @@ import pytest
 
 from tests.live.cluster.run import Run, has_passed
 from tests.live.kills import run_rounds
+from tests.live.soak import soak
 from tests.support.broker import bodies, pull_request, send_request
 from tests.support.live import LiveBroker, wait_until
 
@@ -89,3 +90,8 @@ def test_a_cluster_loses_nothing_through_a_short_run_of_faults(tmp_path):
         verdict = run.verdict()
     assert has_passed(verdict), verdict
     assert verdict["sends"]["OK"] >= 500
+
+
+def test_a_short_soak(tmp_path):
+    sent, _, _ = soak(tmp_path, rounds=2, round_s=3)
+    assert len(sent) == 14

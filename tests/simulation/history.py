@@ -1,16 +1,15 @@
 """One history: a few lives of a broker, each ended by a stop, a kill or a power cut."""
 
 import errno
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import nullcontext, suppress
 from random import Random
 from unittest import mock
-
-from twisted.logger import globalLogPublisher
 
 from tests.simulation.model import QUEUES, RETRY_TOPIC, TOPICS, Broken, Model
 from tests.simulation.workload import DELAYS_S, Workload
 from tests.support.broker import Rig
 from tests.support.disk import SimulatedDisk, os_error
+from tests.support.logs import no_traceback_logged
 from tests.support.machine import START_S
 from txrocket._errors import StartError
 from txrocket._loops import loops
@@ -27,22 +26,9 @@ def run_history(seed, ignores_sync=lambda path: False):
     with (
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
-        _no_traceback_logged(),
+        no_traceback_logged(),
     ):
         _History(random, ignores_sync).run()
-
-
-@contextmanager
-def _no_traceback_logged():
-    events = []
-    globalLogPublisher.addObserver(events.append)
-    try:
-        yield
-    finally:
-        globalLogPublisher.removeObserver(events.append)
-    for event in events:
-        if "log_failure" in event:
-            raise Broken(event["log_failure"].getTraceback())
 
 
 class _History:

@@ -22,6 +22,9 @@ DUE_KEYS: Final = 131_072
 DUE_BYTES: Final = 64 * 1024 * 1024
 # At this many times as much, senders wait for it.
 OVERDUE_FACTOR: Final = 4
+# A checkpoint syncs a file for each queue that grew, so with many of them more may gather.
+_QUEUES_AN_ALLOWANCE: Final = 2000
+_MOST_ALLOWANCE: Final = 3
 
 
 class Checkpointer:
@@ -41,17 +44,19 @@ class Checkpointer:
         self._on_done = on_done
         self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._take()))
         self._unsaved_records = 0
+        self._allowance = 1.0
         self._is_closing = False
         self.checkpointed_end = checkpointed_end
         self.failure: str | None = None
 
     def _backlog(self) -> float:
         """How much is unsaved, where 1 makes a checkpoint due."""
-        return max(
+        unsaved = max(
             self._unsaved_records / DUE_RECORDS,
             self._contents.index.unsaved_entries / DUE_KEYS,
             (self._log.end - self.checkpointed_end) / DUE_BYTES,
         )
+        return unsaved / self._allowance
 
     @property
     def is_overdue(self) -> bool:
@@ -81,6 +86,7 @@ class Checkpointer:
     async def _take(self) -> None:
         snapshot = self._contents.snapshot(self._log.start, self._log.end, self._is_closing)
         records = self._unsaved_records
+        self._allowance = min(max(len(snapshot.entries) / _QUEUES_AN_ALLOWANCE, 1), _MOST_ALLOWANCE)
         try:
             await self._flusher.synced()
             await self._worker.run(snapshot.write)

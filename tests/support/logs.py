@@ -1,0 +1,17 @@
+from contextlib import contextmanager
+
+from twisted.logger import globalLogPublisher
+
+
+@contextmanager
+def no_traceback_logged():
+    """A server answers its own bugs with an error code, so they show only in its log."""
+    events = []
+    globalLogPublisher.addObserver(events.append)
+    try:
+        yield
+    finally:
+        globalLogPublisher.removeObserver(events.append)
+    for event in events:
+        if "log_failure" in event:
+            raise AssertionError(event["log_failure"].getTraceback())
