@@ -1,5 +1,6 @@
 """txrocket as a user gets it: installed by pip in a clean environment outside the checkout."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -11,10 +12,19 @@ from interop.harness.clients import Clients, receive
 from interop.harness.kinds import Txrocket
 from interop.harness.messages import contents, numbered
 from interop.harness.process import clean_environment
+from tests.support.console import fetch
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 LEFTOVERS = shutil.ignore_patterns(
-    ".*", "__pycache__", "*.egg-info", "build", "dist", "dropin.cache", "target", "txrocket-data"
+    ".*",
+    "__pycache__",
+    "*.egg-info",
+    "build",
+    "dist",
+    "dropin.cache",
+    "target",
+    "txrocket-data",
+    "*.so",
 )
 
 
@@ -44,6 +54,13 @@ def test_twistd_lists_both_plugins(installed, tmp_path):
     listing = run(installed.scripts / "twistd", "--help", cwd=tmp_path)
     assert "rocket-namesrv" in listing
     assert "rocket-broker" in listing
+
+
+def test_it_has_its_extension_and_the_consoles_files(installed, lab):
+    up = lab.standalone(installed)
+    log = "\n".join(up.log_lines())
+    assert "compiled inner loops" in log
+    assert "--accent" in fetch(re.search(r"console=(\S+)", log)[1] + "/static/console.css").text
 
 
 def test_up_serves_the_java_producer(installed, lab, driver):

@@ -1,12 +1,15 @@
 """Free loopback ports."""
 
+import os
 import random
 import socket
 
 LOOPBACK = "127.0.0.1"
 
 # Below the ephemeral range, so that no outgoing connection takes a port while its server restarts.
-_CANDIDATES = range(20_000, 32_000)
+# Each worker of a parallel run has its own part.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 6
+_CANDIDATES = range(20_002 + _WORKER * 2000, 21_999 + _WORKER * 2000)
 _handed_out: set[int] = set()
 
 

@@ -6,41 +6,27 @@ data/ holds a store that Apache's 4.9.7 broker wrote, and what that broker retur
 import hashlib
 import json
 import struct
-import tarfile
 import zlib
-from pathlib import Path
+from functools import partial
 
 import pytest
 
+from tests.support.archives import DATA, disk_of, files_of
 from tests.support.broker import ROOT, Rig, log_offset
-from tests.support.disk import SimulatedDisk
 from txrocket._errors import StartError
-from txrocket.store.disk import make_folders
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupTable, TopicTable
 from txrocket.wire.records import decode_record
 
-DATA = Path(__file__).parent / "data"
 EXPECTED = json.loads((DATA / "apache-4.9.7.expected.json").read_text())
 CONF = EXPECTED["conf"]
 WRITTEN_S = EXPECTED["messages"][0]["storeTimestamp"] / 1000 + 60
 FIRST = "0" * 20
 
 
-def apache_files():
-    with tarfile.open(DATA / "apache-4.9.7.tar.gz") as archive:
-        members = [member for member in archive if member.isfile()]
-        return {ROOT.parent / member.name: archive.extractfile(member).read() for member in members}
-
-
-def apache_disk(without=()):
-    disk = SimulatedDisk()
-    for path, content in apache_files().items():
-        if not any(path.is_relative_to(ROOT / lost) for lost in without):
-            make_folders(disk, path.parent)
-            disk.open(path, create=True).write(0, content)
-    return disk
+apache_files = partial(files_of, "apache-4.9.7")
+apache_disk = partial(disk_of, "apache-4.9.7")
 
 
 def assert_serves_what_apache_did(rig):
