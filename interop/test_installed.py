@@ -1,6 +1,5 @@
 """txrocket as a user gets it: installed by pip in a clean environment outside the checkout."""
 
-import re
 import shutil
 import subprocess
 import sys
@@ -60,7 +59,7 @@ def test_it_has_its_extension_and_the_consoles_files(installed, lab):
     up = lab.standalone(installed)
     log = "\n".join(up.log_lines())
     assert "compiled inner loops" in log
-    assert "--accent" in fetch(re.search(r"console=(\S+)", log)[1] + "/static/console.css").text
+    assert "--accent" in fetch(f"{up.console_url}/static/console.css").text
 
 
 def test_up_serves_the_java_producer(installed, lab, driver):

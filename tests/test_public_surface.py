@@ -21,6 +21,7 @@ from txrocket.namesrv.tap import Options as NameServerOptions
 from txrocket.testing._control import Control
 
 PINNED = Path(__file__).with_name("public_surface.txt")
+ONLY_GIVEN_OUT = {"ReceivedMessage", "Fault", "Faults"}  # programs do not construct these
 MODULES = [
     "txrocket",
     *(f"txrocket.{n}" for n in ("client", "aio", "blocking", "compat", "testing")),
@@ -53,7 +54,7 @@ def of_class(name, kind):
         bases = (base.__name__ for base in kind.__mro__[1:] if not base.__name__.startswith("_"))
         yield f"{name} is a {', '.join(list(bases)[:-2])}"
     else:
-        yield name + signature(kind)
+        yield name if kind.__name__ in ONLY_GIVEN_OUT else name + signature(kind)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("txrocket")]
     for member in sorted({each for base in ours for each in vars(base) if each[0] != "_"}):
         value = getattr(kind, member)

@@ -6,12 +6,13 @@ from pathlib import Path
 from interop.harness.kinds import Txrocket
 from interop.harness.process import Process
 
-_READY = re.compile(r"txrocket ready namesrv=(\S+) broker=(\S+) ")
+_READY = re.compile(r"txrocket ready namesrv=(\S+) broker=(\S+) (?:console=(\S+))?")
 
 
 class Standalone(Process):
     namesrv_address: str
     broker_address: str
+    console_url: str | None
 
     def __init__(self, kind: Txrocket, folder: Path) -> None:
         self.kind = kind
@@ -24,4 +25,4 @@ class Standalone(Process):
         line = self.read_line(timeout_s=60)
         if not (ready := _READY.match(line)):
             raise RuntimeError(f"expected the ready line from txrocket up, not {line!r}")
-        self.namesrv_address, self.broker_address = ready.groups()
+        self.namesrv_address, self.broker_address, self.console_url = ready.groups()
