@@ -64,12 +64,6 @@ def test_every_control_route_is_listed():
     assert sorted(listed) == sorted(Control(None, None).routes)
 
 
-def test_the_example_of_the_fixture_passes(rocketmq):
-    (source,) = re.findall(r"```python\n(.*?)```", (DOCS / "testing.md").read_text(), re.DOTALL)
-    exec(source, names := {})
-    names["test_an_order_that_always_fails_is_set_aside"](rocketmq)
-
-
 @pytest.mark.parametrize(
     "path", sorted(DOCS.parent.glob("examples/cluster/*.conf")), ids=lambda p: p.stem
 )

@@ -1,0 +1,112 @@
+"""The commands and programs that the docs show."""
+
+import re
+import shlex
+from pathlib import Path
+
+import click
+import pytest
+
+from tests.support.command import run
+from txrocket import Message, blocking
+from txrocket.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = {path.name: path.read_text() for path in (ROOT / "README.md", *ROOT.glob("docs/*.md"))}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", PAGES[page], re.DOTALL)
+
+
+def commands(page):
+    found = re.findall(
+        r"(?m)(?:`|^|^\$ )txrocket ([a-z][^`#\n]*(?:\n {12}.*)*)(?=`|#|$)", PAGES[page]
+    )
+    words = main.list_commands(None)
+    return [shlex.split(re.sub(r"[][|]", " ", line)) for line in found if line.split()[0] in words]
+
+
+def resolve(words):
+    command = main
+    while words and isinstance(command, click.Group):
+        command, words = command.get_command(None, words[0]), words[1:]
+    return command, words
+
+
+@pytest.mark.parametrize("page", sorted(PAGES))
+def test_every_command_flag_target_and_link_exists(page):
+    for words in commands(page):
+        command, rest = resolve(words)
+        flags = {flag for parameter in command.params for flag in parameter.opts}
+        assert {word for word in rest if word.startswith("-")} <= flags, words
+    targets = re.findall(r"(?m)^([\w-]+):", (ROOT / "Makefile").read_text())
+    assert set(re.findall(r"(?m)(?:`|^)make ([\w-]+)(?:`| +#)", PAGES[page])) <= set(targets)
+    folder = ROOT if page == "README.md" else ROOT / "docs"
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page]):
+        target = folder / (file or page)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+def test_the_runbook_from_top_to_bottom(rocketmq, producer, tmp_path, monkeypatch):
+    with blocking.PushConsumer(None, "billing", {"Orders": "*"}, lambda _: 1 / 0, max_retries=0):
+        producer.send(Message("Orders", "poison", keys="ORDER-KEY-OR-ID"))
+        rocketmq.wait_for_dead_letters("billing")
+    producer.send(Message("%RETRY%billing", "retried"))
+    monkeypatch.chdir(tmp_path)
+    Path("orders.jsonl").write_text(*blocks("operations.md", "json"))
+    ending = {"tail": ["--from=first", "--count=1"], "lag": ["--interval=0.05"]}
+    for words in commands("operations.md"):
+        agreeing = ["--yes"] * any("--yes" in each.opts for each in resolve(words)[0].params)
+        finite = [word for word in words if word != "--watch"] + ending.get(words[0], [])
+        ran = run("", *finite, *agreeing)
+        assert ran.status == 0, (words, ran)
+    assert b"hello" in [message.body for message in rocketmq.messages("Orders")]
+
+
+def test_the_readmes_program(rocketmq, capsys):
+    (source,) = blocks("README.md", "python")
+    exec(source.replace("127.0.0.1:9876", rocketmq.namesrv), {})
+    assert capsys.readouterr().out == "b'hello'\n"
+
+
+def test_the_example_of_the_fixture(rocketmq):
+    exec(*blocks("testing.md", "python"), names := {})
+    names["test_an_order_that_always_fails_is_set_aside"](rocketmq)
+
+
+def test_the_programs_of_the_clients_page(rocketmq, producer):
+    def stop_at(body):
+        raise StopIteration(body)
+
+    def let_one_come():
+        producer.send(Message("Orders", "x", tag="refunded"))
+        rocketmq.wait_until_caught_up("billing")
+
+    handled = []
+    given = {
+        "address": rocketmq.namesrv,
+        "was_committed": bool,
+        "save_the_order": list,
+        "handle": handled.append,
+        "wait_for_shutdown": let_one_come,
+        "print": stop_at,
+        **vars(blocking),
+    }
+    *ending, endless = blocks("client.md", "python")
+    for source in ending:
+        exec(source.replace("127.0.0.1:9876", rocketmq.namesrv), given)
+    assert [message.tag for message in handled] == ["refunded"]
+    producer.send(Message("Orders", "asked for"))
+    with pytest.raises(StopIteration, match="asked for"):
+        exec(endless, given)
+
+
+@pytest.mark.parametrize("language", ["java", "go"])
+def test_the_lines_in_other_languages_are_from_programs_that_interop_runs(language):
+    sources = "".join(path.read_text() for path in ROOT.glob(f"interop/**/*.{language}"))
+    for line in "".join(blocks("testing.md", language)).splitlines():
+        assert line.strip() in sources
