@@ -61,7 +61,7 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
 
 def read_message(text: bytes, topic: str | None) -> tuple[Message, Line]:
     try:
-        line = msgspec.json.decode(text, type=Line)
+        line = msgspec.json.decode(text, type=Line, strict=False)
     except msgspec.ValidationError as error:
         raise InvalidArgument(str(error)) from None
     except (ValueError, msgspec.DecodeError, RecursionError):

@@ -67,7 +67,7 @@ def parse_document(data: bytes) -> Document | None:
             f"line {mark.line + 1 if mark else 1} is not valid YAML; indent with spaces, "
             "and put a value with * or other signs in quotes"
         ) from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, msgspec.ValidationError, RecursionError, ValueError) as error:
         if isinstance(error, msgspec.ValidationError):
             raise BadRules(_without_stray_text(str(error))) from None
         raise BadRules("it is not YAML in UTF-8") from None
