@@ -34,7 +34,9 @@ class Store:
         self._lab, self._tools, self.folder = lab, tools, folder
         self._namesrv = lab.namesrv(Txrocket())
         self.sent = []
+        self.keys_kept_from = 0  # the first of `sent` that must be found by its key
         self.owed = []  # the bodies that were left waiting for a time or a decision
+        self.may_be_early = set()
 
     def open(self, kind):
         # 4.7.1 keeps its log in the home directory unless told.
@@ -45,15 +47,20 @@ class Store:
                 broker.create_topic(topic, queues=1)
         return broker
 
+    def allow_for_apaches_recovery(self):
+        """After any kill it drops index files for good, and the due times of unsaved delays."""
+        self.keys_kept_from = len(self.sent)
+        self.may_be_early.add(self.owed[-1])
+
     def clients(self):
         return Clients(self._tools, self._namesrv.address)
 
 
-def check_inheritance(store, broker, java, may_repeat, has_all_keys):
+def check_inheritance(store, broker, java, may_repeat):
     reader = java.consumer("PullConsumer", "Orders")
     assert [record.message for record in receive(reader, len(store.sent))] == store.sent
     assert broker.committed_offset("billing", "Orders") == len(store.sent) - 5
-    for message in store.sent[::7] if has_all_keys else ():
+    for message in store.sent[store.keys_kept_from :: 7]:
         assert contents(reader.findByKey(message.keys[0], 8, 0, 2**62)) == [message]
 
     java.transaction_producer("Later", producerGroup="shop").answerChecksWith("COMMIT_MESSAGE")
@@ -67,7 +74,7 @@ def check_inheritance(store, broker, java, may_repeat, has_all_keys):
     arrived += later.poll(1500)
     assert (sorted(set(bodies(arrived))) if may_repeat else bodies(arrived)) == sorted(store.owed)
     for record in arrived:
-        if record.body.startswith(b"delayed"):
+        if record.body.startswith(b"delayed") and record.body not in store.may_be_early:
             assert record.store_timestamp_ms - record.born_timestamp_ms >= DELAY_S * 1000 - 50
 
 
@@ -106,10 +113,10 @@ def test_a_store_moves_over_and_back_and_over_again(store, version, ending):
     for kind in owners if version == "4.9.7" else owners[:2]:
         broker = store.open(kind)
         if store.sent:
-            # After any kill, Apache drops the keys of its newest index file.
-            has_all_keys = ending == "stop" or kind.name == "txrocket"
+            if ending == "kill" and kind.name == "apache":
+                store.allow_for_apaches_recovery()
             with store.clients() as java:
-                check_inheritance(store, broker, java, may_repeat, has_all_keys)
+                check_inheritance(store, broker, java, may_repeat)
         with store.clients() as java:
             add_some_of_everything(store, broker, java, must_wait_for_offsets=ending == "kill")
         getattr(broker, ending)()
