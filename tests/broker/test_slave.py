@@ -195,10 +195,16 @@ def test_another_file_size_is_named(log, file_bytes):
     assert "the same mappedFileSizeCommitLog" in log.lines("error")[0]
 
 
-def test_damage_on_the_master_is_not_copied(log):
+@pytest.mark.parametrize(
+    ("at", "rot"),
+    [(200, b"rot"), (12, b"\xff"), (20, b"\xff"), (20, b"\x7f"), (1089, b"../")],
+    ids=["body", "queue id", "negative queue offset", "distant queue offset", "topic"],
+)
+def test_damage_on_the_master_is_not_copied(log, at, rot):
     master = Rig()
     first, _ = master.client.send_numbered(2, size=1000)
-    master.disk.open(ROOT / "commitlog" / f"{0:020}").write(1500, b"rot")
+    file = master.disk.open(ROOT / "commitlog" / f"{0:020}")
+    file.write(int.from_bytes(file.read(0, 4), "big") + at, rot)
     pair = Pair(master)
     assert "txrocket store repair" in log.lines("error")[0]
     assert pair.slave.client.bodies() == [first]

@@ -113,6 +113,14 @@ def test_laying_out(some, position, room, now_ms):
     twins.on_records(some, position, room, now_ms)
 
 
+@thorough
+@given(st.lists(records, max_size=4), st.integers(-8, 900), st.data())
+def test_a_copied_log(some, room, data):
+    laid = twins.on_records(some, position=4096)[0]
+    assert twins.on_copied_log(laid, 4096, 2**30)[0] == len(laid)
+    twins.on_copied_log(data.draw(damaged(st.just(laid))), 4096, room)
+
+
 def plain_record(body=b"", **properties):
     return Record("T", 0, body, properties, 0, 0, 0, NO_HOST, NO_HOST)
 

@@ -48,7 +48,16 @@ def on_stored_bytes(data):
     offsets = int.from_bytes(data[28:36], "big"), int.from_bytes(data[20:28], "big")
     agree(lambda loops: loops.decode_record(memoryview(data)))
     agree(lambda loops: (loops.is_intact(data, *offsets), loops.is_intact(data, offsets[0], -7)))
+    on_copied_log(data, offsets[0] % 2**62, len(data))
     return agree(lambda loops: loops.decode_records(data))
+
+
+def on_copied_log(data, log_offset, room):
+    def use(loops):
+        copies = []
+        return loops.cut_records(bytearray(data), log_offset, room, copies), copies
+
+    return agree(use)
 
 
 def on_batch(body):

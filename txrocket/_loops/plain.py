@@ -214,6 +214,20 @@ def join_ids(host: str, records: list[Record]) -> str:
     return ",".join([f"{host}{record.log_offset:016X}" for record in records])
 
 
+def cut_records(
+    data: bytearray, log_offset: int, room: int, copies: list[tuple[Record, bytes]]
+) -> int:
+    """Add the intact records that begin a piece of a log, within `room`. Return their length."""
+    start, end = 0, min(len(data), room)
+    while 0 < (size := int.from_bytes(data[start : start + 4], "big")) <= end - start:
+        stored = bytes(data[start : start + size])
+        if not is_intact(stored, log_offset + start):
+            break
+        copies.append((decode_record(stored), stored))
+        start += size
+    return start
+
+
 # Pulls
 
 

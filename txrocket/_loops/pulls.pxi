@@ -167,3 +167,20 @@ def decode_records(bytes data not None):
         at += size
         left -= size
     return records
+
+
+def cut_records(bytearray data not None, int64_t log_offset, int64_t room, list copies not None):
+    cdef Py_buffer view
+    PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)
+    cdef const byte *at = <const byte *>view.buf
+    cdef int64_t start = 0, end = min(view.len, room), size
+    try:
+        while end - start >= 4:
+            size = get32(at + start)
+            if size > end - start or not check(at + start, size, log_offset + start):
+                break
+            copies.append((decode(at + start, size), copy_of(at + start, size)))
+            start += size
+        return start
+    finally:
+        PyBuffer_Release(&view)

@@ -20,6 +20,7 @@ from txrocket._timing import Alarm
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
+from txrocket.remoting.outlet import Outlet
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size
@@ -76,7 +77,7 @@ class Connection(Protocol):
         self._output: list[bytes] = []
         self._output_bytes = 0
         self._awaiting_room: dict[Deferred[None], None] = {}
-        self._serving = self._transport_has_backlog = self._transport_full = False
+        self._serving = self._transport_full = False
         self._reading = True
         self.access_key = ""  # of its latest request, under access control
         self.is_open = False
@@ -90,10 +91,10 @@ class Connection(Protocol):
         self.peer_host = pack_host(self.peer_ip, peer.port)
         self.local_host = pack_host(self.local_ip, local.port)
         self.is_open = True
-        self._is_plain_tcp = isinstance(transport, tcp.Connection)
+        self._outlet = Outlet(transport)
         if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
-        if self._is_plain_tcp:
+        if self._outlet.is_plain_tcp:
             transport.bufferSize = transport.SEND_LIMIT = _BUFFER_BYTES
         transport.registerProducer(self, streaming=True)
         self._last_traffic_s = self._clock.seconds()
@@ -324,30 +325,20 @@ class Connection(Protocol):
         if not (data and self.is_open):
             return
         self._last_traffic_s = self._clock.seconds()
-        if not self._is_plain_tcp:
-            self._socket.write(data)
-            return
-        if not self._transport_has_backlog:
-            # transport.write() would wait for the next poll: three more system calls a response.
-            sent = self._socket.writeSomeData(data)
-            if sent == len(data):
-                return
-            if isinstance(sent, int):
-                data = data[sent:]
-        was_full, self._transport_has_backlog = self._transport_full, True
-        self._socket.write(data)
-        self._socket.producerPaused = True  # so that resumeProducing() tells us it has drained
-        # No more can be there than was written to a transport that was not yet full.
-        self._unsent_bytes = len(data) + (
-            self._unsent_bytes if was_full else min(self._unsent_bytes, _BUFFER_BYTES)
-        )
-        self._account(is_moving=False)
+        was_full = self._transport_full
+        if kept := self._outlet.write(data):
+            # No more can be there than was written to a transport that was not yet full.
+            self._unsent_bytes = kept + (
+                self._unsent_bytes if was_full else min(self._unsent_bytes, _BUFFER_BYTES)
+            )
+            self._account(is_moving=False)
 
     def pauseProducing(self) -> None:
         self._transport_full = True
 
     def resumeProducing(self) -> None:
-        self._transport_full = self._transport_has_backlog = False
+        self._outlet.note_drained()
+        self._transport_full = False
         self._unsent_bytes = 0
         self._account(is_moving=True)
         while self._held_back and not self._transport_full:

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta, timezone
 from typing import Any, Final
 
 from twisted.internet.interfaces import IOpenSSLContextFactory, IProtocol, IReactorTime
-from twisted.internet.protocol import Factory, Protocol
+from twisted.internet.protocol import Protocol
 from twisted.logger import Logger
 from zope.interface import implementer
 
@@ -93,11 +93,9 @@ class ServerTls:
         self._last_refused = ip
 
     def wrap(self, clock: IReactorTime, protocol: Protocol) -> IProtocol:
-        from twisted.protocols.tls import TLSMemoryBIOFactory
+        from txrocket.remoting.tls_layer import serve_over_tls
 
-        factory = TLSMemoryBIOFactory(self, False, Factory.forProtocol(lambda: protocol), clock)
-        wrapper: IProtocol = factory.buildProtocol(None)
-        return wrapper
+        return serve_over_tls(clock, self, protocol)
 
 
 def server_tls(config: ServerConfig) -> ServerTls | None:

@@ -4,7 +4,6 @@ from txrocket._loops import loops
 from txrocket.store.log import END_MAGIC, END_MARK
 from txrocket.store.scan import MAX_RECORD_BYTES
 from txrocket.wire.errors import Malformed
-from txrocket.wire.names import is_topic_name
 from txrocket.wire.records import MAGIC, MIN_RECORD_BYTES, Record
 
 Copy = tuple[Record, bytes]
@@ -23,34 +22,33 @@ class Assembler:
         partial += data[max(self._position - self.received_end, 0) :]
         self.received_end += len(data)
         while len(partial) >= END_MARK.size:
-            size, magic = END_MARK.unpack_from(partial)
             room = self._file_bytes - self._position % self._file_bytes
-            if magic == END_MAGIC:
-                if size != room:
-                    raise Malformed(
-                        f"the master's log files end at offset {self._position + size}, and ours "
-                        "do not; give both brokers the same mappedFileSizeCommitLog"
-                    )
-            elif magic != MAGIC or not MIN_RECORD_BYTES < size <= MAX_RECORD_BYTES:
-                raise damage_at(self._position)
-            elif size + END_MARK.size > room:
-                raise Malformed(
-                    f"the record at log offset {self._position} crosses the end of our file; "
-                    "give both brokers the same mappedFileSizeCommitLog"
-                )
-            elif size > len(partial):
+            size = loops.cut_records(partial, self._position, room - END_MARK.size, copies)
+            if not (size := size or self._blank_bytes(room)):
                 return
-            else:
-                copies.append(self._checked(bytes(partial[:size])))
             del partial[:size]
             self._position += size
 
-    def _checked(self, data: bytes) -> Copy:
-        if loops.is_intact(data, self._position):
-            record = loops.decode_record(data)
-            if is_topic_name(record.topic) and min(record.queue_id, record.queue_offset) >= 0:
-                return record, data
-        raise damage_at(self._position)
+    def _blank_bytes(self, room: int) -> int:
+        """Where no good record is next: the rest of a file that ends here, or 0 to wait."""
+        size, magic = END_MARK.unpack_from(self._partial)
+        if magic == END_MAGIC:
+            if size != room:
+                raise Malformed(
+                    f"the master's log files end at offset {self._position + size}, and ours "
+                    "do not; give both brokers the same mappedFileSizeCommitLog"
+                )
+            return room
+        if magic != MAGIC or not MIN_RECORD_BYTES < size <= MAX_RECORD_BYTES:
+            raise damage_at(self._position)
+        if size + END_MARK.size > room:
+            raise Malformed(
+                f"the record at log offset {self._position} crosses the end of our file; "
+                "give both brokers the same mappedFileSizeCommitLog"
+            )
+        if size <= len(self._partial):
+            raise damage_at(self._position)
+        return 0
 
 
 def damage_at(log_offset: int) -> Malformed:

@@ -44,20 +44,32 @@ class Copier:
         """They must follow on from `end`. Raises StoreUnavailable or Malformed."""
         records: list[Record] = []
         entries: list[ConsumeQueue] = []
+        queues = self._queues
         try:
             for record, data in copies:
-                queue = self._queues[record.topic, record.queue_id]
+                queue = queues.get((record.topic, record.queue_id)) or self._new_queue(record)
                 if record.queue_offset < queue.end or record.topic == DELETIONS_TOPIC:
+                    if record.queue_offset < 0:
+                        raise damage_at(record.log_offset)
                     written, records, entries = (records, entries), [], []
                     self._write(*written)
                     await self._delete_what_ends_with(record)
-                    queue = self._queues[queue.key]
+                    queue = queues[queue.key]
                 if is_queued(record):
-                    entries += self._enqueue(queue, record, len(data))
+                    code = queues.entry_code(record)
+                    if record.queue_offset != queue.end:
+                        entries += _skip_to(record, len(data), code, queue)
+                    queue.append(record.log_offset, len(data), code)
+                    entries.append(queue)
                     records.append(record)
                 self._log.stage_copy(record.log_offset, data)
         finally:
             self._write(records, entries)
+
+    def _new_queue(self, record: Record) -> ConsumeQueue:
+        if not is_topic_name(record.topic) or record.queue_id < 0:
+            raise damage_at(record.log_offset)
+        return self._queues[record.topic, record.queue_id]
 
     async def _delete_what_ends_with(self, record: Record) -> None:
         if record.topic == DELETIONS_TOPIC:
@@ -67,13 +79,14 @@ class Copier:
         elif record.queue_offset == 0 and is_queued(record):
             await self._delete_topic(record.topic)
 
-    def _enqueue(self, queue: ConsumeQueue, record: Record, size: int) -> list[ConsumeQueue]:
-        if queue.end == 0 and record.queue_offset:
-            queue.begin_at(record.queue_offset)
-        count = record.queue_offset + 1 - queue.end
-        if not 0 < count <= _MAX_GAP:
-            raise damage_at(record.log_offset)
-        code = self._queues.entry_code(record)
-        for _ in range(count):  # as after a rebuild, a lost record's entry points at a neighbour
-            queue.append(record.log_offset, size, code)
-        return [queue] * count
+
+def _skip_to(record: Record, size: int, code: int, queue: ConsumeQueue) -> list[ConsumeQueue]:
+    """Make the record's offset the queue's next, and return the queue once for each entry added."""
+    if queue.end == 0:
+        queue.begin_at(record.queue_offset)
+    count = record.queue_offset - queue.end
+    if not 0 <= count < _MAX_GAP:
+        raise damage_at(record.log_offset)
+    for _ in range(count):  # as after a rebuild, a lost record's entry points at a neighbour
+        queue.append(record.log_offset, size, code)
+    return [queue] * count

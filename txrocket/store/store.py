@@ -220,6 +220,8 @@ class Store:
         self._staged, self._staged_queues = [], []
         if when_written:
             when_written()
+        if not self._sync_flush:
+            self._note_log_growth()  # first, as a sender may be waiting for the slave
         self._contents.index.add(records)
         if self._sync_flush:
             self._unpublished |= dict.fromkeys(queues)
@@ -255,16 +257,19 @@ class Store:
         def sync_ended() -> None:
             with suppress(OSError):  # it is only a hint
                 self._folder.note_synced_end(self._log.synced_end)
+            self._note_log_growth()
             self._publish(ends)
             self._admit_waiting()
 
         return sync_ended
 
+    def _note_log_growth(self) -> None:
+        for observer in self._log_observers:
+            observer()
+
     def _publish(self, ends: dict[ConsumeQueue, int]) -> None:
         for queue, end in ends.items():
             queue.visible_end = end
-        for log_observer in self._log_observers:
-            log_observer()
         for queue in ends:
             for observer in self._growth_observers:
                 observer(queue)

@@ -12,6 +12,7 @@ from zope.interface import implementer
 
 from txrocket._timing import Alarm, Repeater
 from txrocket.broker.config import BrokerConfig
+from txrocket.remoting.outlet import Outlet
 from txrocket.store.errors import StoreUnavailable
 from txrocket.store.lookup import Lookup
 from txrocket.store.store import Store
@@ -138,6 +139,7 @@ class Feed(Protocol):
         self._socket = cast(tcp.Connection, self.transport)
         self.peer = f"{self.ip}:{self._socket.getPeer().port}"
         self._socket.setTcpNoDelay(True)
+        self._outlet = Outlet(self._socket)
         self._socket.registerProducer(self, streaming=True)
         self._beats.start()
 
@@ -203,7 +205,7 @@ class Feed(Protocol):
                     self.close(f"offset {start} expired before it had copied it")
                 elif self._is_open:
                     self._sent_end = start + len(data)
-                    self._socket.write(encode_chunks(start, data, self._config.ha_chunk_bytes))
+                    self._outlet.write(encode_chunks(start, data, self._config.ha_chunk_bytes))
         except StoreUnavailable as error:
             self.close(error.remark)
         finally:
@@ -214,12 +216,13 @@ class Feed(Protocol):
         if silent_s > self._config.ha_silence_ms / 1000:
             self.close(f"it has been silent for {self._config.ha_silence_ms} ms")
         elif self._sent_end is not None and not self._is_full:
-            self._socket.write(CHUNK_HEAD.pack(self._sent_end, 0))
+            self._outlet.write(CHUNK_HEAD.pack(self._sent_end, 0))
 
     def pauseProducing(self) -> None:
         self._is_full = True
 
     def resumeProducing(self) -> None:
+        self._outlet.note_drained()
         self._is_full = False
         self.send_more()
 
