@@ -70,7 +70,7 @@ class Progress:
             wanted = [
                 t for t in topics if t in by_name and (by_name[t].order or not request.is_order)
             ]
-            stats = [await self._stats(group, [topic]) for topic in wanted]
+            stats = [await self._stats(group, [topic], request.without_times) for topic in wanted]
             groups.append({group: [each for each in stats if each.offset_table]})
             places = (place for each in stats for place in each.offset_table.values())
             total += sum(place.broker_offset - place.consumer_offset for place in places)
@@ -78,7 +78,7 @@ class Progress:
         body = {"consumeStatsList": groups, "brokerAddr": address, "totalDiff": total}
         return response(fastjson.encode_bare(body))
 
-    async def _stats(self, group: str, topic_names: list[str]) -> ConsumeStats:
+    async def _stats(self, group: str, topic_names: list[str], without_times: bool = False) -> ConsumeStats:
         lookup, stats = self._lookup, ConsumeStats({})
         for name in topic_names:
             topic = self._topics.by_name.get(name)
@@ -88,7 +88,8 @@ class Progress:
             stats.consume_tps += self._pulled.per_second((name, group))
             for queue_id in range(topic.read_queue_nums):
                 read_to = self._offsets.of(group, name).get(queue_id, 0)
-                last_ms = await lookup.store_time_ms(lookup.queue(name, queue_id), read_to - 1)
+                timed = None if without_times else lookup.queue(name, queue_id)
+                last_ms = await lookup.store_time_ms(timed, read_to - 1)
                 queue = MessageQueue(self._config.name, queue_id, name)
                 end = lookup.offsets(name, queue_id).stop
                 stats.offset_table[queue] = QueueProgress(end, read_to, last_ms or 0)

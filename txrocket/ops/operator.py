@@ -201,7 +201,8 @@ class Operator(Admin):
     async def positions(self) -> dict[str, dict[Queue, Lag]]:
         """Of every group that has committed anything."""
         by_group: dict[str, dict[Queue, Lag]] = {}
-        for answer in (await self.ask_each(requests.GetAllProgress(), AllProgress)).values():
+        request = requests.GetAllProgress(without_times=True)
+        for answer in (await self.ask_each(request, AllProgress)).values():
             for group, tables in (item for each in answer.groups for item in each.items()):
                 for key, at in (item for table in tables for item in table.offset_table.items()):
                     position = Lag(at.consumer_offset, at.broker_offset)

@@ -464,6 +464,8 @@ class GetStatistic(Request):
 class GetAllProgress(Request):
     code = 317
     is_order: bool = False
+    # txrocket's own field. The time of each queue's last read message may take a read of the disk.
+    without_times: bool = False
 
 
 class ListReaders(Request):
