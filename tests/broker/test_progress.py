@@ -37,6 +37,17 @@ def test_progress_has_each_read_queue_of_each_topic_with_offsets(client, ten_sen
     assert progress(client) == {}
 
 
+@pytest.mark.parametrize("without_times", [False, True])
+def test_all_progress_has_times_unless_told_otherwise(client, ten_sent, without_times):
+    body = client.json(requests.GetAllProgress(without_times=without_times))
+    ((table,),) = body["consumeStatsList"][0].values()
+    assert next(iter(table["offsetTable"].values())) == {
+        "brokerOffset": 10,
+        "consumerOffset": 6,
+        "lastTimestamp": 0 if without_times else ten_sent + 5000,
+    }
+
+
 def test_progress_has_the_rate_of_the_last_minute(rig, client, ten_sent):
     rig.advance(60)
     for _ in range(3):
