@@ -78,7 +78,9 @@ class Progress:
         body = {"consumeStatsList": groups, "brokerAddr": address, "totalDiff": total}
         return response(fastjson.encode_bare(body))
 
-    async def _stats(self, group: str, topic_names: list[str], without_times: bool = False) -> ConsumeStats:
+    async def _stats(
+        self, group: str, topic_names: list[str], without_times: bool = False
+    ) -> ConsumeStats:
         lookup, stats = self._lookup, ConsumeStats({})
         for name in topic_names:
             topic = self._topics.by_name.get(name)
