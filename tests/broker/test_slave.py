@@ -104,6 +104,16 @@ def test_progress_waits_for_the_log_that_it_counts(pair):
     assert pair.slave.client.json(requests.GetDelayOffsets()) == {"offsetTable": {"1": 1}}
 
 
+def test_a_new_slave_has_the_offsets_as_soon_as_it_has_the_log(pair):
+    pair.master.client.send_numbered(10)
+    pair.master.client.commit(7)
+    pair.is_log_held = True
+    replace_slave(pair, Rig(**AS_SLAVE))
+    pair.is_log_held = False
+    pair.settle()
+    assert pair.slave.client.committed() == 7
+
+
 def test_consumers_do_not_start_over_when_the_master_returns(pair):
     pair.master.client.send_numbered(10)
     pair.master.client.commit(2)

@@ -59,6 +59,7 @@ class Tables:
         offsets.committed_here = set()
         follower.on_following = self._begin
         store.on_growth(self._queue_grew)
+        store.on_log_growth(self._log_grew)
 
     def _begin(self) -> None:
         self._pending = None
@@ -104,15 +105,19 @@ class Tables:
         offsets = fastjson.decode(reply.body, ConsumerOffsets)
         log_end = int(text) if (text := reply.fields.get("logEnd", "")).isdecimal() else None
         await self._hand_back(offsets)
-        for progress in (self._pending, _Progress(offsets, delays, log_end)):
-            if (
-                progress
-                and progress.log_end is not None
-                and progress.log_end <= self._lookup.log_end
-            ):
-                self._adopt(progress)
-            elif self._pending is None:
-                self._pending = progress
+        progress = _Progress(offsets, delays, log_end)
+        if self._has_log_of(progress):
+            self._adopt(progress)
+        elif self._pending is None:
+            self._pending = progress
+
+    def _has_log_of(self, progress: _Progress) -> bool:
+        return progress.log_end is not None and progress.log_end <= self._lookup.log_end
+
+    def _log_grew(self) -> None:
+        """At once, or a new slave that has just caught up would have every group start over."""
+        if self._pending and self._has_log_of(self._pending):
+            self._adopt(self._pending)
 
     def _adopt(self, progress: _Progress) -> None:
         self._pending = None
