@@ -223,13 +223,11 @@ def inner_loops(data: bytes) -> None:
     sends = read_requests(commands, r.SendV2) or [
         r.SendV2("shop", "Open", 0, properties=c.body.decode(errors="replace")) for c in commands
     ]
-    made = twins.on_sends(commands, sends)
-    found = [twins.on_stored_bytes(data), twins.on_batch(data), made]
+    made = twins.on_sends(commands, sends, room=len(data) // 2)
+    found = [twins.on_stored_bytes(data), twins.on_batch(data, room=len(data)), made]
     records = [record for some in found if isinstance(some, list) for record in some]
     records = [record for record in records if is_topic_name(record.topic)]
     twins.on_keys(records)
-    for record in made:
-        record.born_host = record.store_host = bytes(20)
     if isinstance(laid := twins.on_records(records, room=len(data) * 2), tuple) and laid[1]:
         twins.on_pull(bytes(laid[1][0][1]), laid[0][: len(data)])
     twins.on_pull(data[: min(len(data) // 20, 3) * 20], data)

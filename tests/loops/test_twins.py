@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import random
+import struct
 
 import pytest
 from hypothesis import given, settings
@@ -77,10 +78,37 @@ def test_stored_bytes(data):
     twins.on_stored_bytes(data)
 
 
+batches = st.lists(st.builds(BatchEntry, int32s, bodies, properties), max_size=6).map(encode_batch)
+
+
 @thorough
-@given(damaged(st.lists(st.builds(BatchEntry, int32s, bodies, properties)).map(encode_batch)))
-def test_batches(body):
-    twins.on_batch(body)
+@given(damaged(batches), properties, st.integers(0, 900))
+def test_batches(body, shared, room):
+    twins.on_batch(body, shared, room)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"a\x011\x02TAGS\x01old\x02b\x012\x02TAGS\x01new\x02CLUSTER\x01theirs\x02",
+        "KEYS\x01 é 钥  \U0001f680\x02TAGS\x01\U0010ffff\x7f\x80\u07ff\u0800".encode(),
+        b"KEYS\x01\xff \xe9\x92\x02TAGS\x01\xf0\x9f\x9a",
+        b"a\x01\0",
+        b"a\x011\x02DELAY\x013",
+        *(b"\x02".join(b"%d\x01v" % n for n in range(count)) for count in range(60, 67)),
+        *(b"a\x01" + b"x" * size for size in (32735, 32736, 32737, 32752, 32753)),
+    ],
+    ids=lambda text: f"{len(text)} bytes",
+)
+def test_properties_at_the_edges_of_what_stays_encoded(text):
+    entry = struct.pack(">i8xiiH", 22 + len(text), 5, 0, len(text)) + text
+    usual = encode_batch([BatchEntry(0, b"usual", {"KEYS": "k"})])
+    stored = twins.on_batch(usual + entry + usual)
+    assert len(stored) == 3 if len(text) < 32739 else "the limit is 32767" in stored
+
+    texts = ["KEYS\x01k", text.decode(errors="replace"), ""]
+    sends = [SendV2("shop", "Open", 0, properties=text) for text in texts]
+    twins.on_sends([Command(310)] * 3, sends)
 
 
 def test_a_batch_at_and_past_its_limit():
@@ -100,17 +128,29 @@ sends = st.builds(
 
 
 @thorough
-@given(st.lists(st.tuples(commands, sends), min_size=1, max_size=4), st.integers(0, 1))
-def test_sends(pairs, start):
-    twins.on_sends(*map(list, zip(*pairs, strict=True)), start)
+@given(
+    st.lists(st.tuples(commands, sends), min_size=1, max_size=4),
+    st.integers(0, 1),
+    st.integers(0, 600),
+)
+def test_sends(pairs, start, room):
+    twins.on_sends(*map(list, zip(*pairs, strict=True)), start, room)
+
+
+@thorough
+@given(st.lists(st.tuples(st.integers(0, 3), texts), max_size=6), st.integers(0, 900))
+def test_runs_of_plain_sends(some, room):
+    sends = [SendV2("shop", "Open", queue_id, properties=text) for queue_id, text in some]
+    twins.on_sends([Command(310, body=b"body")] * len(sends), sends, room=room)
 
 
 @thorough
 @given(
-    st.lists(records, max_size=5), st.integers(0, 2**62), st.integers(0, 900), st.integers(0, 2**62)
+    st.lists(records, max_size=5),
+    *(st.integers(0, most) for most in (2**62, 900, 2**62, 1)),
 )
-def test_laying_out(some, position, room, now_ms):
-    twins.on_records(some, position, room, now_ms)
+def test_laying_out(some, position, room, now_ms, start):
+    twins.on_records(some, position, room, now_ms, start)
 
 
 @thorough

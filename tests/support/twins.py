@@ -13,10 +13,13 @@ from txrocket._loops import plain
 from txrocket.store.config import StoreConfig
 from txrocket.store.index_file import Header
 from txrocket.store.queues import Queues
-from txrocket.wire.addresses import NO_HOST
+from txrocket.wire.addresses import NO_HOST, pack_host
+from txrocket.wire.frames import Command
 from txrocket.wire.records import Record
 
 CONFIG = StoreConfig(root=Path("/nowhere"))
+HOSTS = pack_host("::1", 80), NO_HOST
+UNUSUAL = frozenset({"DELAY"})
 
 
 def agree(use):
@@ -60,36 +63,74 @@ def on_copied_log(data, log_offset, room):
     return agree(use)
 
 
-def on_batch(body):
-    shared = {"WAIT": "true", "UNIQ_KEY": "shared", "CLUSTER": "ours"}
-    batch = Record("Orders", 3, body, shared, 1, 2, 3, NO_HOST, NO_HOST, 4)
-    return agree(lambda loops: loops.unpack_batch(batch))
+def on_batch(body, shared=(), room=2**30):
+    """Returns the records as they were stored."""
+    shared = {"WAIT": "true", "UNIQ_KEY": "shared", **dict(shared), "CLUSTER": "ours"}
+    batch = Record("Orders", 3, body, shared, 1, 2, 3, *HOSTS, 4)
+
+    def use(loops):
+        records, is_unusual = loops.unpack_batch(batch, UNUSUAL)
+        return _store(loops, records, room), is_unusual
+
+    return _stored_records(agree(use))
 
 
-def on_sends(commands, sends, start=0):
+def on_sends(commands, sends, start=0, room=2**30):
+    """Returns the records as they were stored."""
+
     class Counts(dict):
         def __missing__(self, topic):
-            return len(topic) % 5
+            return len(topic) % 5 if topic.isascii() and len(topic) < 128 else 0
 
-    rules = Counts(), 40, frozenset({"DELAY"}), "ours"
-    return agree(lambda loops: loops.make_records(commands, sends, start, *rules, b"b", b"s"))
+    def use(loops):
+        records = loops.make_records(commands, sends, start, Counts(), 40, UNUSUAL, "ours", *HOSTS)
+        return _store(loops, records, room), None
+
+    return _stored_records(agree(use))
 
 
-def on_records(records, position=0, room=2**30, now_ms=1000):
+def _store(loops, records, room):
+    """Take them the whole way of a send, in two steps as at the end of a log file."""
+    queues, grown = Queues(None, CONFIG), []
+    log = bytes(loops.lay_out(records, 0, queues, grown, 0, room, 7000))
+    log += loops.lay_out(records, len(grown), queues, grown, len(log), 2**30, 7000)
+    file = _index_file()
+    added, waiting = loops.index_keys(records, 0, file, 12)
+    commands = [Command(310, opaque=number) for number in range(len(records))]
+    return (
+        log,
+        [(queue.key, queue.tail, queue.end, queue.added_bytes) for queue in queues.values()],
+        (added, waiting and waiting.log_offset, file.header, [*file.slots], file.tail),
+        loops.fill_receipts((b"a", b"b", b"c", b"d", b"e"), commands, records),
+        loops.join_ids("7F", records),
+        [(r.topic, r.body, r.store_host, r.queue_offset, r.log_offset) for r in records],
+    )
+
+
+def _stored_records(outcome):
+    return outcome if isinstance(outcome, str) else plain.decode_records(outcome[0][0])
+
+
+def _index_file():
+    slots = memoryview(bytearray(4 * 7)).cast("i")
+    return SimpleNamespace(header=Header(5000), slots=slots, tail=bytearray())
+
+
+def on_records(records, position=0, room=2**30, now_ms=1000, start=0):
     def use(loops):
         own, queues, grown = copy.deepcopy(records), Queues(None, CONFIG), []
-        data = loops.lay_out(own, queues, grown, position, room, now_ms)
+        data = bytes(loops.lay_out(own, start, queues, grown, position, room, now_ms))
         entries = [(queue.key, queue.tail, queue.end, queue.added_bytes) for queue in grown]
-        return data, entries, own[: len(grown)]
+        return data, entries, own[: start + len(grown)]
 
     return agree(use)
 
 
 def on_keys(records, skipped=0, capacity=12):
     def use(loops):
-        slots = memoryview(bytearray(4 * 7)).cast("i")
-        file = SimpleNamespace(header=Header(5000), slots=slots, tail=bytearray())
-        return loops.index_keys(records, skipped, file, capacity), file.header, [*slots], file.tail
+        file = _index_file()
+        outcome = loops.index_keys(records, skipped, file, capacity)
+        return outcome, file.header, [*file.slots], file.tail
 
     return agree(use)
 

@@ -1,16 +1,14 @@
-# Big-endian numbers, hashes and properties. Callers see to the bounds.
+# Big-endian numbers, text and hashes. Callers see to the bounds.
 
 from cpython.buffer cimport PyBUF_READ
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
-from libc.string cimport memchr, memcmp, memcpy
+from libc.string cimport memchr, memcmp, memcpy, strlen
 
 import zlib
-
-from txrocket.wire.properties import CLUSTER, KEYS, TAGS, UNIQ_KEY, WAIT
-from txrocket.wire.records import encode_properties
 
 ctypedef unsigned char byte
 
@@ -18,8 +16,9 @@ cdef extern from "crc32.h":
     bint crc_prepare()
     uint32_t crc_folded(const byte *data, size_t size)
 
-cdef enum:
-    MAX_PROPERTIES_BYTES = 32767
+cdef struct Text:  # borrowed from an object that must outlive it
+    const byte *at
+    Py_ssize_t size
 
 cdef bint can_fold = crc_prepare()
 
@@ -41,9 +40,9 @@ cdef inline byte *put64(byte *at, uint64_t number) noexcept:
     return put32(put32(at, number >> 32), number)
 
 
-cdef inline byte *put_bytes(byte *at, bytes data) noexcept:
-    memcpy(at, <const char *>data, len(data))
-    return at + len(data)
+cdef inline byte *put_text(byte *at, Text text) noexcept:
+    memcpy(at, text.at, text.size)
+    return at + text.size
 
 
 cdef byte *put_decimal(byte *at, int64_t number) noexcept:
@@ -78,74 +77,61 @@ cdef inline str text_of(const byte *at, Py_ssize_t size):
     return PyUnicode_DecodeUTF8(<const char *>at, size, "replace")
 
 
+cdef inline Text bytes_of(data) except *:
+    return Text(<bytes?>data, len(<bytes>data))
+
+
+cdef inline Text utf8_of(text) except *:
+    cdef Py_ssize_t size
+    cdef const char *at = PyUnicode_AsUTF8AndSize(text, &size)
+    return Text(<const byte *>at, size)
+
+
+cdef inline bint is_same(Text one, Text other) noexcept:
+    return one.size == other.size and not memcmp(one.at, other.at, other.size)
+
+
+cdef inline bint is_word(Text text, const char *word) noexcept:
+    return is_same(text, Text(<const byte *>word, strlen(word)))
+
+
+cdef bint is_utf8(Text text) except -1:
+    cdef byte bits = 0
+    cdef Py_ssize_t at
+    for at in range(text.size):
+        bits |= text.at[at]
+    if bits < 0x80:
+        return True
+    decoded = text_of(text.at, text.size)
+    return is_same(text, utf8_of(decoded))
+
+
+cdef byte *grow(bytearray data, Py_ssize_t extra) except NULL:
+    cdef Py_ssize_t size = len(data)
+    PyByteArray_Resize(data, size + extra)
+    return <byte *>PyByteArray_AS_STRING(data) + size
+
+
 cdef int64_t masked_crc(const byte *data, Py_ssize_t size) except -1:
     if can_fold:
         return crc_folded(data, size) & 0x7FFFFFFF
     return zlib.crc32(PyMemoryView_FromMemory(<char *>data, size, PyBUF_READ)) & 0x7FFFFFFF
 
 
-cdef inline uint32_t hash_character(uint32_t total, uint32_t character) noexcept:
-    if character < 0x10000:
-        return total * 31 + character
-    character -= 0x10000  # Java has it as two UTF-16 units
-    return (total * 31 + (0xD800 | character >> 10)) * 31 + (0xDC00 | character & 0x3FF)
-
-
-cdef uint32_t hash_text(uint32_t total, str text) except? 0:
-    cdef Py_UCS4 character
-    for character in text:
-        total = hash_character(total, character)
+cdef uint32_t hash_utf8(uint32_t total, Text text) noexcept:
+    """Java's, which goes by UTF-16 units."""
+    cdef uint32_t character
+    cdef Py_ssize_t at = 0
+    while at < text.size:
+        character = text.at[at]
+        at += 1
+        if character >= 0x80:
+            character &= 0x1F if character < 0xE0 else 0x0F if character < 0xF0 else 0x07
+            while at < text.size and text.at[at] & 0xC0 == 0x80:
+                character = character << 6 | text.at[at] & 0x3F
+                at += 1
+            if character >= 0x10000:
+                total = total * 31 + (0xD800 | (character - 0x10000) >> 10)
+                character = 0xDC00 | character & 0x3FF
+        total = total * 31 + character
     return total
-
-
-cdef str name_of(const byte *at, Py_ssize_t size):
-    """The usual names are shared, and so need neither memory nor hashing."""
-    if size == 4:
-        if not memcmp(at, b"TAGS", 4):
-            return TAGS
-        if not memcmp(at, b"KEYS", 4):
-            return KEYS
-        if not memcmp(at, b"WAIT", 4):
-            return WAIT
-    elif size == 8 and not memcmp(at, b"UNIQ_KEY", 8):
-        return UNIQ_KEY
-    elif size == 7 and not memcmp(at, b"CLUSTER", 7):
-        return CLUSTER
-    return text_of(at, size)
-
-
-cdef dict read_properties(const byte *at, Py_ssize_t size, dict properties):
-    cdef const byte *end = at + size
-    cdef const byte *stop
-    cdef const byte *middle
-    while at < end:
-        stop = <const byte *>memchr(at, 2, end - at)
-        if stop == NULL:
-            stop = end
-        middle = <const byte *>memchr(at, 1, stop - at)
-        if middle != NULL and at < middle < stop - 1:
-            properties[name_of(at, middle - at)] = text_of(middle + 1, stop - middle - 1)
-        at = stop + 1
-    return properties
-
-
-cdef bytes write_properties(dict properties):
-    """Those that are too long or hold a NUL are left to Python, which knows what to do."""
-    cdef byte[MAX_PROPERTIES_BYTES + 1] room
-    cdef Py_ssize_t used = 0, name_size, value_size
-    cdef const char *name
-    cdef const char *value
-    for name_text, value_text in properties.items():
-        name = PyUnicode_AsUTF8AndSize(name_text, &name_size)
-        value = PyUnicode_AsUTF8AndSize(value_text, &value_size)
-        if used + name_size + 1 + value_size > MAX_PROPERTIES_BYTES:
-            return encode_properties(properties)
-        memcpy(room + used, name, name_size)
-        room[used + name_size] = 1
-        used += name_size + 1
-        memcpy(room + used, value, value_size)
-        room[used + value_size] = 2
-        used += value_size + 1
-    if memchr(room, 0, used):
-        return encode_properties(properties)
-    return copy_of(room, max(used - 1, 0))

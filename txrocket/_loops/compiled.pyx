@@ -3,19 +3,20 @@
 
 include "bytes.pxi"
 include "fields.pxi"
+include "properties.pxi"
 
 from cpython.buffer cimport PyBUF_SIMPLE, PyBUF_WRITABLE, PyBuffer_Release, PyObject_GetBuffer
-from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 
 import msgspec
 
+from txrocket._loops import plain
 from txrocket.wire.frames import (
     bad_prefix,
     read_binary_header,
     read_json_header,
     read_loose_json_header,
 )
-from txrocket.wire.records import bad_record, decode_batch
+from txrocket.wire.records import bad_record
 
 NAME = "compiled"
 
@@ -62,5 +63,6 @@ def cut_frames(bytes data not None, list commands not None):
     return start
 
 
+include "packed.pxi"
 include "sends.pxi"
 include "pulls.pxi"

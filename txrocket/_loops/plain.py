@@ -1,4 +1,7 @@
-"""What each loop does. `compiled.pyx` must give the same results and the same errors."""
+"""What each loop does. `compiled.pyx` must give the same results and the same errors.
+
+Records that come back as a `Sequence` are not to be changed: the twin keeps them encoded.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final
@@ -70,7 +73,7 @@ def make_records(
     cluster: str,
     born_host: bytes,
     store_host: bytes,
-) -> list[Record]:
+) -> Sequence[Record]:
     """A record for each send from `start` on, until one that needs more than being stored."""
     records = []
     for at in range(start, len(commands)):
@@ -106,11 +109,17 @@ def make_records(
     return records
 
 
-def unpack_batch(batch: Record) -> list[Record]:
-    """A message's own properties win, as 5.x clients put one UNIQ_KEY on the whole batch."""
-    records = []
+def unpack_batch(
+    batch: Record, unusual_properties: frozenset[str]
+) -> tuple[Sequence[Record], bool]:
+    """Its messages, and whether any has one of those properties.
+
+    A message's own properties win, as 5.x clients put one UNIQ_KEY on the whole batch.
+    """
+    records, is_usual = [], True
     for entry in decode_batch(batch.body):
         properties = batch.properties | entry.properties
+        is_usual = is_usual and unusual_properties.isdisjoint(properties)
         properties.pop(WAIT, None)
         properties[CLUSTER] = batch.properties[CLUSTER]
         records.append(
@@ -127,18 +136,24 @@ def unpack_batch(batch: Record) -> list[Record]:
                 batch.reconsume_times,
             )
         )
-    return records
+    return records, not is_usual
 
 
 def lay_out(
-    records: Sequence[Record], queues: Any, grown: list[Any], position: int, room: int, now_ms: int
-) -> bytes:
-    """The first records, as many as fit in `room`, as they will lie from `position` in the log.
+    records: Sequence[Record],
+    start: int,
+    queues: Any,
+    grown: list[Any],
+    position: int,
+    room: int,
+    now_ms: int,
+) -> bytes | bytearray:
+    """The records from `start` on that fit in `room`, as they will lie from `position` in the log.
 
     Each gets its offsets and an entry in its queue, which is added to `grown`.
     """
     parts, timed_topics = [], queues.timed_topics
-    for record in records:
+    for record in records[start:]:
         queue = queues[record.topic, record.queue_id]
         record.queue_offset, record.log_offset = queue.end, position
         record.store_timestamp_ms = now_ms
@@ -193,7 +208,7 @@ def index_keys(
 
 
 def fill_receipts(
-    pieces: tuple[bytes, ...], commands: list[Command], records: list[Record]
+    pieces: tuple[bytes, ...], commands: list[Command], records: Sequence[Record]
 ) -> bytes:
     """Frames with the log offset, queue, queue offset and request number between five `pieces`."""
     a, b, c, d, e = pieces
@@ -209,7 +224,7 @@ def fill_receipts(
     )
 
 
-def join_ids(host: str, records: list[Record]) -> str:
+def join_ids(host: str, records: Sequence[Record]) -> str:
     """The offset ids of records whose store host is `host` in hexadecimal."""
     return ",".join([f"{host}{record.log_offset:016X}" for record in records])
 

@@ -90,7 +90,7 @@ cdef object decode(const byte *at, Py_ssize_t size):
         text_of(at + parts.topic_at, parts.properties_at - 2 - parts.topic_at),
         <int32_t>get32(at + 12),
         copy_of(at + parts.body_at, parts.topic_at - 1 - parts.body_at),
-        read_properties(at + parts.properties_at, size - parts.properties_at, {}),
+        read_properties(Text(at + parts.properties_at, size - parts.properties_at)),
         <int32_t>get32(at + 16),
         <int32_t>get32(at + 36),
         get64(at + 40),

@@ -1,8 +1,7 @@
 """Checks a send and turns it into the records to store."""
 
 import random
-from collections.abc import Callable
-from operator import attrgetter
+from collections.abc import Callable, Sequence
 
 from txrocket._errors import Refusal
 from txrocket._loops import loops
@@ -59,7 +58,7 @@ class Intake:
         start: int,
         born_host: bytes,
         store_host: bytes,
-    ) -> list[Record]:
+    ) -> Sequence[Record]:
         """What `record` and `route` would give for the sends from `start` on, for as long as
         they have nothing to refuse or to decide.
         """
@@ -116,7 +115,7 @@ class Intake:
             send.reconsume_times,
         )
 
-    def route(self, record: Record, send: Send, version: int) -> list[Record]:
+    def route(self, record: Record, send: Send, version: int) -> Sequence[Record]:
         """The records to store for a send: those of its batch, or itself where it has to wait."""
         if send.batch:
             records = _unpack_batch(record, len(send.properties))
@@ -156,17 +155,16 @@ def _unusual_queue(topic: TopicConfig, queue_id: int) -> int:
     )
 
 
-def _unpack_batch(batch: Record, shared_length: int) -> list[Record]:
+def _unpack_batch(batch: Record, shared_length: int) -> Sequence[Record]:
     most_entries = len(batch.body) // MIN_BATCH_ENTRY_BYTES
     if (
         most_entries * shared_length > MAX_FRAME_BYTES
         and len(decode_batch(batch.body)) * shared_length > MAX_FRAME_BYTES
     ):
         raise IllegalMessage("the batch's own properties are too large to give to each message")
-    records = loops.unpack_batch(batch)
+    records, may_wait = loops.unpack_batch(batch, ROUTING_PROPERTIES)
     if not records:
         raise IllegalMessage("the batch holds no message")
-    everyones = list(map(attrgetter("properties"), records))
-    if not all(map(ROUTING_PROPERTIES.isdisjoint, everyones)) and any(map(asks_to_wait, everyones)):
+    if may_wait and any(asks_to_wait(record.properties) for record in records):
         raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
     return records

@@ -1,5 +1,6 @@
 """Responses to sends: the most frequent frame, so the usual one is filled into a template."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import msgspec
@@ -18,13 +19,15 @@ from txrocket.wire.records import Record
 class Accepted(msgspec.Struct, gc=False):
     """The sends of one run that have been staged."""
 
-    plain_commands: list[Command] = []
-    plain_records: list[Record] = []
+    store_host: bytes
+    count: int = 0
+    plain: list[tuple[list[Command], Sequence[Record]]] = []  # a record for each
     # Each with its records, and the queue that its sender is told of.
-    others: list[tuple[Command, list[Record], int]] = []
+    others: list[tuple[Command, Sequence[Record], int]] = []
 
     def commands(self) -> list[Command]:
-        return self.plain_commands + [command for command, _, _ in self.others]
+        plain = [command for commands, _ in self.plain for command in commands]
+        return plain + [command for command, _, _ in self.others]
 
 
 class ReceiptEncoder:
@@ -44,15 +47,15 @@ class ReceiptEncoder:
         )
         return tuple(piece.encode() for piece in pieces)
 
-    def fields(self, records: list[Record], queue_id: int) -> dict[str, str]:
-        ids = loops.join_ids(records[0].store_host.hex().upper(), records)
+    def fields(self, records: Sequence[Record], queue_id: int) -> dict[str, str]:
+        first = records[0]
         place = {
-            "msgId": ids,
+            "msgId": loops.join_ids(first.store_host.hex().upper(), records),
             "queueId": str(queue_id),
-            "queueOffset": str(records[0].queue_offset),
+            "queueOffset": str(first.queue_offset),
         }
-        if records[0].topic == TIMER_TOPIC:
-            timer = records[0].properties
+        if first.topic == TIMER_TOPIC:
+            timer = first.properties
             place["recallHandle"] = recall_handle(
                 timer[REAL_TOPIC], self._broker_name, timer[TIMER_OUT_MS], timer[UNIQ_KEY]
             )
@@ -60,13 +63,9 @@ class ReceiptEncoder:
 
     def encode(self, code: int, accepted: Accepted) -> bytes:
         """The frames that tell a sender where its messages were stored."""
-        frames = b""
-        if records := accepted.plain_records:
-            pieces = self._pieces(code, records[0].store_host)
-            frames = loops.fill_receipts(pieces, accepted.plain_commands, records)
-        if accepted.others:
-            frames += b"".join(
-                answer(request, Command(code, self.fields(stored, queue_id)))
-                for request, stored, queue_id in accepted.others
-            )
-        return frames
+        pieces, frames = self._pieces(code, accepted.store_host), []
+        for commands, records in accepted.plain:
+            frames.append(loops.fill_receipts(pieces, commands, records))
+        for request, records, queue_id in accepted.others:
+            frames.append(answer(request, Command(code, self.fields(records, queue_id))))
+        return b"".join(frames)

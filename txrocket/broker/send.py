@@ -57,7 +57,7 @@ class Sends:
         except StoreUnavailable as error:
             self._refuse(Failure(error), connection, accepted.commands())
             return
-        if not is_safe_once_written and (accepted.plain_commands or accepted.others):
+        if not is_safe_once_written and accepted.count:
             self._safety().addCallbacks(
                 acknowledge,
                 lambda failure: self._refuse(failure, connection, accepted.commands()),
@@ -68,7 +68,8 @@ class Sends:
 
     def _stage(self, connection: Connection, commands: list[Command]) -> Accepted:
         """Plain sends go many at a time, and the others one by one, all in their order."""
-        hosts, accepted, at = (connection.peer_host, self._store_host(connection)), Accepted(), 0
+        accepted, at = Accepted(self._store_host(connection)), 0
+        hosts = connection.peer_host, accepted.store_host
         kind = _KINDS[commands[0].code]
         sends = None if kind is SendBatch else read_requests(commands, kind)
         while at < len(commands):
@@ -78,9 +79,9 @@ class Sends:
                 except Refusal:
                     sends = None  # so that each is refused, or not, for itself
                 else:
-                    accepted.plain_records += records
-                    accepted.plain_commands += commands[at : at + len(records)]
-                    at += len(records)
+                    start, at = at, at + len(records)
+                    accepted.plain.append((commands[start:at], records))
+                    accepted.count += at - start
                 continue
             command, at = commands[at], at + 1
             try:
@@ -92,6 +93,7 @@ class Sends:
                 self._refuse(Failure(error), connection, [command])
             else:
                 accepted.others.append((command, records, queue_id))
+                accepted.count += 1
         return accepted
 
     def _safety(self) -> Deferred[int]:
@@ -114,7 +116,7 @@ class Sends:
         self, connection: Connection, accepted: Accepted, began_s: float, code: int = _STORED
     ) -> None:
         connection.write(self._receipts.encode(code, accepted), at_once=True)
-        self._statistics.note_sends(len(accepted.plain_commands) + len(accepted.others), began_s)
+        self._statistics.note_sends(accepted.count, began_s)
 
     def _refuse(self, failure: Failure, connection: Connection, commands: list[Command]) -> None:
         self._statistics.failed_sends += len(commands)

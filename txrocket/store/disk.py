@@ -35,7 +35,7 @@ class IFile(Interface):
     def read_cached(position: int, size: int) -> bytes | bytearray | None:
         """All `size` bytes, or None if they cannot be had without waiting for the disk."""
 
-    def write(position: int, data: bytes) -> None:
+    def write(position: int, data: bytes | bytearray) -> None:
         """All of `data`, or OSError after any part of it."""
 
     def resize(size: int) -> None:
@@ -112,7 +112,7 @@ class OsFile:
         plain = self.read(position, size)
         return plain if len(plain) == size else None
 
-    def write(self, position: int, data: bytes) -> None:
+    def write(self, position: int, data: bytes | bytearray) -> None:
         written = os.pwrite(self._descriptor, data, position)
         while written < len(data):
             written += os.pwrite(self._descriptor, memoryview(data)[written:], position + written)

@@ -23,7 +23,7 @@ class CommitLog:
         self.synced_end = self.end = self.staged_end = end
         self._base = files.base_of(end)
         self._file = files.create(self._base)
-        self._staged: list[tuple[int, bytes]] = []
+        self._staged: list[tuple[int, bytes | bytearray]] = []
         self._filled_files: list[IFile] = []  # written to the end since the last sync
         reader.keep(files, self._base, self._file)
 
@@ -32,7 +32,7 @@ class CommitLog:
         """For records, in the file that the staged end lies in."""
         return self.files.file_bytes - self.staged_end % self.files.file_bytes - _END_MARK_BYTES
 
-    def stage(self, data: bytes) -> None:
+    def stage(self, data: bytes | bytearray) -> None:
         """Records that were laid out for the staged end."""
         self._staged.append((self.staged_end, data))
         self.staged_end += len(data)
@@ -75,7 +75,8 @@ class CommitLog:
             staged = staged[len(parts) :]
             base += file_bytes
             file = self.files.create(base)
-        file.write(staged[0][0] - base, b"".join([data for _, data in staged]))
+        whole = staged[0][1] if len(staged) == 1 else b"".join([data for _, data in staged])
+        file.write(staged[0][0] - base, whole)
         if filled:
             self._filled_files += filled
             self._base, self._file = base, file

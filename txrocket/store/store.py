@@ -69,9 +69,9 @@ class Store:
         # On a SYNC_MASTER: fires with a send's status once a slave has the log that far.
         self.copied: Callable[[int], Deferred[int]] | None = None
 
-        self._staged: list[Record] = []
+        self._staged: list[Sequence[Record]] = []
         self._staged_ms = 0
-        self._staged_queues: list[ConsumeQueue] = []
+        self._staged_queues: list[ConsumeQueue] = []  # once for each new entry
         self._unpublished: dict[ConsumeQueue, None] = {}
         self._awaiting_room: list[Deferred[None]] = []
         self._is_closed = False
@@ -145,46 +145,51 @@ class Store:
     def stage(self, records: Sequence[Record], is_new: bool = True) -> None:
         """Give all of `records`, or none, their offsets and time. `write` must follow at once."""
         log = self._log
-        staged_count, staged_end = len(self._staged), log.staged_end
-        if not staged_count:
+        entry_count, staged_end = len(self._staged_queues), log.staged_end
+        if not entry_count:
             self._check_writable(is_new, self.write_ban)
             self._staged_ms = now_ms(self._machine.clock)
         try:
             self._lay_out(records)
-            self._staged += records
         except BaseException:
             log.unstage(staged_end)
-            self._unstage(staged_count)
+            self._drop_entries(entry_count)
             raise
+        self._staged.append(records)
 
     def _lay_out(self, records: Sequence[Record]) -> None:
         log, queues, grown = self._log, self._contents.queues, self._staged_queues
-        while records:
-            count, room = len(grown), log.room
-            if data := loops.lay_out(records, queues, grown, log.staged_end, room, self._staged_ms):
+        before, done = len(grown), 0
+        while True:
+            end = log.staged_end
+            if data := loops.lay_out(records, done, queues, grown, end, log.room, self._staged_ms):
                 log.stage(data)
-            elif log.staged_end % log.files.file_bytes == 0:
+            if (done := len(grown) - before) == len(records):
+                return
+            if log.staged_end % log.files.file_bytes == 0:
                 raise IllegalMessage(
-                    f"a record of {len(encode_record(records[0]))} bytes does not fit in a log "
+                    f"a record of {len(encode_record(records[done]))} bytes does not fit in a log "
                     f"file (mappedFileSizeCommitLog={log.files.file_bytes})"
                 )
-            if records := records[len(grown) - count :]:
-                log.stage_end_of_file()
+            log.stage_end_of_file()
 
     def _write_copies(self, records: list[Record], entries: list[ConsumeQueue]) -> None:
-        self._staged, self._staged_queues = records, entries
+        self._staged, self._staged_queues = [records], entries
         try:
             self._check_writable(False, None)
         except StoreUnavailable:
             self._log.unstage(self._log.end)
-            self._unstage(0)
+            self._drop_staged()
             raise
         self.write()
 
-    def _unstage(self, kept: int) -> None:
-        del self._staged[kept:]
+    def _drop_entries(self, kept: int) -> None:
         while len(self._staged_queues) > kept:
             self._staged_queues.pop().pop()
+
+    def _drop_staged(self) -> None:
+        self._staged.clear()
+        self._drop_entries(0)
 
     @property
     def trouble(self) -> str | None:
@@ -206,29 +211,31 @@ class Store:
         `when_written` is called before the rest is seen to, and must not use the store.
         """
         if self._log.staged_end == self._log.end:
+            self._staged.clear()
             return
         try:
             self._log.write()
         except OSError as error:
-            self._unstage(0)
+            self._drop_staged()
             try:
                 self._log.erase_unwritten()
             except OSError as second_error:
                 self._flusher.give_up(f"a failed write cannot be undone ({second_error})")
             raise StoreUnavailable(f"writing the commit log failed ({error})") from None
-        records, queues = self._staged, self._staged_queues
+        runs, queues = self._staged, self._staged_queues
         self._staged, self._staged_queues = [], []
         if when_written:
             when_written()
         if not self._sync_flush:
             self._note_log_growth()  # first, as a sender may be waiting for the slave
-        self._contents.index.add(records)
+        for records in runs:
+            self._contents.index.add(records)
         if self._sync_flush:
             self._unpublished |= dict.fromkeys(queues)
             self._flusher.sync()
         else:
             self._publish({queue: queue.end for queue in dict.fromkeys(queues)})
-        self._checkpointer.note_records(len(records))
+        self._checkpointer.note_records(len(queues))
 
     @property
     def is_safe(self) -> bool:
