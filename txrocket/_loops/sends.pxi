@@ -1,7 +1,14 @@
 # From a run of sends to their records, entries and receipts. What is rare is left to the twin.
 
 cdef extern from *:
-    void __builtin_prefetch(const void *address)
+    """
+    #ifdef __GNUC__
+    #define prefetch(address) __builtin_prefetch(address)
+    #else
+    #define prefetch(address)
+    #endif
+    """
+    void prefetch(const void *address)
 
 
 def make_records(
@@ -151,7 +158,7 @@ def index_keys(records, size_t skipped, file, int32_t capacity):
         if not slot_count:
             raise ValueError("an index file needs a slot")
         for at in range(skipped, key_count):  # the table is too large for the processor's caches
-            __builtin_prefetch(<int32_t *>slots.buf + key[at].hashed % slot_count)
+            prefetch(<int32_t *>slots.buf + key[at].hashed % slot_count)
         for at in range(skipped, key_count):
             if number >= capacity:
                 return number - first, records[key[at].record_number]
