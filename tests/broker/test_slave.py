@@ -104,14 +104,52 @@ def test_progress_waits_for_the_log_that_it_counts(pair):
     assert pair.slave.client.json(requests.GetDelayOffsets()) == {"offsetTable": {"1": 1}}
 
 
-def test_a_new_slave_has_the_offsets_as_soon_as_it_has_the_log(pair):
+def ask_for_offset(rig):
+    return rig.client.begin(requests.QueryOffset("Orders", 0, "billing"))
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+def test_a_new_slave_tells_no_offset_until_it_has_the_log_and_then_does_at_once(pair, is_restarted):
     pair.master.client.send_numbered(10)
     pair.master.client.commit(7)
     pair.is_log_held = True
     replace_slave(pair, Rig(**AS_SLAVE))
+    if is_restarted:
+        replace_slave(pair, pair.slave.restarted())
+    refused = pair.slave.client.call(requests.CommitOffset("Orders", 0, "billing", 8))
+    assert (refused.code, "not yet copied" in refused.remark) == (14, True)
+    asked = ask_for_offset(pair.slave)
+    pair.advance(10)
+    assert pair.slave.client.reply(asked) is None
     pair.is_log_held = False
     pair.settle()
-    assert pair.slave.client.committed() == 7
+    assert pair.slave.client.reply(asked).fields["offset"] == "7"
+    assert pair.slave.killed(**AS_MASTER).client.committed() == 7
+
+
+@pytest.fixture
+def half_copied(monkeypatch):
+    """A slave with old messages, whose master died before its offsets were copied."""
+    monkeypatch.setattr("txrocket.broker.offsets.Offsets.adopt", lambda *_: None)
+    pair = Pair(Rig(), Rig(**AS_SLAVE, accessMessageInMemoryMaxRatio=0))
+    pair.master.client.send_numbered(10)
+    pair.settle()
+    pair.cut()
+    return pair.slave
+
+
+def test_a_slave_that_never_gets_the_offsets_has_groups_skip_nothing(half_copied):
+    asked = ask_for_offset(half_copied)
+    half_copied.advance(60)
+    assert half_copied.client.reply(asked).fields["offset"] == "0"
+
+
+def test_nor_does_it_when_promoted(half_copied):
+    promoted = half_copied.restarted(**AS_MASTER)
+    assert promoted.client.committed() == 0
+    promoted.advance(60)
+    promoted.client.send(queue=1)
+    assert promoted.client.call(requests.QueryOffset("Orders", 1, "billing")).code == 22
 
 
 def test_consumers_do_not_start_over_when_the_master_returns(pair):

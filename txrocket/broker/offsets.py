@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 from typing import Final
 
+from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket._errors import Refusal
+from txrocket._timing import within
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.broker.replication.fence import Fence
 from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.store.errors import StoreUnavailable
 from txrocket.store.lookup import Lookup
 from txrocket.store.queues import ConsumeQueue, QueueKey
 from txrocket.store.state_file import StateFile
@@ -25,25 +28,34 @@ _log = Logger()
 MAX_TOPIC_GROUP_PAIRS: Final = 200_000
 # Not a group's: where the log ended when all offsets were found to be lost.
 _LOSS_KEY: Final = f"{LOST_TOPIC}@offsets"
+# Stands there on a new slave until it has its master's offsets: any message may have been read.
+_UNCOPIED: Final = 2**63 - 1
+# Longer than clients wait, so they ask again. An error would tell Java that the group is new.
+_COPY_PATIENCE_S: Final = 60
 
 
 class Offsets:
     def __init__(self, machine: Machine, config: BrokerConfig, lookup: Lookup) -> None:
+        self._clock = machine.clock
         self._config = config
         self._lookup = lookup
         self.file = StateFile(machine, config.state_folder / "consumerOffset.json", self._encode)
         saved = self.file.load(ConsumerOffsets)
         if saved is None:
-            saved = ConsumerOffsets({_LOSS_KEY: {0: lookup.log_end}})
+            saved = ConsumerOffsets({_LOSS_KEY: {0: _UNCOPIED}})
             self.file.note_change()
+        self._lost_at = 0  # any group may have been reading what lies below this log offset
         self._load(saved)
+        if self._lost_at == _UNCOPIED and not config.is_slave:
+            self._lost_at = lookup.log_end
+            self.file.note_change()
+        self._awaiting_copy: set[Deferred[None]] = set()
         # On a slave: the group, topic and queue of each offset that its master may not know.
         self.committed_here: set[tuple[str, str, int]] | None = None
         self.fence: Fence | None = None  # for a while after a promotion
 
     def _load(self, saved: ConsumerOffsets) -> None:
         self._by_topic: dict[str, dict[str, dict[int, int]]] = {}  # then group, then queue id
-        # Any group may have been reading what lies below this log offset.
         self._lost_at = saved.offset_table.pop(_LOSS_KEY, {}).get(0, 0)
         self._pair_count = len(saved.offset_table)
         for key, offsets in saved.offset_table.items():
@@ -55,11 +67,16 @@ class Offsets:
     def adopt(self, masters: ConsumerOffsets) -> None:
         before, newer = (self._by_topic, self._lost_at), list(self.committed_here or ())
         offsets = [self.of(group, topic).get(queue_id, -1) for group, topic, queue_id in newer]
+        was_uncopied = self._lost_at == _UNCOPIED
         self._load(masters)
         for place, offset in zip(newer, offsets, strict=True):
             self.commit(*place, offset)
         if (self._by_topic, self._lost_at) != before:
             self.file.note_change()
+        if was_uncopied:  # or a promotion in the next seconds would have every group start over
+            self.file.save_quietly()
+        while self._awaiting_copy:
+            self._awaiting_copy.pop().callback(None)
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.QueryOffset, self._query)
@@ -177,10 +194,15 @@ class Offsets:
             raise BadRequest(
                 f"there is no offset {request.commit_offset} of queue {request.queue_id}"
             )
+        if self._lost_at == _UNCOPIED:
+            raise StoreUnavailable("this slave has not yet copied its master's offsets")
         self.commit(request.consumer_group, request.topic, request.queue_id, request.commit_offset)
         return response()
 
     async def _query(self, request: requests.QueryOffset, _: Call) -> Command:
+        if self._lost_at == _UNCOPIED:
+            self._awaiting_copy.add(copied := Deferred[None](self._awaiting_copy.remove))
+            await within(self._clock, _COPY_PATIENCE_S, copied)
         if self.fence and self._lookup.queue(request.topic, request.queue_id):
             self.fence.let_pass(request.consumer_group, (request.topic, request.queue_id))
         offset = self.of(request.consumer_group, request.topic).get(request.queue_id)

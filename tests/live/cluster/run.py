@@ -103,6 +103,7 @@ class Run(ExitStack):
             "sends": dict(traffic.outcomes),
             "deliveries": sum(map(len, traffic.consumed.values())),
             "duplicates": traffic.duplicates(),
+            "longest replay": traffic.longest_replay(),
             "lost": traffic.missing(),
             "queues out of order": traffic.queues_out_of_order(),
             "tracebacks": sum(node.log.count("Traceback") for node in self._nodes),

@@ -73,5 +73,10 @@ class Traffic:
         }
         return sum(numbers != sorted(numbers) for numbers in firsts.values())
 
+    def longest_replay(self):
+        """The most sends by which a queue's deliveries went back, as when a group starts over."""
+        steps = (itertools.pairwise(numbers) for numbers in self.consumed.values())
+        return max((before - after for its in steps for before, after in its), default=0)
+
     def duplicates(self):
         return sum(len(numbers) - len(set(numbers)) for numbers in self.consumed.values())
