@@ -1,4 +1,5 @@
 import gc
+import signal
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,12 @@ from txrocket import blocking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A background job ignores SIGINT, and so would the commands that tests start and interrupt.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, lambda *_: None)
 
 
 def pytest_collection_finish():

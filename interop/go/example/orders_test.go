@@ -6,9 +6,9 @@ import (
 	"encoding/json"
 	"io"
 	"net/http"
-	"os"
 	"os/exec"
 	"strings"
+	"syscall"
 	"testing"
 
 	rocketmq "github.com/apache/rocketmq-client-go/v2"
@@ -33,7 +33,7 @@ func start(t *testing.T) (started cluster) {
 	must(t, err)
 	must(t, command.Start())
 	t.Cleanup(func() {
-		command.Process.Signal(os.Interrupt)
+		command.Process.Signal(syscall.SIGTERM)
 		command.Wait()
 	})
 	must(t, json.NewDecoder(output).Decode(&started))
