@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Final
 
-from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket._errors import Refusal
 from txrocket._timing import within
+from txrocket._waiters import Waiters
 from txrocket.broker.config import MAX_QUEUES, BrokerConfig
 from txrocket.broker.replication.fence import Fence
 from txrocket.remoting.dispatch import Call, Handlers
@@ -44,12 +44,12 @@ class Offsets:
         if saved is None:
             saved = ConsumerOffsets({_LOSS_KEY: {0: _UNCOPIED}})
             self.file.note_change()
-        self._lost_at = 0  # any group may have been reading what lies below this log offset
+        self._lost_at: int  # any group may have been reading what lies below this log offset
         self._load(saved)
         if self._lost_at == _UNCOPIED and not config.is_slave:
             self._lost_at = lookup.log_end
             self.file.note_change()
-        self._awaiting_copy: set[Deferred[None]] = set()
+        self._awaiting_copy = Waiters()
         # On a slave: the group, topic and queue of each offset that its master may not know.
         self.committed_here: set[tuple[str, str, int]] | None = None
         self.fence: Fence | None = None  # for a while after a promotion
@@ -75,8 +75,7 @@ class Offsets:
             self.file.note_change()
         if was_uncopied:  # or a promotion in the next seconds would have every group start over
             self.file.save_quietly()
-        while self._awaiting_copy:
-            self._awaiting_copy.pop().callback(None)
+        self._awaiting_copy.wake_all()
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.QueryOffset, self._query)
@@ -201,8 +200,7 @@ class Offsets:
 
     async def _query(self, request: requests.QueryOffset, _: Call) -> Command:
         if self._lost_at == _UNCOPIED:
-            self._awaiting_copy.add(copied := Deferred[None](self._awaiting_copy.remove))
-            await within(self._clock, _COPY_PATIENCE_S, copied)
+            await within(self._clock, _COPY_PATIENCE_S, self._awaiting_copy.wait())
         if self.fence and self._lookup.queue(request.topic, request.queue_id):
             self.fence.let_pass(request.consumer_group, (request.topic, request.queue_id))
         offset = self.of(request.consumer_group, request.topic).get(request.queue_id)

@@ -11,7 +11,8 @@ from txrocket._errors import InvalidArgument, Refusal, Unanswered
 from txrocket._received import ReceivedMessage
 from txrocket._timing import within
 from txrocket._values import Credentials, Message, Queue, SendResult, Tls
-from txrocket.client._deferreds import Waiters, deferred, quietly
+from txrocket._waiters import Waiters
+from txrocket.client._deferreds import deferred, quietly
 from txrocket.client._delivery import Delivery
 from txrocket.client._lifecycle import Client
 from txrocket.client._outgoing import Encoder, Outgoing

@@ -10,9 +10,10 @@ from txrocket._errors import InvalidArgument
 from txrocket._received import ReceivedMessage
 from txrocket._timing import within
 from txrocket._values import Credentials, Queue, Sql, Tls
+from txrocket._waiters import Waiters
 from txrocket.client._allocation import Allocate, allocate_averagely
 from txrocket.client._consumer import Consumer, Subscriptions
-from txrocket.client._deferreds import Waiters, all_of, deferred
+from txrocket.client._deferreds import all_of, deferred
 from txrocket.client._lifecycle import State
 from txrocket.client._positions import Place, checked_place, offset_at
 from txrocket.client._reader import Reader

@@ -13,9 +13,10 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._timing import Alarm, now_ms, within
 from txrocket._values import Credentials, Queue, Tls
+from txrocket._waiters import Waiters
 from txrocket.client._allocation import Allocate, allocate_averagely
 from txrocket.client._consumer import Consumer, Subscriptions
-from txrocket.client._deferreds import Waiters, log, outcome_of, quietly
+from txrocket.client._deferreds import log, outcome_of, quietly
 from txrocket.client._locks import Locks
 from txrocket.client._positions import Place
 from txrocket.client._reader import Reader

@@ -11,7 +11,8 @@ from txrocket._errors import Refusal, RocketError
 from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue, Sql
-from txrocket.client._deferreds import Waiters, log, quietly, sleep
+from txrocket._waiters import Waiters
+from txrocket.client._deferreds import log, quietly, sleep
 from txrocket.client._positions import GroupPositions
 from txrocket.client._presence import Presence
 from txrocket.client._routes import MASTER_ID, Routes
