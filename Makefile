@@ -49,9 +49,9 @@ fuzz: .venv/installed
 	$(BIN)/python -m fuzz
 
 clean:
-	rm -rf .venv build *.egg-info txrocket/_loops/*.so
+	rm -rf .venv build *.egg-info txrocket/loops/*.so
 
-.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/_loops/*.p?? txrocket/_loops/*.h)
+.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/loops/*.p?? txrocket/loops/*.h)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@

@@ -3,11 +3,11 @@
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
-FOLDER = "txrocket/_loops"
+FOLDER = "txrocket/loops"
 
 (extension,) = cythonize(
     Extension(
-        "txrocket._loops.compiled",
+        "txrocket.loops.compiled",
         [f"{FOLDER}/compiled.pyx"],
         include_dirs=[FOLDER],
         depends=[f"{FOLDER}/crc32.h"],

@@ -10,7 +10,7 @@ from benchmarks.pipelined import send_pipelined
 from tests.support.broker import send_request
 from tests.support.console import fetch, token_of
 from tests.support.live import LiveBroker
-from txrocket.store.checkpoints import CHECKPOINT_INTERVAL_S
+from txrocket.store.derived.checkpoints import CHECKPOINT_INTERVAL_S
 from txrocket.wire import requests
 
 TOPICS, GROUPS, TOPICS_A_GROUP, QUEUES = 1000, 200, 5, 4

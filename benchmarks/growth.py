@@ -13,7 +13,7 @@ from benchmarks import usage
 from benchmarks.pipelined import send_pipelined
 from tests.support.broker import pull_request, send_request
 from tests.support.live import LiveBroker, LiveClient
-from txrocket._tuning import tune_process
+from txrocket.hosting.tuning import tune_process
 from txrocket.wire import requests
 
 Rows = Iterator[tuple[str, float]]

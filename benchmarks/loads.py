@@ -17,7 +17,7 @@ from interop.harness.waiting import wait_until
 from tests.support.broker import pull_request
 from tests.support.live import LiveClient
 from txrocket import blocking
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.wire.records import is_intact
 
 # Keeps the load up for so many seconds.

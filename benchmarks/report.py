@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import usage
 from benchmarks.runs import Durations, Figures
 from benchmarks.workload import BODY_BYTES, QUEUES
-from txrocket._loops import loops
+from txrocket.loops import loops
 
 # What a JVM on two cores needs to reach its full speed.
 FULL_WARM_UP_S = 40

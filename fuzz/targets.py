@@ -14,12 +14,12 @@ from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import no_traceback_logged
 from txrocket._errors import StartError
-from txrocket._loops import loops
-from txrocket._settings.sources import read_conf_file
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
+from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.settings.sources import read_conf_file
 from txrocket.wire import bodies, fastjson
 from txrocket.wire import requests as r
 from txrocket.wire.addresses import log_offset_of_id, split_address

@@ -9,10 +9,10 @@ from tests.namesrv.test_name_server import NameServerRig
 from tests.support.acl import write_rules
 from tests.support.broker import Rig
 from tests.support.machine import FakeMachine
-from txrocket._settings.sources import read_conf_file
 from txrocket.access.files import AclFiles
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
+from txrocket.settings.sources import read_conf_file
 from txrocket.testing._control import Control
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -6,12 +6,12 @@ from twisted.internet import reactor
 
 from tests.support.broker import log_offset, pull_request, send_request
 from txrocket._errors import Refusal
-from txrocket._loops import loops
-from txrocket._settings.sources import read_assignment
-from txrocket._standalone import Standalone, configure
+from txrocket.loops import loops
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
-from txrocket.store.disk import DiskUsage, OsDisk
+from txrocket.runtime.disk import DiskUsage, OsDisk
+from txrocket.settings.sources import read_assignment
+from txrocket.standalone import Standalone, configure
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import split_address, unpack_host
 from txrocket.wire.bodies import ClusterInfo, Route

@@ -24,10 +24,10 @@ from txrocket._faces.loop import Loop
 from txrocket._faces.options import Options, ProducerOptions, PullOptions, PushOptions
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, Queue, SendResult
-from txrocket.client._consumer import Subscriptions
 from txrocket.client._lifecycle import Client
-from txrocket.client._push import Handler
-from txrocket.client._transaction import verdict_on_exit
+from txrocket.client.consuming.consumer import Subscriptions
+from txrocket.client.consuming.push import Handler
+from txrocket.client.producing.transaction import verdict_on_exit
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
 

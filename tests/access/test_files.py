@@ -8,8 +8,8 @@ from tests.support.broker import Rig, send_request
 from tests.support.machine import FakeMachine
 from txrocket import Credentials
 from txrocket._errors import StartError
-from txrocket._settings.patterns import AddressList
 from txrocket.access.files import AclFiles
+from txrocket.settings.patterns import AddressList
 from txrocket.wire import requests as r
 
 

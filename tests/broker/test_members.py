@@ -135,7 +135,7 @@ def test_what_one_client_can_have_remembered_is_bounded(client, monkeypatch):
         heartbeat = HeartbeatData(client_id, [], [ProducerData(group) for group in groups])
         return client.call(requests.Heartbeat(), fastjson.encode(heartbeat)).remark
 
-    monkeypatch.setattr("txrocket.broker.members.MAX_GROUPS_A_CONNECTION", 2)
+    monkeypatch.setattr("txrocket.broker.clients.members.MAX_GROUPS_A_CONNECTION", 2)
     assert "1024 characters" in refusal(client_id="x" * 1025)
     assert "bytes" in refusal(client_id="x" * 2**22)
     assert refusal("a", "b") is None

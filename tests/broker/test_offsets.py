@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, Rig, log_offset, send_request
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.wire import requests
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.records import Record, encode_record

@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.broker import ROOT, Rig, bodies, pull_request, send_request
-from txrocket.broker import holds
+from txrocket.broker.consuming import holds
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.records import BatchEntry, encode_batch

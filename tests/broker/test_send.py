@@ -4,8 +4,8 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, STORE_HOST, Rig, log_offset, send_request
-from txrocket._loops import loops
-from txrocket.broker.intake import Intake
+from txrocket.broker.publishing.admission import Admission
+from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.store import store as store_module
 from txrocket.wire import requests
@@ -253,6 +253,6 @@ def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_
     ]
     sends[::20] = [(requests.GetMaxOffset("Orders", 9), b"")] * 10  # each ends a run
     together = outcome()
-    monkeypatch.setattr(Intake, "plain_records", lambda *_: [])
+    monkeypatch.setattr(Admission, "plain_records", lambda *_: [])
     assert together == outcome()
     assert {code for code, _ in together[0].values()} == {0, 1, 13}

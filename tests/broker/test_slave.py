@@ -130,7 +130,7 @@ def test_a_new_slave_tells_no_offset_until_it_has_the_log_and_then_does_at_once(
 @pytest.fixture
 def half_copied(monkeypatch):
     """A slave with old messages, whose master died before its offsets were copied."""
-    monkeypatch.setattr("txrocket.broker.offsets.Offsets.adopt", lambda *_: None)
+    monkeypatch.setattr("txrocket.broker.tables.offsets.Offsets.adopt", lambda *_: None)
     pair = Pair(Rig(), Rig(**AS_SLAVE, accessMessageInMemoryMaxRatio=0))
     pair.master.client.send_numbered(10)
     pair.settle()

@@ -3,8 +3,8 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, Rig, send_request
-from txrocket._loops import loops
-from txrocket.broker.timer_blocks import TimerBlocks
+from txrocket.broker.scheduling.timer_blocks import TimerBlocks
+from txrocket.loops import loops
 from txrocket.wire import requests
 
 DAY_S = 86400

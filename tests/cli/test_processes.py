@@ -93,7 +93,7 @@ def test_a_port_in_use_or_a_missing_file_is_one_line(tmp_path, command):
 
 def test_importing_the_servers_installs_no_reactor():
     script = (
-        "import sys, txrocket._standalone, txrocket.broker.tap, txrocket.namesrv.tap, txrocket.cli;"
+        "import sys, txrocket.standalone, txrocket.broker.tap, txrocket.namesrv.tap, txrocket.cli;"
         "sys.exit('twisted.internet.reactor' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

@@ -7,12 +7,12 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.testing import MemoryReactorClock
 
 from txrocket import Message, Queue, Refusal, Unanswered
-from txrocket.client._delivery import Delivery
-from txrocket.client._outgoing import Encoder
-from txrocket.client._reader import ReadContext, Reader
 from txrocket.client._routes import Routes, TopicQueues
-from txrocket.client._sender import Sender
 from txrocket.client._session import Session
+from txrocket.client.consuming.reader import ReadContext, Reader
+from txrocket.client.producing.delivery import Delivery
+from txrocket.client.producing.outgoing import Encoder
+from txrocket.client.producing.sender import Sender
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command, response

@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 import pytest
 
 from txrocket import InvalidArgument, Message, UndecodableBody
-from txrocket.client._outgoing import Encoder, MessageIds
+from txrocket.client.producing.outgoing import Encoder, MessageIds
 from txrocket.wire.compression import compress, decompress
 
 NOW_S = 1_800_000_000

@@ -9,7 +9,7 @@ from tests.support.console import fetch, program, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
 from txrocket import Message
 from txrocket.console.metrics import GAUGES
-from txrocket.store.disk import DiskUsage, OsDisk
+from txrocket.runtime.disk import DiskUsage, OsDisk
 from txrocket.testing import Cluster
 from txrocket.wire import fastjson, requests
 from txrocket.wire.frames import response

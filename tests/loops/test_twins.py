@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import twins
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.wire.addresses import NO_HOST, pack_host
 from txrocket.wire.frames import Command, encode_frame
 from txrocket.wire.hashing import java_hash
@@ -18,7 +18,7 @@ from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
 from txrocket.wire.records import BatchEntry, Record, encode_batch, encode_record
 from txrocket.wire.requests import SendV2
 
-IS_BUILT = importlib.util.find_spec("txrocket._loops.compiled") is not None
+IS_BUILT = importlib.util.find_spec("txrocket.loops.compiled") is not None
 pytestmark = pytest.mark.skipif(
     not (IS_BUILT or os.environ.get("CI")), reason="the extension was not compiled"
 )

@@ -10,7 +10,7 @@ from txrocket import Message, blocking
 from txrocket.ops.doctor import diagnose
 from txrocket.ops.overview import BrokerFacts, BrokerRow
 from txrocket.ops.survey import NameServerView, Survey
-from txrocket.store.disk import DiskUsage, OsDisk
+from txrocket.runtime.disk import DiskUsage, OsDisk
 from txrocket.testing import Cluster
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import Registration, TopicTable

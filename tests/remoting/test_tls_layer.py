@@ -7,8 +7,8 @@ from twisted.internet.protocol import Protocol
 from twisted.internet.task import Clock
 from twisted.internet.testing import StringTransport
 
-from txrocket._settings.server import ServerConfig
 from txrocket.remoting.tls_server import ServerTls
+from txrocket.settings.server import ServerConfig
 
 
 def test_the_records_of_one_read_arrive_as_one_piece():

@@ -3,11 +3,11 @@ from pathlib import Path
 import pytest
 
 from txrocket._errors import StartError
-from txrocket._settings.sources import read_assignment, read_conf_file
 from txrocket.broker import tap
 from txrocket.broker.addressing import default_bind_host
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
+from txrocket.settings.sources import read_assignment, read_conf_file
 
 PLAIN = """\
 brokerName=broker-b

@@ -3,9 +3,9 @@
 import pytest
 
 from tests.support.broker import send_request
-from txrocket._settings.sources import read_conf_file, with_values
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
+from txrocket.settings.sources import read_conf_file, with_values
 from txrocket.wire.requests import GetAllTopics, UpdateBrokerConfig
 
 

@@ -12,9 +12,9 @@ from tests.support.disk import SimulatedDisk, os_error
 from tests.support.logs import no_traceback_logged
 from tests.support.machine import START_S
 from txrocket._errors import StartError
-from txrocket._loops import loops
-from txrocket.store import checkpoints, index
-from txrocket.store.disk import DiskUsage
+from txrocket.loops import loops
+from txrocket.runtime.disk import DiskUsage
+from txrocket.store.derived import checkpoints, index
 from txrocket.wire.errors import Malformed
 
 FALLIBLE = ("write", "sync", "sync_folder", "create", "rename")

@@ -2,8 +2,8 @@
 
 from tests.simulation.model import QUEUES, TOPICS
 from tests.support.broker import decision_request, log_offset, pull_request, send_request
-from txrocket._loops import loops
-from txrocket.store.disk import DiskUsage
+from txrocket.loops import loops
+from txrocket.runtime.disk import DiskUsage
 from txrocket.wire import requests
 from txrocket.wire.records import BatchEntry, decode_record, encode_batch
 

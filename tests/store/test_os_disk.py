@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.broker import Rig
 from txrocket._errors import StartError
-from txrocket.store.disk import DiskUsage, OsDisk, make_folders, zero_from
+from txrocket.runtime.disk import DiskUsage, OsDisk, make_folders, zero_from
 
 
 def test_a_broker_runs_and_restarts_on_real_files(tmp_path):

@@ -5,7 +5,8 @@ import pytest
 
 from tests.support.broker import ROOT, Rig, log_offset, send_request
 from txrocket._errors import StartError
-from txrocket.store import checkpoints, recovery
+from txrocket.store.derived import checkpoints
+from txrocket.store.recovery import recover as recovery
 from txrocket.wire import requests
 from txrocket.wire.records import decode_record
 

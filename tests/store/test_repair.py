@@ -8,8 +8,8 @@ from click.testing import CliRunner
 from tests.store.test_format import CONF, WRITTEN_S, apache_files, assert_serves_what_apache_did
 from tests.support.broker import ROOT, Rig
 from txrocket.cli import logs, main
-from txrocket.store.disk import OsDisk
-from txrocket.store.scan import Found, LogScan
+from txrocket.runtime.disk import OsDisk
+from txrocket.store.log.scan import Found, LogScan
 from txrocket.store.segments import Segments
 
 FIRST = "0" * 20

@@ -3,7 +3,7 @@ import time
 import pytest
 
 from tests.support.broker import ROOT, Rig, pull_request, send_request
-from txrocket.store.disk import DiskUsage
+from txrocket.runtime.disk import DiskUsage
 from txrocket.wire import requests
 
 GB = 10**9

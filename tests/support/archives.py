@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tests.support.broker import ROOT
 from tests.support.disk import SimulatedDisk
-from txrocket.store.disk import make_folders
+from txrocket.runtime.disk import make_folders
 
 DATA = Path(__file__).parents[1] / "store" / "data"
 

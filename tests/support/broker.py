@@ -6,13 +6,13 @@ from twisted.internet.testing import MemoryReactor
 
 from tests.support.machine import START_S, FakeMachine
 from tests.support.peer import Caller, Peer
-from txrocket._loops import loops
-from txrocket._settings.sources import Entry
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
+from txrocket.loops import loops
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
-from txrocket.store.disk import DiskUsage
+from txrocket.runtime.disk import DiskUsage
+from txrocket.settings.sources import Entry
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.bodies import ConsumerData, HeartbeatData, ProducerData, Subscription

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zope.interface import implementer
 
-from txrocket.store.disk import DiskUsage, IDisk, IFile
+from txrocket.runtime.disk import DiskUsage, IDisk, IFile
 
 SECTOR = 512
 

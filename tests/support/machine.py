@@ -9,7 +9,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tests.support.disk import SimulatedDisk
-from txrocket.store.workers import IWorker, Machine
+from txrocket.runtime.machine import IWorker, Machine
 
 START_S = 1_800_000_000
 

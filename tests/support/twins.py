@@ -9,10 +9,10 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from txrocket._errors import RocketError
-from txrocket._loops import plain
+from txrocket.loops import plain
 from txrocket.store.config import StoreConfig
-from txrocket.store.index_file import Header
-from txrocket.store.queues import Queues
+from txrocket.store.derived.index_file import Header
+from txrocket.store.derived.queues import Queues
 from txrocket.wire.addresses import NO_HOST, pack_host
 from txrocket.wire.frames import Command
 from txrocket.wire.records import Record
@@ -31,7 +31,7 @@ def agree(use):
         except RocketError as error:
             return f"{type(error).__name__}: {error}"
 
-    expected, actual = map(outcome, (plain, importlib.import_module("txrocket._loops.compiled")))
+    expected, actual = map(outcome, (plain, importlib.import_module("txrocket.loops.compiled")))
     assert repr(actual) == repr(expected)  # which, unlike ==, minds the order of properties
     return expected
 

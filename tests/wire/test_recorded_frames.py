@@ -11,7 +11,7 @@ from pathlib import Path
 import cramjam
 import pytest
 
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.wire import bodies, fastjson, requests
 from txrocket.wire.addresses import offset_message_id, unpack_host

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.wire.addresses import offset_message_id, pack_host, split_address, unpack_host
 from txrocket.wire.errors import IllegalMessage, Malformed
 from txrocket.wire.hashing import java_hash

@@ -5,8 +5,8 @@ from os import PathLike
 from typing import TypedDict
 
 from txrocket._values import Credentials, Tls
-from txrocket.client._allocation import Allocate
-from txrocket.client._positions import Place
+from txrocket.client.consuming.allocation import Allocate
+from txrocket.client.consuming.positions import Place
 from txrocket.wire.compression import Codec
 
 

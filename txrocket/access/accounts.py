@@ -6,7 +6,7 @@ from typing import Final
 import attrs
 
 from txrocket._errors import Refusal
-from txrocket._settings.patterns import AddressList
+from txrocket.settings.patterns import AddressList
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import quoted
 from txrocket.wire.names import INTERNAL_TOPICS, RETRY_PREFIX

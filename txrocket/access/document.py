@@ -8,8 +8,8 @@ import msgspec
 import yaml
 
 from txrocket._errors import RocketError
-from txrocket._settings.patterns import AddressList
 from txrocket.access.accounts import PUB, SUB, Account
+from txrocket.settings.patterns import AddressList
 from txrocket.wire.bodies import AccountConfig, DataVersion
 from txrocket.wire.errors import quoted
 from txrocket.wire.names import check_group_name

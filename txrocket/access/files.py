@@ -9,7 +9,6 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from txrocket._errors import StartError
-from txrocket._timing import Repeater, now_ms
 from txrocket._values import Credentials
 from txrocket.access.accounts import Account, Rules
 from txrocket.access.document import (
@@ -20,8 +19,9 @@ from txrocket.access.document import (
     read_addresses,
     render_document,
 )
-from txrocket.store.disk import rewrite_users_file
-from txrocket.store.workers import Machine
+from txrocket.runtime.disk import rewrite_users_file
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.wire.bodies import DataVersion
 from txrocket.wire.errors import quoted
 

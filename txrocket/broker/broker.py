@@ -4,49 +4,49 @@ from contextlib import suppress
 
 from twisted.internet.defer import Deferred
 
-from txrocket._coalesced import Coalesced
 from txrocket._errors import StartError
-from txrocket._live_config import LiveConfig
-from txrocket._timing import Repeater
+from txrocket.broker.clients.access_control import Gate
+from txrocket.broker.clients.members import Members
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.delays import Delays
-from txrocket.broker.gate import Gate
-from txrocket.broker.groups import Groups
-from txrocket.broker.holds import Holds
-from txrocket.broker.intake import Intake, StoreHost
-from txrocket.broker.locks import Locks
-from txrocket.broker.members import Members
-from txrocket.broker.offsets import Offsets
-from txrocket.broker.open_transactions import OpenTransactions
-from txrocket.broker.progress import Progress
-from txrocket.broker.pull import Pulls
-from txrocket.broker.queries import Queries
-from txrocket.broker.readership import Readership
+from txrocket.broker.consuming.filters import Filters
+from txrocket.broker.consuming.group_progress import Progress
+from txrocket.broker.consuming.holds import Holds
+from txrocket.broker.consuming.pulls import Pulls
+from txrocket.broker.consuming.queries import Queries
+from txrocket.broker.consuming.retries import Retries
+from txrocket.broker.frontends.remoting.admin.consumers import Relays
+from txrocket.broker.frontends.remoting.admin.groups import Readership
+from txrocket.broker.frontends.remoting.admin.runtime_info import Status
+from txrocket.broker.frontends.remoting.admin.store import StoreAdmin
+from txrocket.broker.frontends.remoting.sends import Sends
+from txrocket.broker.metrics.statistics import Statistics
+from txrocket.broker.metrics.summary import Summary
+from txrocket.broker.publishing.admission import Admission, StoreHost
+from txrocket.broker.publishing.request_reply import Replies
+from txrocket.broker.publishing.transactions import Transactions
 from txrocket.broker.registrar import Registrar
-from txrocket.broker.relays import Relays
-from txrocket.broker.replication.master import Slaves
-from txrocket.broker.replication.role import Role
-from txrocket.broker.replication.slave import Follower
-from txrocket.broker.replication.tables import Tables
-from txrocket.broker.replies import Replies
-from txrocket.broker.retries import Retries
-from txrocket.broker.routing import Routing
-from txrocket.broker.selections import Selections
-from txrocket.broker.send import Sends
-from txrocket.broker.statistics import Statistics
-from txrocket.broker.status import Status
-from txrocket.broker.store_admin import StoreAdmin
-from txrocket.broker.summary import Summary
-from txrocket.broker.timer_admin import TimerAdmin
-from txrocket.broker.timers import Timers
-from txrocket.broker.topic_admin import TopicAdmin
-from txrocket.broker.topics import Topics
-from txrocket.broker.transactions import Transactions
+from txrocket.broker.replication.feeds import Slaves
+from txrocket.broker.replication.follower import Follower
+from txrocket.broker.replication.roles import Role
+from txrocket.broker.replication.table_sync import Tables
+from txrocket.broker.scheduling.delays import Delays
+from txrocket.broker.scheduling.open_transactions import OpenTransactions
+from txrocket.broker.scheduling.parking import Parking
+from txrocket.broker.scheduling.timer_admin import TimerAdmin
+from txrocket.broker.scheduling.timers import Timers
+from txrocket.broker.tables.admin import TopicAdmin
+from txrocket.broker.tables.groups import Groups
+from txrocket.broker.tables.locks import Locks
+from txrocket.broker.tables.offsets import Offsets
+from txrocket.broker.tables.topics import Topics
+from txrocket.hosting.live_config import LiveConfig
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
-from txrocket.store.errors import StoreUnavailable
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.timing import Repeater
 from txrocket.store.store import Store
-from txrocket.store.workers import Machine
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import DataVersion
 from txrocket.wire.frames import response
@@ -85,36 +85,36 @@ class Broker:
         topics.on_change(offsets.topic_changed)
 
         self.statistics = statistics = Statistics(clock, store)
-        routing = Routing(clock, config, topics, lookup)
-        retries = Retries(config, store, topics, groups, routing, statistics.sent_back)
-        intake = Intake(config, topics, routing, retries)
-        self.delays = delays = Delays(machine, config, store, routing)
-        self.ledger = ledger = OpenTransactions(machine, config, store, offsets, routing)
-        self.timers = timers = Timers(machine, config, store, routing)
-        transactions = Transactions(machine, config, store, topics, members, routing, ledger)
-        selections, locks = Selections(config), Locks(clock)
+        parking = Parking(clock, config, topics, lookup)
+        retries = Retries(config, store, topics, groups, parking, statistics.sent_back)
+        admission = Admission(config, topics, parking, retries)
+        self.delays = delays = Delays(machine, config, store, parking)
+        self.ledger = ledger = OpenTransactions(machine, config, store, offsets, parking)
+        self.timers = timers = Timers(machine, config, store, parking)
+        transactions = Transactions(machine, config, store, topics, members, parking, ledger)
+        filters, locks = Filters(config), Locks(clock)
 
         self.handlers = Handlers()
         for part in (
-            Sends(config, store, topics, intake, store_host, statistics),
-            Pulls(config, store, topics, groups, members, offsets, holds, selections, statistics),
+            Sends(config, store, topics, admission, store_host, statistics),
+            Pulls(config, store, topics, groups, members, offsets, holds, filters, statistics),
             Queries(config, lookup),
             Progress(config, lookup, topics, members, offsets, statistics.pulled),
             Readership(clock, config, lookup, topics, members, offsets),
             Status(machine, config, store, statistics, delays),
             Summary(clock, lookup, topics, members, offsets, statistics, ledger),
             StoreAdmin(store, members),
-            Replies(clock, config, store, members, intake, store_host),
+            Replies(clock, config, store, members, admission, store_host),
             Relays(config, lookup, members),
-            TimerAdmin(store, timers, routing),
-            TopicAdmin(config, topics, store, offsets, self.registrar, routing),
+            TimerAdmin(store, timers, parking),
+            TopicAdmin(config, topics, store, offsets, self.registrar, parking),
             delays,
             groups,
             locks,
             members,
             offsets,
             retries,
-            selections,
+            filters,
             transactions,
         ):
             part.serve(self.handlers)

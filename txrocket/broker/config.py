@@ -8,12 +8,12 @@ from typing import ClassVar
 import attrs
 
 from txrocket._errors import StartError
-from txrocket._settings import values
-from txrocket._settings.patterns import AddressList
-from txrocket._settings.schema import Unsupported, setting
-from txrocket._settings.server import ServerConfig
-from txrocket._settings.sources import Entry
 from txrocket.broker.inert_keys import INERT_KEYS
+from txrocket.settings import values
+from txrocket.settings.patterns import AddressList
+from txrocket.settings.schema import Unsupported, setting
+from txrocket.settings.server import ServerConfig
+from txrocket.settings.sources import Entry
 from txrocket.store.config import StoreConfig
 from txrocket.wire.frames import MAX_FRAME_BYTES
 from txrocket.wire.names import TRACE_TOPIC

@@ -9,14 +9,14 @@ from twisted.internet.defer import Deferred, gatherResults
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from txrocket._coalesced import Coalesced
 from txrocket._errors import RocketError
-from txrocket._timing import Alarm, within
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.topics import Topics
+from txrocket.broker.tables.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.errors import RequestTimedOut
 from txrocket.remoting.pool import ConnectionPool
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.timing import Alarm, within
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvTable, TopicTable
 from txrocket.wire.codes import Perm

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from txrocket.access.accounts import PUB, SUB, AccessDenied, Account
 from txrocket.access.guard import Checks, admin, any_account
+from txrocket.broker.clients.members import read_heartbeat
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.members import read_heartbeat
 from txrocket.remoting.connection import Connection
 from txrocket.store.lookup import Lookup
 from txrocket.wire import fastjson, names, requests

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any, Final
 from twisted.logger import Logger
 
 from txrocket._errors import InvalidArgument, StartError
-from txrocket._loops import loops
 from txrocket.broker.addressing import default_advertised_host, default_bind_host, resolve
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.intake import StoreHost
-from txrocket.broker.pull import PULLS
+from txrocket.broker.consuming.pulls import PULLS
+from txrocket.broker.publishing.admission import StoreHost
+from txrocket.loops import loops
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Front, Handlers
@@ -29,11 +29,11 @@ from txrocket.remoting.server import (
 )
 from txrocket.remoting.tls import Secure, client_tls
 from txrocket.remoting.tls_server import server_tls
-from txrocket.store.workers import Machine
+from txrocket.runtime.machine import Machine
 from txrocket.wire.addresses import pack_host
 
 if TYPE_CHECKING:
-    from txrocket._monitor import Monitor
+    from txrocket.hosting.monitor import Monitor
 
 _log = Logger()
 
@@ -108,17 +108,19 @@ class BrokerServer:
         self._replication_ports = adopt(reactor, replication_sockets, self.broker.slaves)
         self.broker.start()
         if self._monitor:
-            from txrocket.broker import gauges
+            from txrocket.broker.metrics import prometheus
 
             broker = self.broker
-            self._monitor.start(partial(gauges.collect, broker), partial(gauges.complaint, broker))
+            self._monitor.start(
+                partial(prometheus.collect, broker), partial(prometheus.complaint, broker)
+            )
 
     def _new_monitor(self) -> "Monitor | None":
         if self.config.metrics_port is None:
             return None
-        from txrocket import _monitor  # late, as most starts need no web server
+        from txrocket.hosting import monitor  # late, as most starts need no web server
 
-        return _monitor.Monitor(self._reactor, self.config, self._capacity)
+        return monitor.Monitor(self._reactor, self.config, self._capacity)
 
     def _outgoing_tls(self) -> Secure | None:
         try:

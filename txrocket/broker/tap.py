@@ -4,10 +4,10 @@ import os
 from functools import partial
 from typing import ClassVar
 
-from txrocket._settings.sources import Entry
-from txrocket._twistd import ServerOptions, ServerService
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.server import BrokerServer
+from txrocket.hosting.twistd import ServerOptions, ServerService
+from txrocket.settings.sources import Entry
 
 
 class Options(ServerOptions):

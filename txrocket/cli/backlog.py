@@ -3,9 +3,9 @@
 import click
 
 from txrocket._errors import RocketError
-from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.text import counted
 from txrocket.ops.backlog import Spread
 
 _group = click.option("--group", required=True, help="The group that is behind.")

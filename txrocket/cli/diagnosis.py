@@ -5,9 +5,9 @@ import time
 
 import click
 
-from txrocket._showing import counted
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.text import counted
 from txrocket.ops import explain as explaining
 from txrocket.ops import overview
 from txrocket.ops.bench import Bench

@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 from txrocket._errors import InvalidArgument
-from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.text import counted
 from txrocket.ops import overview
 from txrocket.ops.changes import preview_reset
 from txrocket.wire.errors import quoted

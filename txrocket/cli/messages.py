@@ -11,12 +11,12 @@ import click
 
 from txrocket import blocking
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import as_json, shown_body
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendStatus, Sql
 from txrocket.cli import options
 from txrocket.cli.shift import Shift, on_cluster
-from txrocket.client._consumer import checked_expression
+from txrocket.client.consuming.consumer import checked_expression
+from txrocket.display.message_json import as_json, shown_body
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.ops.explain import find_messages
 from txrocket.wire.frames import MAX_FRAME_BYTES

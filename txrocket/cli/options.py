@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from txrocket._errors import InvalidArgument
-from txrocket._showing import read_time
+from txrocket.display.text import read_time
 
 
 class Time(click.ParamType):  # type: ignore[type-arg, unused-ignore]

@@ -12,9 +12,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from txrocket._message_json import as_json, shown_body
 from txrocket._received import ReceivedMessage
-from txrocket._showing import duration, json_line, plain
+from txrocket.display.message_json import as_json, shown_body
+from txrocket.display.text import duration, json_line, plain
 
 
 def _cell(name: str, value: object) -> str:

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from txrocket._tuning import tune_process
 from txrocket.cli.logs import log_to_stderr
+from txrocket.hosting.tuning import tune_process
 
 
 class Startable(Protocol):

@@ -14,10 +14,10 @@ from twisted.internet.defer import Deferred
 
 from txrocket._errors import RocketError
 from txrocket._faces.loop import Loop
-from txrocket._showing import plain
 from txrocket._values import Credentials, Tls
 from txrocket.cli.output import Output
 from txrocket.client._deferreds import log, outcome_of
+from txrocket.display.text import plain
 from txrocket.ops.operator import Operator
 
 _T = TypeVar("_T")

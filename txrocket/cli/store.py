@@ -11,10 +11,10 @@ import click
 from txrocket._errors import RocketError
 
 if TYPE_CHECKING:
-    from txrocket.store.check import Findings
+    from txrocket.runtime.disk import IDisk
     from txrocket.store.config import StoreConfig
-    from txrocket.store.disk import IDisk
-    from txrocket.store.offline import ShowProgress
+    from txrocket.store.tools.check import Findings
+    from txrocket.store.tools.offline import ShowProgress
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -44,7 +44,7 @@ def _takes_a_store(command: _F) -> _F:
 @_takes_a_store
 def check(folder: Path, conf: str | None, assignments: tuple[str, ...]) -> None:
     """Read all of the store in DIR, changing nothing. Exits with 1 if it needs repair."""
-    from txrocket.store.check import check_store
+    from txrocket.store.tools.check import check_store
 
     with _opened(folder, conf, assignments) as (disk, config, show_progress):
         findings = check_store(disk, config, show_progress)
@@ -57,7 +57,7 @@ def check(folder: Path, conf: str | None, assignments: tuple[str, ...]) -> None:
 @_takes_a_store
 def repair(folder: Path, conf: str | None, assignments: tuple[str, ...]) -> None:
     """Mend the store in DIR, keeping a copy of all that is changed."""
-    from txrocket.store.repair import repair_store
+    from txrocket.store.tools.repair import repair_store
 
     with _opened(folder, conf, assignments) as (disk, config, show_progress):
         findings, copies = repair_store(disk, config, show_progress)
@@ -69,10 +69,10 @@ def repair(folder: Path, conf: str | None, assignments: tuple[str, ...]) -> None
 def _opened(
     folder: Path, conf: str | None, assignments: tuple[str, ...]
 ) -> Iterator[tuple["IDisk", "StoreConfig", "ShowProgress"]]:
-    from txrocket._settings.sources import read_assignment, read_conf_file
     from txrocket.cli.logs import log_to_stderr
-    from txrocket.store.disk import OsDisk
-    from txrocket.store.offline import config_of
+    from txrocket.runtime.disk import OsDisk
+    from txrocket.settings.sources import read_assignment, read_conf_file
+    from txrocket.store.tools.offline import config_of
 
     log_to_stderr(quietly=True)
     try:

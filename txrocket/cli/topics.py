@@ -2,10 +2,10 @@
 
 import click
 
-from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.output import table_lines
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.text import counted
 from txrocket.ops import changes, overview
 
 _QUEUES = click.IntRange(1, 65536)

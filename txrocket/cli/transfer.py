@@ -14,10 +14,10 @@ from typing import IO, Final
 import click
 
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import as_json
-from txrocket._showing import counted, json_line
 from txrocket.cli import options
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.message_json import as_json
+from txrocket.display.text import counted, json_line
 from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.transfer import MAX_LINE_BYTES, Span, copies_of, read_lines
 from txrocket.wire.errors import quoted

@@ -83,11 +83,11 @@ def up(
     # Imported late, so that --help does not wait for Twisted.
     from twisted.internet import reactor
 
-    from txrocket._settings.server import DATA_FOLDER
-    from txrocket._settings.sources import Entry, read_assignment
-    from txrocket._standalone import Standalone, configure
     from txrocket.cli.running import run_until_stopped
     from txrocket.cli.with_console import WithConsole
+    from txrocket.settings.server import DATA_FOLDER
+    from txrocket.settings.sources import Entry, read_assignment
+    from txrocket.standalone import Standalone, configure
 
     with ExitStack() as cleanup:
         if temp:

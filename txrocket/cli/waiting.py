@@ -5,11 +5,11 @@ from itertools import chain, islice
 import click
 
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import as_json, shown_body
-from txrocket._showing import counted
 from txrocket.cli import options
 from txrocket.cli.output import summary
 from txrocket.cli.shift import Shift, on_cluster
+from txrocket.display.message_json import as_json, shown_body
+from txrocket.display.text import counted
 from txrocket.ops import timers as timing
 from txrocket.ops.dead_letters import DeadLetters
 from txrocket.wire.errors import quoted

@@ -20,9 +20,9 @@ def supervised_broker() -> None:
     from twisted.internet.defer import Deferred
     from twisted.internet.threads import blockingCallFromThread
 
-    from txrocket._standalone.local import Fittings, LocalBroker
     from txrocket.cli.running import run_until_stopped
     from txrocket.remoting.capacity import Capacity
+    from txrocket.standalone.local import LocalBroker, ServerHooks
 
     reactor: Any = global_reactor
     # Ctrl-C reaches the parent too, which stops the brokers before their name server.
@@ -31,7 +31,7 @@ def supervised_broker() -> None:
     orders = os.fdopen(os.dup(sys.stdin.fileno()))
     config, config_host, advertised_port = pickle.loads(bytes.fromhex(orders.readline()))
     config.advertised_host = config_host
-    broker = LocalBroker(reactor, config, advertised_port, Capacity(), Fittings())
+    broker = LocalBroker(reactor, config, advertised_port, Capacity(), ServerHooks())
 
     def provide(topic: str) -> Any:
         return Deferred.fromCoroutine(broker.provide_topic(topic))

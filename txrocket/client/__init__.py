@@ -4,10 +4,10 @@
 """
 
 from txrocket.client._admin import Admin, Broker, Lag, Member
-from txrocket.client._allocation import allocate_averagely, allocate_in_circle
-from txrocket.client._producer import Producer
-from txrocket.client._pull import PullConsumer
-from txrocket.client._push import PushConsumer
+from txrocket.client.consuming.allocation import allocate_averagely, allocate_in_circle
+from txrocket.client.consuming.pull import PullConsumer
+from txrocket.client.consuming.push import PushConsumer
+from txrocket.client.producing.producer import Producer
 
 __all__ = [
     "Admin",

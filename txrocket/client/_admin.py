@@ -7,14 +7,14 @@ from itertools import chain
 from typing import Any, Final, NamedTuple
 
 from txrocket._errors import InvalidArgument, Refusal
-from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
-from txrocket._timing import epoch_ms
 from txrocket._values import Credentials, Queue, Tls
 from txrocket.client._deferreds import all_of, deferred
 from txrocket.client._lifecycle import Client
-from txrocket.client._positions import Place, checked_place, offset_at
 from txrocket.client._routes import MASTER_ID
+from txrocket.client.consuming.positions import Place, checked_place, offset_at
+from txrocket.loops import loops
+from txrocket.runtime.timing import epoch_ms
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import log_offset_of_id
 from txrocket.wire.bodies import (

@@ -7,12 +7,12 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from typing_extensions import Self
 
-from txrocket._coalesced import Coalesced
 from txrocket._errors import NotRunning
 from txrocket._values import Credentials, Tls
 from txrocket.client._deferreds import deferred
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
+from txrocket.runtime.coalesced import Coalesced
 
 
 class State(enum.Enum):

@@ -6,12 +6,12 @@ from typing import Final
 
 from twisted.internet.defer import Deferred
 
-from txrocket._coalesced import Coalesced
-from txrocket._timing import Alarm
 from txrocket.client._deferreds import all_of, quietly
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.remoting.connection import Connection
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.timing import Alarm
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import HeartbeatData
 from txrocket.wire.requests import Heartbeat

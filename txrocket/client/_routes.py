@@ -6,12 +6,12 @@ from typing import Final, NamedTuple
 
 from twisted.internet.defer import Deferred
 
-from txrocket._coalesced import Coalesced
 from txrocket._errors import Refusal, TopicNotFound, Unanswered
-from txrocket._timing import Repeater
 from txrocket._values import Queue
 from txrocket.client._deferreds import quietly
 from txrocket.client._session import Session
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.timing import Repeater
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import Route
 from txrocket.wire.codes import Perm, ResponseCode

@@ -5,15 +5,15 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from txrocket._received import ReceivedMessage
-from txrocket._timing import Alarm, now_ms
 from txrocket._values import Message, SendResult, SendStatus
 from txrocket.client._deferreds import all_of, quietly
-from txrocket.client._delivery import Delivery
-from txrocket.client._outgoing import Encoder, Outgoing
 from txrocket.client._presence import Presence
 from txrocket.client._routes import Routes
-from txrocket.client._sender import Sender
 from txrocket.client._session import TIMEOUT_S, Session
+from txrocket.client.producing.delivery import Delivery
+from txrocket.client.producing.outgoing import Encoder, Outgoing
+from txrocket.client.producing.sender import Sender
+from txrocket.runtime.timing import Alarm, now_ms
 from txrocket.wire.names import TRACE_TOPIC
 from txrocket.wire.properties import TRAN_MSG
 

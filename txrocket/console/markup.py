@@ -7,10 +7,10 @@ from typing import Any, Final
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
-from txrocket._message_json import shown_body
 from txrocket._received import ReceivedMessage
-from txrocket._showing import plain
 from txrocket.console.visit import ROWS_A_PAGE, Visit, url
+from txrocket.display.message_json import shown_body
+from txrocket.display.text import plain
 
 _PREVIEW_LENGTH: Final = 120
 

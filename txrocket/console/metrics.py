@@ -6,9 +6,9 @@ from typing import Final
 
 from prometheus_client.core import GaugeMetricFamily
 
-from txrocket._monitor import METRICS_TYPE, exposition
 from txrocket.client._deferreds import all_of
 from txrocket.console.visit import Download, Visit
+from txrocket.hosting.monitor import METRICS_TYPE, exposition
 from txrocket.ops.operator import Operator
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.snapshot import Snapshot

@@ -59,8 +59,8 @@ class ConsoleServer(ServerFactory):
 
     def buildProtocol(self, addr: Any) -> Any:
         if self._operator is None:
-            from txrocket._web import site_of
             from txrocket.console.site import Console
+            from txrocket.hosting.web import site_of
             from txrocket.ops import operator
 
             self._operator = operator.Operator(

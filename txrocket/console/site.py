@@ -21,13 +21,13 @@ from twisted.web.template import tags as t
 from zope.interface import implementer
 
 from txrocket._errors import InvalidArgument, RocketError, TopicNotFound
-from txrocket._web import HttpError, check_loopback_host
 from txrocket.console import metrics
 from txrocket.console.layout import layout
 from txrocket.console.markup import notice
 from txrocket.console.pages import dead_letters, groups, messages, overview, topics, waiting
 from txrocket.console.visit import Answer, Download, Page, Redirect, Visit
 from txrocket.console.watch import Watch
+from txrocket.hosting.web import HttpError, check_loopback_host
 from txrocket.ops.operator import Operator
 
 _log = Logger()

@@ -6,12 +6,12 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from txrocket._coalesced import Coalesced
 from txrocket.ops.doctor import Finding, diagnose
 from txrocket.ops.lag import LagWatch
 from txrocket.ops.operator import Operator
 from txrocket.ops.snapshot import Snapshot, take_snapshot
 from txrocket.ops.survey import take_survey
+from txrocket.runtime.coalesced import Coalesced
 
 SNAPSHOT_S: Final = 2
 FINDINGS_S: Final = 30

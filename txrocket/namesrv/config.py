@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import attrs
 
-from txrocket._settings import values
-from txrocket._settings.schema import Unsupported, setting
-from txrocket._settings.server import DATA_FOLDER, ServerConfig
+from txrocket.settings import values
+from txrocket.settings.schema import Unsupported, setting
+from txrocket.settings.server import DATA_FOLDER, ServerConfig
 
 
 @attrs.define(kw_only=True, slots=False)

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from txrocket._errors import Refusal, StartError
 from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.store.disk import make_folders
-from txrocket.store.errors import StoreUnavailable
-from txrocket.store.state_file import StateFile
-from txrocket.store.workers import Machine
+from txrocket.runtime.disk import make_folders
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.state_file import StateFile
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvConfig, KvTable
 from txrocket.wire.codes import ResponseCode

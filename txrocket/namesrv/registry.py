@@ -5,11 +5,11 @@ from typing import Final
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from txrocket._timing import Repeater
 from txrocket.namesrv.kv import ORDER_NAMESPACE, KvStore
 from txrocket.namesrv.table import MASTER_ID, LiveBroker, RouteTable
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.runtime.timing import Repeater
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import DataVersion
 from txrocket.wire.errors import BadRequest, quoted

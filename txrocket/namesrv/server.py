@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from twisted.logger import Logger
 
 from txrocket._errors import StartError
-from txrocket._live_config import LiveConfig
 from txrocket.access.guard import Guard
+from txrocket.hosting.live_config import LiveConfig
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.directory import Directory
 from txrocket.namesrv.kv import KvStore
@@ -27,15 +27,15 @@ from txrocket.remoting.server import (
     port_of,
 )
 from txrocket.remoting.tls_server import server_tls
-from txrocket.store.workers import Machine
+from txrocket.runtime.machine import Machine
 from txrocket.wire import requests
 from txrocket.wire.frames import response
 
 if TYPE_CHECKING:
     from prometheus_client.core import Metric
 
-    from txrocket._monitor import Monitor
     from txrocket.access.files import AclFiles
+    from txrocket.hosting.monitor import Monitor
 
 _log = Logger()
 
@@ -101,15 +101,15 @@ class NameServer:
             self._acl.reloader.start()
 
     def _start_monitor(self) -> None:
-        from txrocket import _monitor  # late, as most starts need no web server
+        from txrocket.hosting import monitor  # late, as most starts need no web server
 
         def collect() -> Iterator["Metric"]:
-            yield _monitor.gauge(
+            yield monitor.gauge(
                 "registered_brokers", "Masters and slaves.", len(self._table.brokers)
             )
-            yield _monitor.gauge("routed_topics", "Topics with a route.", len(self._table.topics()))
+            yield monitor.gauge("routed_topics", "Topics with a route.", len(self._table.topics()))
 
-        self._monitor = _monitor.Monitor(self._reactor, self.config, self._capacity)
+        self._monitor = monitor.Monitor(self._reactor, self.config, self._capacity)
         self._monitor.start(collect, complaint=lambda: None)
 
     async def stop(self) -> None:

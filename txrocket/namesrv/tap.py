@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from txrocket._twistd import ServerOptions, ServerService
+from txrocket.hosting.twistd import ServerOptions, ServerService
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.server import NameServer
 

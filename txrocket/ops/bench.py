@@ -10,11 +10,11 @@ import msgspec
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import Unanswered
-from txrocket._timing import within
 from txrocket._values import Message
 from txrocket.client import Producer, PushConsumer
 from txrocket.client._deferreds import all_of
 from txrocket.ops.operator import Operator
+from txrocket.runtime.timing import within
 from txrocket.wire.names import RETRY_PREFIX
 
 _QUEUES: Final = 4

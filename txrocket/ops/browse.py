@@ -1,9 +1,9 @@
 """Looking at messages without a key: a topic's newest, and those that wait."""
 
 from txrocket._errors import Refusal
-from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
+from txrocket.loops import loops
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
 from txrocket.wire import properties as p

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from txrocket._errors import InvalidArgument, TopicNotFound
 from txrocket._values import Message
-from txrocket.client._outgoing import Encoder
-from txrocket.client._positions import Place
+from txrocket.client.consuming.positions import Place
+from txrocket.client.producing.outgoing import Encoder
 from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.operator import Operator, a_few_at_a_time
 from txrocket.wire import requests

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Final, NamedTuple
 
-from txrocket._showing import counted
+from txrocket.display.text import counted
 from txrocket.filter.tags import parse_tags
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.survey import EXPIRING_SHARE, RECENT_S, GroupView, Survey

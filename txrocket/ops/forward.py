@@ -7,8 +7,8 @@ import msgspec
 
 from txrocket._errors import RocketError
 from txrocket._values import Message, Queue, SendStatus
-from txrocket.client._delivery import Delivery
-from txrocket.client._outgoing import Outgoing
+from txrocket.client.producing.delivery import Delivery
+from txrocket.client.producing.outgoing import Outgoing
 from txrocket.ops.operator import Operator, a_few_at_a_time
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id

@@ -8,16 +8,16 @@ from typing import Any, Final, TypeVar
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import Refusal, RocketError, TopicNotFound
-from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
-from txrocket._timing import within
 from txrocket._values import Queue
 from txrocket.client import Admin
 from txrocket.client._admin import Broker, Lag
 from txrocket.client._deferreds import all_of, deferred, sleep
-from txrocket.client._positions import Place, offset_at
 from txrocket.client._presence import Presence
-from txrocket.client._sender import Sender
+from txrocket.client.consuming.positions import Place, offset_at
+from txrocket.client.producing.sender import Sender
+from txrocket.loops import loops
+from txrocket.runtime.timing import within
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,

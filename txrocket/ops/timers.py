@@ -5,9 +5,9 @@ from datetime import datetime, timezone
 from typing import NamedTuple
 
 from txrocket._errors import NotSupported, Refusal
-from txrocket._loops import loops
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
+from txrocket.loops import loops
 from txrocket.ops.operator import Operator
 from txrocket.wire import properties as p
 from txrocket.wire import requests

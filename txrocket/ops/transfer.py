@@ -7,14 +7,14 @@ from datetime import datetime, timedelta
 from typing import Final
 
 from txrocket._errors import InvalidArgument, RocketError
-from txrocket._message_json import read_message
 from txrocket._received import ReceivedMessage
-from txrocket._timing import epoch_ms
 from txrocket._values import Queue
 from txrocket.client._admin import MOST_A_QUERY
-from txrocket.client._outgoing import Encoder
+from txrocket.client.producing.outgoing import Encoder
+from txrocket.display.message_json import read_message
 from txrocket.ops.forward import Copy, copy_of
 from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.runtime.timing import epoch_ms
 from txrocket.wire import properties as p
 from txrocket.wire.errors import quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES

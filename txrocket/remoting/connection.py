@@ -16,11 +16,11 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from txrocket._errors import RocketError
-from txrocket._timing import Alarm
+from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
-from txrocket.remoting.outlet import Outlet
+from txrocket.runtime.timing import Alarm
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size
@@ -91,10 +91,10 @@ class Connection(Protocol):
         self.peer_host = pack_host(self.peer_ip, peer.port)
         self.local_host = pack_host(self.local_ip, local.port)
         self.is_open = True
-        self._outlet = Outlet(transport)
+        self._writer = DirectWriter(transport)
         if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
-        if self._outlet.is_plain_tcp:
+        if self._writer.is_plain_tcp:
             transport.bufferSize = transport.SEND_LIMIT = _BUFFER_BYTES
         transport.registerProducer(self, streaming=True)
         self._last_traffic_s = self._clock.seconds()
@@ -326,7 +326,7 @@ class Connection(Protocol):
             return
         self._last_traffic_s = self._clock.seconds()
         was_full = self._transport_full
-        if kept := self._outlet.write(data):
+        if kept := self._writer.write(data):
             # No more can be there than was written to a transport that was not yet full.
             self._unsent_bytes = kept + (
                 self._unsent_bytes if was_full else min(self._unsent_bytes, _BUFFER_BYTES)
@@ -337,7 +337,7 @@ class Connection(Protocol):
         self._transport_full = True
 
     def resumeProducing(self) -> None:
-        self._outlet.note_drained()
+        self._writer.note_drained()
         self._transport_full = False
         self._unsent_bytes = 0
         self._account(is_moving=True)

@@ -1,6 +1,6 @@
 """Cuts a byte stream into commands, however the bytes arrive."""
 
-from txrocket._loops import loops
+from txrocket.loops import loops
 from txrocket.wire.frames import PREFIX, Command
 
 

@@ -6,7 +6,7 @@ from typing import Final
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket._errors import RocketError
-from txrocket._timing import Alarm
+from txrocket.runtime.timing import Alarm
 from txrocket.wire.frames import Command
 
 Listener = Callable[[Command | RocketError], object]

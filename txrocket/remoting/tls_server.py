@@ -11,9 +11,9 @@ from twisted.logger import Logger
 from zope.interface import implementer
 
 from txrocket._errors import StartError
-from txrocket._settings.server import ServerConfig
-from txrocket._timing import Alarm
 from txrocket.remoting.tls import read_key
+from txrocket.runtime.timing import Alarm
+from txrocket.settings.server import ServerConfig
 
 _log = Logger()
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import attrs
 
-from txrocket._settings import values
-from txrocket._settings.schema import Config, setting
-from txrocket._settings.server import DATA_FOLDER
+from txrocket.settings import values
+from txrocket.settings.schema import Config, setting
+from txrocket.settings.server import DATA_FOLDER
 
 QUEUE_ENTRY_BYTES = 20
 _UNIT_MS = {"d": 86_400_000, "h": 3_600_000, "m": 60_000, "s": 1000}

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable
 from typing import Final
 
-from txrocket.store.assembler import Copy, damage_at
-from txrocket.store.errors import StoreUnavailable
-from txrocket.store.log import CommitLog
-from txrocket.store.queues import ConsumeQueue, Queues, is_queued
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.store.derived.queues import ConsumeQueue, Queues, is_queued
+from txrocket.store.log.assembler import Copy, damage_at
+from txrocket.store.log.commit_log import CommitLog
 from txrocket.wire.names import DELETIONS_TOPIC, is_topic_name
 from txrocket.wire.records import Record
 

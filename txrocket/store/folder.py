@@ -8,10 +8,10 @@ from typing import Final
 import msgspec
 
 from txrocket._errors import StartError
+from txrocket.runtime.disk import IDisk, IFile, make_folders
+from txrocket.runtime.state_file import FORMAT_FILE, load_state, read_json, with_backup, write_state
 from txrocket.store.config import StoreConfig
-from txrocket.store.disk import IDisk, IFile, make_folders
-from txrocket.store.index_file import Header
-from txrocket.store.state_file import FORMAT_FILE, load_state, read_json, with_backup, write_state
+from txrocket.store.derived.index_file import Header
 from txrocket.wire import fastjson
 from txrocket.wire.hashing import masked_crc
 

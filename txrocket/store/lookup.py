@@ -7,13 +7,13 @@ from typing import Final, NamedTuple
 import msgspec
 from twisted.logger import Logger
 
-from txrocket._loops import loops
+from txrocket.loops import loops
+from txrocket.runtime.errors import QueueFileMissing
 from txrocket.store.config import StoreConfig
-from txrocket.store.contents import Contents
-from txrocket.store.errors import QueueFileMissing
-from txrocket.store.log import CommitLog
-from txrocket.store.queues import ConsumeQueue, QueueKey
-from txrocket.store.scan import MAX_RECORD_BYTES, last_record, report_damage
+from txrocket.store.derived.contents import Contents
+from txrocket.store.derived.queues import ConsumeQueue, QueueKey
+from txrocket.store.log.commit_log import CommitLog
+from txrocket.store.log.scan import MAX_RECORD_BYTES, last_record, report_damage
 from txrocket.store.segments import Reader
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.properties import lookup_keys

@@ -8,18 +8,18 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from txrocket._coalesced import Coalesced
-from txrocket._timing import now_ms
-from txrocket.store.checkpoints import Checkpointer
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.disk import DiskUsage
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.timing import now_ms
 from txrocket.store.config import StoreConfig
-from txrocket.store.contents import Contents
-from txrocket.store.disk import DiskUsage
-from txrocket.store.errors import StoreUnavailable
-from txrocket.store.log import CommitLog
-from txrocket.store.queues import ConsumeQueue, QueueKey
-from txrocket.store.scan import Found, LogScan
+from txrocket.store.derived.checkpoints import Checkpointer
+from txrocket.store.derived.contents import Contents
+from txrocket.store.derived.queues import ConsumeQueue, QueueKey
+from txrocket.store.log.commit_log import CommitLog
+from txrocket.store.log.scan import Found, LogScan
 from txrocket.store.segments import Reader
-from txrocket.store.workers import Machine
 from txrocket.wire.names import INTERNAL_TOPICS
 
 _log = Logger()

@@ -9,9 +9,9 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from txrocket.store.disk import IDisk, IFile
-from txrocket.store.errors import StoreUnavailable
-from txrocket.store.workers import IWorker
+from txrocket.runtime.disk import IDisk, IFile
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import IWorker
 
 _log = Logger()
 _T = TypeVar("_T")

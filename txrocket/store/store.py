@@ -8,20 +8,20 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket._errors import StartError
-from txrocket._loops import loops
-from txrocket._timing import Repeater, now_ms
-from txrocket.store.checkpoints import CHECKPOINT_INTERVAL_S, Checkpointer
+from txrocket.loops import loops
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.store.config import StoreConfig
 from txrocket.store.copier import Copier
-from txrocket.store.errors import StoreUnavailable
-from txrocket.store.flush import Flusher
+from txrocket.store.derived.checkpoints import CHECKPOINT_INTERVAL_S, Checkpointer
+from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.store.folder import StoreFolder
+from txrocket.store.log.flush import Flusher
 from txrocket.store.lookup import Lookup
-from txrocket.store.queues import ConsumeQueue
-from txrocket.store.recovery import recover
+from txrocket.store.recovery.recover import recover
 from txrocket.store.retention import Retention
 from txrocket.store.segments import Reader
-from txrocket.store.workers import Machine
 from txrocket.wire.errors import IllegalMessage
 from txrocket.wire.records import Record, encode_record
 

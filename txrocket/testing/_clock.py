@@ -5,10 +5,10 @@ from typing import Final
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
-from txrocket._timing import now_ms
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
-from txrocket.store.aging import Aging
+from txrocket.runtime.aging import Aging
+from txrocket.runtime.timing import now_ms
 from txrocket.testing._journal import Journal
 from txrocket.wire.addresses import NO_HOST
 from txrocket.wire.names import SELF_TEST_TOPIC

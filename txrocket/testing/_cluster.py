@@ -13,10 +13,10 @@ from typing_extensions import Self
 from txrocket._errors import InvalidArgument, NotRunning
 from txrocket._faces.loop import Loop
 from txrocket._received import ReceivedMessage
-from txrocket._settings.sources import Entry
-from txrocket._standalone import configure
 from txrocket.client._deferreds import outcome_of
-from txrocket.store.disk import VolatileDisk
+from txrocket.runtime.disk import VolatileDisk
+from txrocket.settings.sources import Entry
+from txrocket.standalone import configure
 from txrocket.testing._faults import Faults
 from txrocket.testing._journal import Narrowing, Request
 from txrocket.testing._stage import Stage

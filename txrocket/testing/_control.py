@@ -12,9 +12,9 @@ from twisted.web.resource import Resource
 from twisted.web.server import NOT_DONE_YET, Request
 
 from txrocket._errors import InvalidArgument, RocketError, StartError
-from txrocket._message_json import as_json
 from txrocket._received import ReceivedMessage
-from txrocket._web import HttpError, check_local_program, listen_on_loopback
+from txrocket.display.message_json import as_json
+from txrocket.hosting.web import HttpError, check_local_program, listen_on_loopback
 from txrocket.testing._journal import Narrowing
 from txrocket.testing._rules import Rule
 from txrocket.testing._stage import Stage

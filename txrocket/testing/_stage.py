@@ -11,14 +11,14 @@ from typing import Any, Final
 from twisted.internet.defer import DeferredLock
 
 from txrocket._errors import InvalidArgument
-from txrocket._standalone import Fittings, Standalone
-from txrocket._standalone.local import LocalBroker
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.remoting.dispatch import Dispatcher
-from txrocket.store.aging import Aging
-from txrocket.store.disk import IDisk
-from txrocket.store.workers import Machine
+from txrocket.runtime.aging import Aging
+from txrocket.runtime.disk import IDisk
+from txrocket.runtime.machine import Machine
+from txrocket.standalone import ServerHooks, Standalone
+from txrocket.standalone.local import LocalBroker
 from txrocket.testing._clock import BrokerClock
 from txrocket.testing._journal import Journal, Narrowing, Request
 from txrocket.testing._rules import OUTAGES, Rule
@@ -29,7 +29,7 @@ MAX_ADVANCE_S: Final = 10 * 366 * 86_400
 MAX_RULES: Final = 1000
 
 
-class Stage(Fittings):
+class Stage(ServerHooks):
     def __init__(
         self,
         reactor: Any,

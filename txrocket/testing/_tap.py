@@ -6,11 +6,11 @@ from typing import Any, Final, cast
 from msgspec.structs import replace
 from twisted.internet.interfaces import IReactorTime
 
-from txrocket._timing import Alarm
 from txrocket._values import SendStatus
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Dispatcher, answer
 from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.runtime.timing import Alarm
 from txrocket.testing._journal import Journal, Request, describe
 from txrocket.testing._rules import OUTAGES, Rule
 from txrocket.wire import requests

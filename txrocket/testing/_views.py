@@ -10,8 +10,8 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.broker.broker import Broker
-from txrocket.broker.timers import MESSAGES
-from txrocket.store.queues import QueueKey
+from txrocket.broker.scheduling.timers import MESSAGES
+from txrocket.store.derived.queues import QueueKey
 from txrocket.testing._journal import Journal
 from txrocket.wire import names
 from txrocket.wire import properties as p

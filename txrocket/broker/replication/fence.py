@@ -1,7 +1,7 @@
 """Where each queue ended at a promotion. A consumer's offset beyond that is the dead master's."""
 
+from txrocket.store.derived.queues import QueueKey
 from txrocket.store.lookup import Lookup
-from txrocket.store.queues import QueueKey
 from txrocket.wire.names import TOOLS_GROUP
 
 

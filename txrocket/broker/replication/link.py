@@ -7,10 +7,10 @@ from twisted.internet.defer import Deferred, fail, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.protocol import Protocol
 
-from txrocket._timing import Repeater
 from txrocket.broker.config import BrokerConfig
+from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.remoting.errors import Disconnected
-from txrocket.remoting.outlet import Outlet
+from txrocket.runtime.timing import Repeater
 from txrocket.wire.replication import REPORT
 
 _MAX_UNREAD_BYTES: Final = 1024 * 1024
@@ -31,7 +31,7 @@ class Link(Protocol):
     def connectionMade(self) -> None:
         self._socket = cast(tcp.Connection, self.transport)
         self._socket.setTcpNoDelay(True)
-        self._outlet = Outlet(self._socket)
+        self._writer = DirectWriter(self._socket)
         self._heard_s = self._clock.seconds()
         self._beats.start()
 
@@ -76,10 +76,10 @@ class Link(Protocol):
     def report(self, log_end: int) -> None:
         if log_end != self._reported and self._loss is None:
             self._reported = log_end
-            self._outlet.write(REPORT.pack(log_end))
+            self._writer.write(REPORT.pack(log_end))
 
     def _beat(self) -> None:
         if not self._unread and self._clock.seconds() - self._heard_s > self._silence_s:
             self.close(f"the master has been silent for {self._silence_s:g} s")
         elif self._reported is not None:
-            self._outlet.write(REPORT.pack(self._reported))
+            self._writer.write(REPORT.pack(self._reported))

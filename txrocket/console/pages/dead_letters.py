@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator
 from twisted.web.template import tags as t
 
 from txrocket._errors import InvalidArgument
-from txrocket._message_json import as_json
-from txrocket._showing import json_line
 from txrocket.console import markup as m
 from txrocket.console.visit import Download, Page, Redirect, Visit, url
+from txrocket.display.message_json import as_json
+from txrocket.display.text import json_line
 from txrocket.ops.dead_letters import DeadLetters
 from txrocket.wire.names import DEAD_LETTER_PREFIX
 

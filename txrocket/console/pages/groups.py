@@ -5,13 +5,13 @@ from typing import Final
 from twisted.web.template import Flattenable
 from twisted.web.template import tags as t
 
-from txrocket._showing import counted, duration, read_time
 from txrocket._values import Queue
-from txrocket._web import HttpError
 from txrocket.client._deferreds import all_of
-from txrocket.client._positions import Place
+from txrocket.client.consuming.positions import Place
 from txrocket.console import markup as m
 from txrocket.console.visit import Page, Redirect, Visit, url
+from txrocket.display.text import counted, duration, read_time
+from txrocket.hosting.web import HttpError
 from txrocket.ops.changes import preview_reset
 from txrocket.ops.lag import LagRow
 from txrocket.ops.survey import MemberView, member_view

@@ -9,10 +9,10 @@ from twisted.web.template import tags as t
 
 from txrocket._errors import InvalidArgument, UndecodableBody
 from txrocket._received import ReceivedMessage
-from txrocket._showing import plain, read_time
-from txrocket._web import HttpError
 from txrocket.console import markup as m
 from txrocket.console.visit import Page, Visit
+from txrocket.display.text import plain, read_time
+from txrocket.hosting.web import HttpError
 from txrocket.ops import explain, traces
 
 _SHOWN_BYTES: Final = 256 * 1024

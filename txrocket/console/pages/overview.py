@@ -3,10 +3,10 @@
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
-from txrocket._showing import in_units
 from txrocket.console.charts import chart
 from txrocket.console.markup import badge, card, empty, live, number, prose, table
 from txrocket.console.visit import Page, Visit
+from txrocket.display.text import in_units
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.snapshot import Snapshot
 

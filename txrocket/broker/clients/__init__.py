@@ -1,0 +1,1 @@
+"""Who is connected: sessions, their rights, and the members of each group."""

@@ -1,0 +1,1 @@
+"""How messages get out: pulls, long polling, filters, retries and look-ups."""

@@ -1,0 +1,1 @@
+"""RocketMQ's 4.x protocol."""

@@ -1,0 +1,1 @@
+"""The requests of mqadmin, dashboards and txrocket's own tools."""

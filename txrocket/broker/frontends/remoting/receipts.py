@@ -1,0 +1,71 @@
+"""Responses to sends: the most frequent frame, so the usual one is filled into a template."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import msgspec
+
+from txrocket.loops import loops
+from txrocket.remoting.dispatch import answer
+from txrocket.wire import fastjson
+from txrocket.wire.codes import VERSION
+from txrocket.wire.frames import RESPONSE, Command
+from txrocket.wire.names import TIMER_TOPIC
+from txrocket.wire.properties import REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY
+from txrocket.wire.recall import recall_handle
+from txrocket.wire.records import Record
+
+
+class Accepted(msgspec.Struct, gc=False):
+    """The sends of one run that have been staged."""
+
+    store_host: bytes
+    count: int = 0
+    plain: list[tuple[list[Command], Sequence[Record]]] = []  # a record for each
+    # Each with its records, and the queue that its sender is told of.
+    others: list[tuple[Command, Sequence[Record], int]] = []
+
+    def commands(self) -> list[Command]:
+        plain = [command for commands, _ in self.plain for command in commands]
+        return plain + [command for command, _, _ in self.others]
+
+
+class ReceiptEncoder:
+    def __init__(self, broker_name: str, region: str, trace_on: bool) -> None:
+        self._broker_name = broker_name
+        self._constant_fields = {"MSG_REGION": region, "TRACE_ON": str(trace_on).lower()}
+        self._pieces = lru_cache(maxsize=64)(self._make_pieces)
+
+    def _make_pieces(self, code: int, store_host: bytes) -> tuple[bytes, ...]:
+        constants = fastjson.encode(self._constant_fields)[1:-1].decode()
+        pieces = (
+            f'{{"code":{code},"extFields":{{"msgId":"{store_host.hex().upper()}',
+            f'",{constants},"queueId":"',
+            '","queueOffset":"',
+            f'"}},"flag":{RESPONSE},"language":"PYTHON","opaque":',
+            f',"version":{VERSION}}}',
+        )
+        return tuple(piece.encode() for piece in pieces)
+
+    def fields(self, records: Sequence[Record], queue_id: int) -> dict[str, str]:
+        first = records[0]
+        place = {
+            "msgId": loops.join_ids(first.store_host.hex().upper(), records),
+            "queueId": str(queue_id),
+            "queueOffset": str(first.queue_offset),
+        }
+        if first.topic == TIMER_TOPIC:
+            timer = first.properties
+            place["recallHandle"] = recall_handle(
+                timer[REAL_TOPIC], self._broker_name, timer[TIMER_OUT_MS], timer[UNIQ_KEY]
+            )
+        return place | self._constant_fields
+
+    def encode(self, code: int, accepted: Accepted) -> bytes:
+        """The frames that tell a sender where its messages were stored."""
+        pieces, frames = self._pieces(code, accepted.store_host), []
+        for commands, records in accepted.plain:
+            frames.append(loops.fill_receipts(pieces, commands, records))
+        for request, records, queue_id in accepted.others:
+            frames.append(answer(request, Command(code, self.fields(records, queue_id))))
+        return b"".join(frames)

@@ -1,0 +1,1 @@
+"""How messages get in: admission, sends, transactions, and request and reply."""

@@ -1,0 +1,1 @@
+"""A broker's small state: topics, groups, consumer offsets and queue locks."""

@@ -1,0 +1,217 @@
+"""The topics that a broker has, and `topics.json`."""
+
+from collections.abc import Callable, Iterable
+from typing import Final
+
+from msgspec.structs import replace
+from twisted.logger import Logger
+
+from txrocket._errors import Refusal
+from txrocket.broker.config import BrokerConfig
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.state_file import StateFile
+from txrocket.runtime.timing import now_ms
+from txrocket.store.derived.queues import QueueKey
+from txrocket.wire import fastjson, names
+from txrocket.wire.bodies import DataVersion, TopicConfig, TopicTable
+from txrocket.wire.codes import Perm, ResponseCode
+from txrocket.wire.errors import BadRequest, quoted
+
+_log = Logger()
+
+# A registration must fit in one frame, even with the longest names.
+MAX_TOPICS: Final = 40_000
+# As many as a stock producer's first send creates.
+USUAL_QUEUES: Final = 4
+
+
+class Topics:
+    def __init__(
+        self,
+        machine: Machine,
+        config: BrokerConfig,
+        ignores_case: bool,
+        unsaved_deletions: Callable[[], list[str]],
+    ) -> None:
+        self._clock = machine.clock
+        self._config = config
+        self._ignores_case = ignores_case
+        self.file = StateFile(machine, config.state_folder / "topics.json", self.encode)
+        saved = self.file.load(TopicTable)
+        built_in = {topic.topic_name: topic for topic in _built_in_topics(config)}
+        self.system_names = names.SYSTEM_TOPICS | built_in.keys()
+        # Built-in topics come from the conf alone, so that changing it has an effect.
+        self.by_name = (saved.topics if saved else {}) | built_in
+        if not config.auto_create_topics:
+            self.by_name.pop(names.TEMPLATE_TOPIC, None)
+        self.version = DataVersion(saved.data_version.counter if saved else 0, now_ms(self._clock))
+        # Cluster and broker names are topics too, though not always legal ones.
+        self.closed_to_senders = names.INTERNAL_TOPICS | {
+            name for name in self.by_name if not names.is_topic_name(name)
+        }
+        self._being_deleted: set[str] = set()
+        self._unsaved_deletions = unsaved_deletions
+        self._observers: list[Callable[[str, bool], None]] = []
+        if saved is None or saved.topics != self.by_name:
+            self.file.note_change()
+
+    def follow_config(self) -> None:
+        """After the settings have changed. The new version makes name servers read all again."""
+        self.by_name.pop(names.TEMPLATE_TOPIC, None)
+        self.by_name |= {topic.topic_name: topic for topic in _built_in_topics(self._config)}
+        self.note_change()
+
+    def on_change(self, observer: Callable[[str, bool], None]) -> None:
+        """`observer` gets the name of each topic created or changed, and whether it is new."""
+        self._observers.append(observer)
+
+    def encode(self) -> bytes:
+        return fastjson.encode(TopicTable(self.by_name, self.version))
+
+    def is_system(self, name: str) -> bool:
+        return name in self.system_names or name.startswith(names.SYSTEM_TOPIC_PREFIX)
+
+    def require(self, name: str) -> TopicConfig:
+        if topic := self.by_name.get(name):
+            return topic
+        raise Refusal(
+            ResponseCode.TOPIC_NOT_EXIST,
+            f"no topic {quoted(name)} on {self._config.name}; create it with mqadmin updateTopic",
+        )
+
+    def put(self, topic: TopicConfig) -> TopicConfig:
+        """Create or change a topic. It is in force at once, and `file` begins to save it."""
+        name = topic.topic_name
+        is_new = name not in self.by_name
+        if is_new:
+            self._check_new(name)
+            _log.info("Created topic {name} with {n} queues", name=name, n=topic.write_queue_nums)
+        self.by_name[name] = topic
+        self.note_change()
+        for observer in self._observers:
+            observer(name, is_new)
+        return topic
+
+    def _check_new(self, name: str) -> None:
+        names.check_topic_name(name)
+        if self.is_being_deleted(name):
+            raise BadRequest(f"topic {name} is being deleted; try again in a moment")
+        if len(self.by_name) >= MAX_TOPICS:
+            raise BadRequest(f"cannot create topic {name}: a broker has at most {MAX_TOPICS}")
+        if self._ignores_case:
+            deleted = (*self._being_deleted, *self._unsaved_deletions())
+            for other in (*self.by_name, *deleted, *self.system_names):
+                if other != name and other.lower() == name.lower():
+                    raise BadRequest(
+                        f"topic {name} differs from {other} only in letter case, "
+                        "and the store's file system cannot keep such folders apart"
+                    )
+
+    def ensure(
+        self, name: str, queues: int, sys_flag: int = 0, perm: int = Perm.READ_WRITE
+    ) -> TopicConfig:
+        """The topic of that name, created if need be."""
+        return self.by_name.get(name) or self.put(
+            TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag)
+        )
+
+    def create_from(self, template_name: str, name: str, queues: int, sys_flag: int) -> TopicConfig:
+        """Auto-creation: a producer that found no route sends here, naming a template topic."""
+        template = self.by_name.get(template_name)
+        if not (template and template.perm & Perm.INHERIT):
+            return self.require(name)
+        queues = max(min(queues, template.write_queue_nums), 1)
+        perm = template.perm & ~Perm.INHERIT
+        return self.put(
+            TopicConfig(name, queues, queues, perm, template.topic_filter_type, sys_flag)
+        )
+
+    def is_being_deleted(self, name: str) -> bool:
+        return name in self._being_deleted or name in self._unsaved_deletions()
+
+    def begin_deleting(self, name: str) -> None:
+        self._being_deleted.add(name)
+        self.by_name.pop(name, None)
+
+    def finish_deleting(self, name: str) -> None:
+        self._being_deleted.discard(name)
+        self.note_change()
+
+    def mark_ordered(self, ordered_names: Iterable[str]) -> None:
+        """The name servers' list of ordered topics is the one that counts."""
+        ordered = set(ordered_names)
+        for topic in [t for name, t in self.by_name.items() if t.order != (name in ordered)]:
+            self.by_name[topic.topic_name] = replace(topic, order=not topic.order)
+            self.note_change()
+
+    def restore(self, stored_queues: Iterable[QueueKey]) -> None:
+        """Bring back the topics that have messages but are not in the file."""
+        queue_counts: dict[str, int] = {}
+        for name, queue_id in stored_queues:
+            if name not in self.by_name and name not in self.system_names:
+                queue_counts[name] = max(
+                    queue_counts.get(name, 0), queues_to_restore(name, queue_id)
+                )
+        for name, count in queue_counts.items():
+            self.by_name[name] = TopicConfig(name, count, count)
+            self.file.note_change()
+            _log.warn(
+                "Topic {name} has messages but is not in {path}; restored with {count} queues",
+                name=name,
+                path=self.file.path,
+                count=count,
+            )
+
+    def adopt(self, masters: TopicTable, stored_queues: Iterable[QueueKey]) -> None:
+        """Take a master's table, and keep what it lacks of the topics that have messages here."""
+        before, self.by_name = self.by_name, masters.topics
+        for name, _ in stored_queues:
+            if name in before:
+                self.by_name.setdefault(name, before[name])
+        if self.by_name != before:
+            self.note_change()
+
+    def cover(self, key: QueueKey) -> bool:
+        """Make a slave's topic readable at this queue. False if it was already."""
+        name, queue_id = key
+        topic = self.by_name.get(name)
+        if name in self.system_names or (topic and queue_id < topic.read_queue_nums):
+            return False
+        count = queues_to_restore(name, queue_id)
+        topic = topic or TopicConfig(name, count, count)
+        self.by_name[name] = replace(
+            topic, read_queue_nums=max(topic.read_queue_nums, queue_id + 1)
+        )
+        self.note_change()
+        return True
+
+    def note_change(self) -> None:
+        self.version = DataVersion(self.version.counter + 1, now_ms(self._clock))
+        self.file.note_change()
+        self.file.save_quietly()
+
+
+def queues_to_restore(name: str, highest_queue_id: int) -> int:
+    """For a topic whose settings are lost: the usual number, or as many as it is known to have."""
+    is_of_a_group = name.startswith((names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX))
+    return max(highest_queue_id + 1, 1 if is_of_a_group else USUAL_QUEUES)
+
+
+def _built_in_topics(config: BrokerConfig) -> list[TopicConfig]:
+    def topic(name: str, queues: int, perm: int = Perm.READ_WRITE) -> TopicConfig:
+        return TopicConfig(name, queues, queues, perm)
+
+    topics = [
+        topic(names.SELF_TEST_TOPIC, 1),
+        topic(names.BENCHMARK_TOPIC, 1024),
+        topic(names.OFFSET_MOVED_TOPIC, 1),
+        topic(names.SCHEDULE_TOPIC, max(len(config.delay_levels_ms), 18)),
+        topic(config.cluster, 16, Perm.ALL if config.cluster_topic_enabled else Perm.INHERIT),
+        topic(config.name, 1, Perm.ALL if config.broker_topic_enabled else Perm.INHERIT),
+        topic(f"{config.cluster}_REPLY_TOPIC", 1),
+    ]
+    if config.auto_create_topics:
+        topics.append(topic(names.TEMPLATE_TOPIC, config.template_queues, Perm.ALL))
+    if config.trace_topic_enabled:
+        topics.append(topic(config.trace_topic, 1))
+    return topics

@@ -1,0 +1,1 @@
+"""The consumers and their parts. Programs import them from `txrocket.client`."""

@@ -1,0 +1,302 @@
+"""What both consumers share: being in a group, and a reader for each queue of their share."""
+
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Final
+
+from twisted.internet.defer import Deferred
+
+from txrocket._errors import InvalidArgument, Refusal, RocketError
+from txrocket._values import Credentials, Queue, Sql, Tls
+from txrocket.client._deferreds import all_of, log, quietly
+from txrocket.client._lifecycle import Client, State
+from txrocket.client._presence import Presence
+from txrocket.client.consuming.allocation import Allocate
+from txrocket.client.consuming.positions import GroupPositions, LocalPositions, Place
+from txrocket.client.consuming.reader import ReadContext, Reader
+from txrocket.filter.tags import parse_tags
+from txrocket.remoting.dispatch import Call
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.timing import Alarm, now_ms
+from txrocket.wire import fastjson, requests
+from txrocket.wire.bodies import (
+    ConsumerData,
+    HeartbeatData,
+    MemberList,
+    MessageQueue,
+    Subscription,
+    SubscriptionCheck,
+)
+from txrocket.wire.frames import Command, response
+from txrocket.wire.hashing import java_hash
+from txrocket.wire.names import RETRY_PREFIX
+
+Subscriptions = Mapping[str, str | Sql]
+
+REBALANCE_S: Final = 20
+# While a topic is missing, or a queue cannot be taken yet.
+UNSETTLED_S: Final = 1
+COMMIT_S: Final = 1
+IDLE_COMMIT_S: Final = 0.1
+
+
+class Consumer(Client):
+    _consume_type: str
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        *,
+        broadcast: bool,
+        start_from: Place,
+        allocate: Allocate,
+        offsets_file: str | PathLike[str] | None,
+        max_buffered: int,
+        max_buffered_bytes: int,
+        namespace: str | None,
+        credentials: Credentials | None,
+        tls: Tls | bool | None,
+        reactor: Any,
+    ) -> None:
+        super().__init__(namesrv, namespace, credentials, tls, reactor)
+        session, routes = self._session, self._routes
+        if min(max_buffered, max_buffered_bytes) < 1:
+            raise InvalidArgument("max_buffered and max_buffered_bytes must be above 0")
+        if offsets_file and not broadcast:
+            raise InvalidArgument(
+                "offsets_file is for broadcast=True; brokers keep a group's offsets"
+            )
+        self._group = session.checked_group(group)
+        self._subscriptions = {
+            session.checked_topic(t): checked_expression(e) for t, e in subscriptions.items()
+        }
+        self._version = now_ms(self._clock)
+        self._broadcast = broadcast
+        self._allocate = allocate
+        self._positions = (
+            LocalPositions(
+                session, routes, group, start_from, Path(offsets_file) if offsets_file else None
+            )
+            if broadcast
+            else GroupPositions(session, routes, group, start_from)
+        )
+        self._presence = Presence(session, routes, self._heartbeat)
+        self._context = ReadContext(
+            *(session, routes, self._presence, self._positions, group),
+            *(max_buffered, max_buffered_bytes, self._messages_arrived),
+        )
+        self._readers: dict[Queue, Reader] = {}
+        self._leaving: dict[Queue, Deferred[None]] = {}
+        self._rebalances = Coalesced(lambda: quietly(self._rebalance(), "Sharing out the queues"))
+        self._rebalance_alarm = Alarm(self._clock, self._rebalances.run)
+        self._commits = Coalesced(lambda: Deferred.fromCoroutine(self._commit_all()))
+        self._committer = Alarm(self._clock, self._commit_in_background)
+        session.handlers.add(requests.MembersChanged, self._members_changed)
+        session.handlers.add(requests.MoveOffsets, self._move_offsets)
+        session.handlers.add(requests.ReportOffsets, self._report_offsets)
+        session.handlers.add(requests.ReportStatus, self._report_status)
+
+    @property
+    def queues(self) -> list[Queue]:
+        """Those that it reads at present."""
+        return sorted(
+            queue for queue in list(self._readers) if not queue.topic.startswith(RETRY_PREFIX)
+        )
+
+    def _messages_arrived(self, reader: Reader) -> None:
+        raise NotImplementedError
+
+    async def _start(self) -> None:
+        topics = [topic for topic in self._subscriptions if not topic.startswith(RETRY_PREFIX)]
+        routes = await all_of(map(self._routes.get, topics))
+        queues = [queue for route in routes if route for queue in route.readable]
+        await all_of(self._check_sql(queue) for queue in {q.topic: q for q in queues}.values())
+        await self._positions.prepare(queues)
+        await self._presence.beat_all()
+        self._routes.on_change = self._rebalance_soon
+        self._committer.set(COMMIT_S)
+        await self._rebalances.run()
+
+    async def _check_sql(self, queue: Queue) -> None:
+        if isinstance(self._subscriptions[queue.topic], Sql):
+            check = SubscriptionCheck(
+                self._describe(queue.topic), self.client_id, self._session.on_wire(self._group)
+            )
+            address = self._routes.replica(queue.broker)
+            await self._session.call(address, requests.CheckSubscription(), fastjson.encode(check))
+
+    async def _stop(self) -> None:
+        self._rebalance_alarm.clear()
+        self._committer.clear()
+        await self._rebalances.idle()
+        for queue in list(self._readers):
+            self._give_up(queue)
+        await all_of(list(self._leaving.values()))
+        self._presence.stop()
+        self._positions.flush()
+
+    def _describe(self, topic: str) -> Subscription:
+        expression, name = self._subscriptions[topic], self._session.on_wire(topic)
+        if isinstance(expression, Sql):
+            return Subscription(name, expression.expression, self._version, "SQL92")
+        tags = sorted(parse_tags(expression) or ())
+        return Subscription(
+            name, expression if tags else "*", self._version, "TAG", tags, [*map(java_hash, tags)]
+        )
+
+    def _heartbeat(self) -> HeartbeatData:
+        consumer = ConsumerData(
+            self._session.on_wire(self._group),
+            self._consume_type,
+            "BROADCASTING" if self._broadcast else "CLUSTERING",
+            subscription_data_set=list(map(self._describe, self._subscriptions)),
+        )
+        return HeartbeatData(self.client_id, [consumer] * bool(self._subscriptions))
+
+    # Which queues are ours
+
+    @property
+    def _is_active(self) -> bool:
+        return self._state in (State.STARTING, State.RUNNING)
+
+    def _rebalance_soon(self, delay_s: float = 0) -> None:
+        if self._is_active:
+            self._rebalance_alarm.set_by(delay_s)
+
+    def _members_changed(self, *_: object) -> Command:
+        self._rebalance_soon()
+        return response()
+
+    async def _rebalance(self) -> None:
+        self._rebalance_soon(REBALANCE_S)
+        await all_of(map(self._rebalance_topic, self._subscriptions))
+
+    async def _rebalance_topic(self, topic: str) -> None:
+        try:
+            share = await self._share_of(topic)
+            if share is not None and self._is_active:
+                for queue in [q for q in self._readers if q.topic == topic and q not in share]:
+                    self._give_up(queue)
+                wanted = [q for q in share if q not in self._readers and q not in self._leaving]
+                for queue in await self._claim(wanted):
+                    self._take(queue, self._subscriptions[topic])
+            if share is not None and self._readers.keys() >= share:
+                return
+        except RocketError as error:
+            log.warning("Cannot share out topic %s, and will try again: %s", topic, error)
+            self._routes.refresh(topic)
+        self._rebalance_soon(UNSETTLED_S)
+
+    async def _share_of(self, topic: str) -> set[Queue] | None:
+        """None while that cannot be known."""
+        route = await self._routes.get(topic)
+        if route is None:
+            return None
+        if self._broadcast or not route.readable:
+            return set(route.readable)
+        members = await self._members(list(dict.fromkeys(queue.broker for queue in route.readable)))
+        if self.client_id not in members:
+            await self._presence.beat_all()
+            return None
+        return set(self._allocate(self.client_id, sorted(members), sorted(route.readable)))
+
+    async def _members(self, brokers: list[str]) -> list[str]:
+        for broker in brokers:
+            try:
+                await self._presence.greeted(address := self._routes.replica(broker))
+                request = requests.ListMembers(self._session.on_wire(self._group))
+                reply = await self._session.call(address, request)
+                return fastjson.decode(reply.body, MemberList).consumer_id_list
+            except Refusal:
+                break
+            except RocketError:
+                if broker == brokers[-1]:
+                    raise
+        return []
+
+    async def _claim(self, queues: list[Queue]) -> list[Queue]:
+        """Which of these may be read now."""
+        return queues
+
+    def _take(self, queue: Queue, expression: str | Sql) -> None:
+        reader = self._readers[queue] = Reader(self._context, queue, expression)
+        if self._is_active:
+            reader.start()
+
+    def _give_up(self, queue: Queue) -> None:
+        reader = self._readers.pop(queue)
+        reader.stop()
+        leaving = self._leaving[queue] = quietly(self._hand_over(reader), f"Handing over {queue}")
+        leaving.addCallback(lambda _: self._left(queue))
+
+    def _left(self, queue: Queue) -> None:
+        del self._leaving[queue]
+
+    async def _hand_over(self, reader: Reader) -> None:
+        await reader.commit()
+
+    # Offsets
+
+    def _commit_soon(self, delay_s: float = IDLE_COMMIT_S) -> None:
+        if self._is_active:
+            self._committer.set_by(delay_s)
+
+    def _commit_in_background(self) -> None:
+        self._commit_soon(COMMIT_S)
+        if not self._commits.is_running:
+            # Quietly: a broker that is away has been reported by its readers.
+            self._commits.run().addErrback(lambda failure: log.debug("Commit: %s", failure.value))
+
+    async def _commit_all(self) -> None:
+        await all_of(reader.commit() for reader in list(self._readers.values()))
+        self._positions.flush()
+
+    def _move_offsets(self, _: requests.MoveOffsets, call: Call) -> Command:
+        table = fastjson.decode(call.command.body, dict[str, dict[str, int]])["offsetTable"]
+        offsets = {fastjson.decode(key.encode(), MessageQueue): at for key, at in table.items()}
+        for queue, reader in list(self._readers.items()):
+            if (offset := offsets.get(self._session.wire_queue(queue))) is not None:
+                reader.seek(offset)
+        self._commit_in_background()
+        return response()
+
+    def _report_offsets(self, request: requests.ReportOffsets, _: Call) -> Command:
+        offsets = {
+            self._session.wire_queue(queue): reader.finished_to
+            for queue, reader in self._readers.items()
+        }
+        table = {q: at for q, at in offsets.items() if q.topic == request.topic and at is not None}
+        return response(fastjson.encode_bare({"messageQueueTable": table, "consumerTable": {}}))
+
+    def _report_status(self, *_: object) -> Command:
+        queues = {
+            self._session.wire_queue(queue): {
+                "commitOffset": -1 if reader.finished_to is None else reader.finished_to,
+                "cachedMsgCount": len(reader.buffer),
+                "cachedMsgSizeInMiB": reader.buffered_bytes >> 20,
+                "locked": self._holds_lock(queue),
+            }
+            for queue, reader in self._readers.items()
+        }
+        properties = {
+            "PROP_CONSUME_TYPE": self._consume_type,
+            "PROP_CONSUMER_START_TIMESTAMP": str(self._version),
+            "PROP_NAMESERVER_ADDR": ";".join(self._session.name_servers),
+        }
+        subscriptions = list(map(self._describe, self._subscriptions))
+        status = {"properties": properties, "subscriptionSet": subscriptions, "mqTable": queues}
+        return response(fastjson.encode_bare(status))
+
+    def _holds_lock(self, queue: Queue) -> bool:
+        return False
+
+
+def checked_expression(expression: str | Sql) -> str | Sql:
+    if not isinstance(expression, Sql) and parse_tags(expression) == frozenset():
+        raise InvalidArgument(
+            f'the subscription {expression!r} names no tag; "*" takes every message'
+        )
+    return expression

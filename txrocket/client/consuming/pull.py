@@ -1,0 +1,192 @@
+"""The pull consumer."""
+
+from collections.abc import AsyncIterator, Iterable
+from os import PathLike
+from typing import Any
+
+from twisted.internet.defer import Deferred
+
+from txrocket._errors import InvalidArgument
+from txrocket._received import ReceivedMessage
+from txrocket._values import Credentials, Queue, Sql, Tls
+from txrocket.client._deferreds import all_of, deferred
+from txrocket.client._lifecycle import State
+from txrocket.client.consuming.allocation import Allocate, allocate_averagely
+from txrocket.client.consuming.consumer import Consumer, Subscriptions
+from txrocket.client.consuming.positions import Place, checked_place, offset_at
+from txrocket.client.consuming.reader import Reader
+from txrocket.runtime.timing import within
+from txrocket.runtime.waiters import Waiters
+
+
+class PullConsumer(Consumer):
+    """Gives out messages when asked. Without subscriptions it reads the queues given to `assign`.
+
+    What a poll returned counts as handled when the next begins, or on a clean exit; with
+    `auto_commit=False`, only at `commit`.
+    """
+
+    _consume_type = "CONSUME_ACTIVELY"
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions | None = None,
+        *,
+        start_from: Place = "last",
+        auto_commit: bool = True,
+        broadcast: bool = False,
+        allocate: Allocate = allocate_averagely,
+        offsets_file: str | PathLike[str] | None = None,
+        max_buffered: int = 1000,
+        max_buffered_bytes: int = 16 * 1024 * 1024,
+        namespace: str | None = None,
+        credentials: Credentials | None = None,
+        tls: Tls | bool | None = None,
+        reactor: Any = None,
+    ) -> None:
+        super().__init__(
+            namesrv,
+            group,
+            subscriptions or {},
+            broadcast=broadcast,
+            start_from=start_from,
+            allocate=allocate,
+            offsets_file=offsets_file,
+            max_buffered=max_buffered,
+            max_buffered_bytes=max_buffered_bytes,
+            namespace=namespace,
+            credentials=credentials,
+            tls=tls,
+            reactor=reactor,
+        )
+        self._auto_commit = auto_commit
+        self._paused: set[Queue] = set()
+        self._given: list[tuple[Reader, list[ReceivedMessage]]] = []
+        self._last_poll_from = 0
+        self._awaiting_messages = Waiters()
+        self._turn = 0
+
+    def _exit(self, is_clean: bool) -> Deferred[None]:
+        if not is_clean:
+            self._given.clear()
+        return self.stop()
+
+    async def _stop(self) -> None:
+        if self._auto_commit:
+            self._finish_given()
+        self._awaiting_messages.wake_all()
+        await super()._stop()
+
+    def _messages_arrived(self, reader: Reader) -> None:
+        if reader.queue not in self._paused:
+            self._awaiting_messages.wake_all()
+
+    @deferred
+    async def poll(
+        self, timeout: float | None = None, max_messages: int = 256
+    ) -> list[ReceivedMessage]:
+        """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
+        self._require()
+        if max_messages < 1:
+            raise InvalidArgument("max_messages must be above 0")
+        if self._auto_commit:
+            self._finish_given()
+        self._last_poll_from = len(self._given)
+        arrival = Deferred.fromCoroutine(self._arrival())
+        await (arrival if timeout is None else within(self._clock, max(timeout, 0), arrival))
+        messages: list[ReceivedMessage] = []
+        readers = self._readers_with_messages()
+        self._turn = turn = (self._turn + 1) % max(len(readers), 1)
+        for reader in readers[turn:] + readers[:turn]:
+            if len(messages) < max_messages:
+                self._given.append((reader, taken := reader.take(max_messages - len(messages))))
+                messages += taken
+        return messages
+
+    def _readers_with_messages(self) -> list[Reader]:
+        if self._state is not State.RUNNING:
+            return []
+        return [r for queue, r in self._readers.items() if r.buffer and queue not in self._paused]
+
+    async def _arrival(self) -> None:
+        while self._state is State.RUNNING and not self._readers_with_messages():
+            await self._awaiting_messages.wait()
+
+    def _finish_given(self) -> None:
+        for reader, messages in self._given:
+            reader.finish(messages)
+        self._given.clear()
+        self._last_poll_from = 0
+
+    def _undo_poll(self) -> None:
+        """For a face whose caller was interrupted, and so never saw what the poll returned."""
+        while len(self._given) > self._last_poll_from:
+            reader, messages = self._given.pop()
+            reader.put_back(messages)
+
+    async def __aiter__(self) -> AsyncIterator[ReceivedMessage]:
+        # One at a time, so that leaving the loop leaves nothing given out but not seen.
+        while self._state is State.RUNNING:
+            for message in await self.poll(max_messages=1):
+                yield message
+
+    @deferred
+    async def commit(self) -> None:
+        """Count all that has been polled as handled, and store that now."""
+        self._require()
+        self._finish_given()
+        await self._commits.run()
+
+    @deferred
+    async def queues_of(self, topic: str) -> list[Queue]:
+        """All that can be read, for `assign`."""
+        self._require()
+        route = await self._routes.require(topic)
+        return list(route.readable)
+
+    @deferred
+    async def assign(self, queues: Iterable[Queue], expression: str | Sql = "*") -> None:
+        """Read just these from now on, without sharing them with the group's other members."""
+        self._require()
+        if self._subscriptions:
+            raise InvalidArgument("a consumer either has subscriptions or is assigned queues")
+        wanted = set(queues)
+        for topic in {queue.topic for queue in wanted}:
+            if unknown := {q for q in wanted if q.topic == topic} - set(
+                await self.queues_of(topic)
+            ):
+                raise InvalidArgument(f"there is no {min(unknown)} to read")
+        if self._auto_commit:
+            self._finish_given()
+        for queue in list(self._readers):
+            self._give_up(queue)
+        await all_of(list(self._leaving.values()))
+        await self._positions.prepare(wanted)
+        for queue in sorted(wanted):
+            self._take(queue, expression)
+
+    @deferred
+    async def seek(self, queue: Queue, to: int | Place) -> None:
+        """Go on from an offset, from "first" or "last", or from a time."""
+        self._require()
+        if not isinstance(to, int):
+            self._reader_of(queue)
+            to = await offset_at(self._session, self._routes, queue, checked_place(to))
+        if to < 0:
+            raise InvalidArgument("an offset cannot be negative")
+        self._reader_of(queue).seek(to)
+
+    def _reader_of(self, queue: Queue) -> Reader:
+        if queue not in self._readers:
+            raise InvalidArgument(f"{queue} is not among this consumer's queues")
+        return self._readers[queue]
+
+    def pause(self, *queues: Queue) -> None:
+        """Leave these out of polls until `resume`; with none given, all of its queues."""
+        self._paused.update(queues or self._readers)
+
+    def resume(self, *queues: Queue) -> None:
+        self._paused.difference_update(queues or list(self._paused))
+        self._awaiting_messages.wake_all()

@@ -1,0 +1,191 @@
+"""Reads one queue ahead of its consumer, and knows how far that has finished."""
+
+from collections import OrderedDict, deque
+from collections.abc import Callable
+from typing import Final
+
+import attrs
+from twisted.internet.defer import Deferred
+
+from txrocket._errors import Refusal, RocketError
+from txrocket._received import ReceivedMessage
+from txrocket._values import Queue, Sql
+from txrocket.client._deferreds import log, quietly, sleep
+from txrocket.client._presence import Presence
+from txrocket.client._routes import MASTER_ID, Routes
+from txrocket.client._session import Session
+from txrocket.client.consuming.positions import GroupPositions
+from txrocket.filter.tags import parse_tags
+from txrocket.loops import loops
+from txrocket.runtime.waiters import Waiters
+from txrocket.wire.codes import PullFlag, ResponseCode
+from txrocket.wire.frames import Command
+from txrocket.wire.properties import TAGS
+from txrocket.wire.requests import Pull
+
+HOLD_S: Final = 15
+FIRST_RETRY_S: Final = 0.1
+LAST_RETRY_S: Final = 3
+_ANSWERS: Final = {
+    ResponseCode.SUCCESS,
+    ResponseCode.PULL_NOT_FOUND,
+    ResponseCode.PULL_RETRY_IMMEDIATELY,
+    ResponseCode.PULL_OFFSET_MOVED,
+}
+
+
+@attrs.frozen
+class ReadContext:
+    """What all the readers of one consumer share."""
+
+    session: Session
+    routes: Routes
+    presence: Presence
+    positions: GroupPositions
+    group: str
+    max_buffered: int
+    max_buffered_bytes: int
+    on_messages: Callable[["Reader"], None]
+
+
+class Reader:
+    def __init__(self, context: ReadContext, queue: Queue, expression: str | Sql) -> None:
+        self._context = context
+        self.queue = queue
+        self._expression = expression
+        # The broker compares only hashes of tags.
+        self._tags = None if isinstance(expression, Sql) else parse_tags(expression)
+        self.buffer: deque[ReceivedMessage] = deque()  # not yet given to the program
+        self.buffered_bytes = 0
+        self._unfinished: OrderedDict[int, ReceivedMessage] = OrderedDict()
+        self._next_offset: int | None = None
+        self._stored_offset: int | None = None
+        self._replica_id = MASTER_ID
+        self._awaiting_room = Waiters()
+        self._reading: Deferred[None] | None = None
+        self._run: object = None
+        self._is_delivering = False
+
+    def start(self) -> None:
+        self._run = run = object()
+        self._reading = quietly(self._read(run), f"Reading {self.queue}")
+
+    def stop(self) -> None:
+        """A reply that is on its way is dropped, and so moves no offset."""
+        reading, self._reading, self._run = self._reading, None, None
+        if reading and not self._is_delivering:  # a running coroutine ends by itself
+            reading.cancel()
+        self.buffer.clear()
+        self.buffered_bytes = 0
+
+    def seek(self, offset: int) -> None:
+        self.stop()
+        self._unfinished.clear()
+        self._next_offset = offset
+        self.start()
+
+    def take(self, count: int) -> list[ReceivedMessage]:
+        taken: list[ReceivedMessage] = []
+        while self.buffer and len(taken) < count:
+            taken.append(message := self.buffer.popleft())
+            self.buffered_bytes -= len(message._record.body)
+        if self._awaiting_room:
+            self._awaiting_room.wake_while(self._has_room)
+        return taken
+
+    def put_back(self, messages: list[ReceivedMessage]) -> None:
+        """To be given out again first, unless the reader has stopped or moved since."""
+        for message in reversed(messages):
+            if self._reading and self._unfinished.get(message.queue_offset) is message:
+                self.buffer.appendleft(message)
+                self.buffered_bytes += len(message._record.body)
+
+    def finish(self, messages: list[ReceivedMessage]) -> None:
+        for message in messages:
+            if self._unfinished.get(offset := message._record.queue_offset) is message:
+                del self._unfinished[offset]
+
+    @property
+    def finished_to(self) -> int | None:
+        """The offset that may be committed: nothing below it is unfinished."""
+        return next(iter(self._unfinished), self._next_offset)
+
+    async def commit(self) -> None:
+        if (offset := self.finished_to) is not None and offset != self._stored_offset:
+            await self._context.positions.store(self.queue, offset)
+            self._stored_offset = offset
+
+    def _has_room(self) -> bool:
+        context = self._context
+        return (
+            len(self.buffer) < context.max_buffered
+            and self.buffered_bytes < context.max_buffered_bytes
+        )
+
+    async def _read(self, run: object) -> None:
+        context, retry_s = self._context, FIRST_RETRY_S
+        while self._run is run:
+            if not self._has_room():
+                await self._awaiting_room.wait()
+            try:
+                if self._next_offset is None:
+                    self._next_offset = await context.positions.load(self.queue)
+                self._accept(await self._pull(self._next_offset))
+            except RocketError as error:
+                if retry_s == FIRST_RETRY_S:
+                    log.warning("Cannot read %s, and will keep trying: %s", self.queue, error)
+                self._replica_id = MASTER_ID
+                context.routes.refresh(self.queue.topic)
+                await sleep(context.session.clock, retry_s)
+                retry_s = min(retry_s * 2, LAST_RETRY_S)
+            else:
+                retry_s = FIRST_RETRY_S
+
+    async def _pull(self, offset: int) -> Command:
+        context, expression = self._context, self._expression
+        session = context.session
+        address = context.routes.replica(self.queue.broker, self._replica_id)
+        await context.presence.greeted(address)
+        request = Pull(
+            session.on_wire(self.queue.topic),
+            self.queue.id,
+            session.on_wire(context.group),
+            offset,
+            sys_flag=PullFlag.MAY_HOLD | PullFlag.HAS_SUBSCRIPTION,
+            suspend_timeout_millis=HOLD_S * 1000,
+            subscription=expression.expression if isinstance(expression, Sql) else expression,
+            expression_type="SQL92" if isinstance(expression, Sql) else "TAG",
+        )
+        connection = await session.pool.connect(address)
+        reply = await connection.request(session.signed(request.command()), 2 * HOLD_S)
+        if reply.code not in _ANSWERS:
+            raise Refusal(reply.code, f"{self.queue.broker} refused: {reply.remark}")
+        return reply
+
+    def _accept(self, reply: Command) -> None:
+        received, queue, tags = self._context.session.received, self.queue, self._tags
+        messages = [
+            received(record, queue)
+            for record in loops.decode_records(reply.body)
+            if tags is None or record.properties.get(TAGS) in tags
+        ]
+        next_offset = int(reply.fields["nextBeginOffset"])
+        self._replica_id = int(reply.fields.get("suggestWhichBrokerId", MASTER_ID))
+        if reply.code == ResponseCode.PULL_OFFSET_MOVED:
+            log.warning(
+                "%s has no offset %s; going on from %s", queue, self._next_offset, next_offset
+            )
+            # Sent back by a promoted slave, it still owes what it holds from before that place.
+            for offset in [offset for offset in self._unfinished if offset >= next_offset]:
+                del self._unfinished[offset]
+        self._next_offset = next_offset
+        for message in messages:
+            self._unfinished[message._record.queue_offset] = message
+        if messages:
+            self.buffer += messages
+            self.buffered_bytes += sum([len(message._record.body) for message in messages])
+            self._is_delivering = True
+            try:
+                self._context.on_messages(self)
+            finally:
+                self._is_delivering = False

@@ -1,0 +1,1 @@
+"""The producer and its parts. Programs import it from `txrocket.client`."""

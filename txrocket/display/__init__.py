@@ -1,0 +1,1 @@
+"""Messages, times and sizes as text for people and their scripts."""

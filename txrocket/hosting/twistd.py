@@ -1,0 +1,94 @@
+"""What the two twistd plugins share: their options, and how a server becomes a service."""
+
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import ClassVar, Protocol, TypeVar
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred
+from twisted.python import usage
+
+from txrocket._errors import StartError
+from txrocket.hosting.tuning import tune_process
+from txrocket.settings.schema import Config
+from txrocket.settings.sources import Entry, read_assignment, read_conf_file
+
+_C = TypeVar("_C", bound=Config)
+
+
+class ServerOptions(usage.Options):
+    optParameters: ClassVar[list[list[str | None]]] = [
+        ["config", "c", None, "A conf file with Apache RocketMQ's keys."],
+        ["bind", None, None, "The addresses to listen on, joined by commas. Default: loopback."],
+    ]
+
+    def __init__(self) -> None:
+        usage.Options.__init__(self)
+        self._assignments: list[str] = []
+
+    def opt_set(self, assignment: str) -> None:
+        """KEY=VALUE, which wins over the conf file. May be repeated."""
+        self._assignments.append(assignment)
+
+    def postOptions(self) -> None:
+        # With twistd's default, a name server and a broker could not start in one folder.
+        if self.parent is not None and self.parent.get("pidfile") == "twistd.pid":
+            self.parent["pidfile"] = f"{self.parent.subCommand}.pid" if self.is_daemon else ""
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.parent is not None and not self.parent.get("nodaemon")
+
+    def entries(self) -> list[Entry]:
+        entries = read_conf_file(self["config"]) if self["config"] else []
+        if self["bind"] is not None:
+            entries.append(Entry("bindAddress", self["bind"], "--bind"))
+        return entries + [read_assignment(assignment) for assignment in self._assignments]
+
+    def configure(self, config: _C) -> _C:
+        try:
+            config.apply(self.entries())
+            config.source_file = Path(self["config"]).absolute() if self["config"] else None
+        except StartError as error:
+            raise _exit(error) from None
+        return config
+
+
+def _exit(error: StartError) -> SystemExit:
+    print(f"txrocket: {error}", file=sys.__stderr__)  # twistd has pointed sys.stderr at its log
+    return SystemExit(1)
+
+
+class Startable(Protocol):
+    def start(self) -> None: ...
+
+    async def stop(self) -> None: ...
+
+
+class ServerService(Service):
+    """Builds its server only when started, by when twistd has forked and shed its privileges."""
+
+    def __init__(self, options: ServerOptions, build: Callable[[object], Startable]) -> None:
+        self._options = options
+        self._build = build
+
+    def startService(self) -> None:
+        from twisted.internet import reactor
+
+        tune_process()
+        try:
+            self._server = self._build(reactor)
+            self._server.start()
+        except StartError as error:
+            if self._options.is_daemon:  # twistd hands the text to the waiting parent process
+                raise
+            if self._options.parent and (pidfile := self._options.parent.get("pidfile")):
+                os.unlink(pidfile)
+            raise _exit(error) from None
+        Service.startService(self)
+
+    def stopService(self) -> Deferred[None]:
+        Service.stopService(self)
+        return Deferred.fromCoroutine(self._server.stop())

@@ -1,0 +1,1 @@
+"""What any part runs on: the clock, the disk, threads, and ways to wait."""

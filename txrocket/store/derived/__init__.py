@@ -1,0 +1,1 @@
+"""What follows from the log and can be rebuilt: consume queues and the key index."""

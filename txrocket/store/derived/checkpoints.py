@@ -1,0 +1,105 @@
+"""When checkpoints are taken. They bound both memory and the time that recovery takes."""
+
+from collections.abc import Callable
+from typing import Final
+
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import IWorker
+from txrocket.store.derived.contents import Contents
+from txrocket.store.log.commit_log import CommitLog
+from txrocket.store.log.flush import Flusher
+
+_log = Logger()
+
+CHECKPOINT_INTERVAL_S: Final = 5
+# A checkpoint begins early once any of these has gathered.
+DUE_RECORDS: Final = 32_768
+DUE_KEYS: Final = 131_072
+DUE_BYTES: Final = 64 * 1024 * 1024
+# At this many times as much, senders wait for it.
+OVERDUE_FACTOR: Final = 4
+# A checkpoint syncs a file for each queue that grew, so with many of them more may gather.
+_QUEUES_AN_ALLOWANCE: Final = 2000
+_MOST_ALLOWANCE: Final = 3
+
+
+class Checkpointer:
+    def __init__(
+        self,
+        worker: IWorker,
+        log: CommitLog,
+        contents: Contents,
+        flusher: Flusher,
+        checkpointed_end: int,
+        on_done: Callable[[], None],
+    ) -> None:
+        self._worker = worker
+        self._log = log
+        self._contents = contents
+        self._flusher = flusher
+        self._on_done = on_done
+        self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._take()))
+        self._unsaved_records = 0
+        self._allowance = 1.0
+        self._is_closing = False
+        self.checkpointed_end = checkpointed_end
+        self.failure: str | None = None
+
+    def _backlog(self) -> float:
+        """How much is unsaved, where 1 makes a checkpoint due."""
+        unsaved = max(
+            self._unsaved_records / DUE_RECORDS,
+            self._contents.index.unsaved_entries / DUE_KEYS,
+            (self._log.end - self.checkpointed_end) / DUE_BYTES,
+        )
+        return unsaved / self._allowance
+
+    @property
+    def is_overdue(self) -> bool:
+        return (self._runs.is_running or bool(self.failure)) and self._backlog() >= OVERDUE_FACTOR
+
+    def note_records(self, count: int) -> None:
+        self._unsaved_records += count
+        if not (self._runs.is_running or self.failure) and self._backlog() >= 1:
+            self.take_if_needed()
+
+    def take_if_needed(self) -> None:
+        contents = self._contents
+        has_chores = contents.deleted_topics or contents.expired_queues or contents.expired_index
+        if not self._runs.is_running and (has_chores or self._log.end > self.checkpointed_end):
+            self.take().addErrback(lambda failure: failure.trap(StoreUnavailable))
+
+    def take(self, closing: bool = False) -> Deferred[None]:
+        """Fire when all written so far is in a checkpoint, or fail with StoreUnavailable."""
+        self._is_closing |= closing
+        return self._runs.run().addBoth(self._done)
+
+    def _done(self, outcome: None) -> None:
+        self.note_records(0)
+        self._on_done()
+        return outcome
+
+    async def _take(self) -> None:
+        snapshot = self._contents.snapshot(self._log.start, self._log.end, self._is_closing)
+        records = self._unsaved_records
+        self._allowance = min(max(len(snapshot.entries) / _QUEUES_AN_ALLOWANCE, 1), _MOST_ALLOWANCE)
+        try:
+            await self._flusher.synced()
+            await self._worker.run(snapshot.write)
+        except StoreUnavailable as error:
+            self.failure = error.remark
+            raise
+        except OSError as error:
+            # Unlike the log's, this sync may be tried again: its bytes are all written anew.
+            if not self.failure:
+                _log.error("Cannot save the queues and index, and will retry: {e}", e=error)
+            self.failure = f"the queues and index cannot be saved ({error})"
+            raise StoreUnavailable(self.failure) from None
+        snapshot.note_saved()
+        self._unsaved_records -= records
+        self.checkpointed_end = snapshot.checkpoint.log_end
+        self.failure = None

@@ -1,0 +1,201 @@
+"""Consume queues: for each topic and queue id, where its records lie in the log."""
+
+from collections.abc import Iterator
+from typing import Final, NamedTuple
+
+from txrocket.runtime.disk import IDisk, make_folders
+from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
+from txrocket.store.segments import Reader, Segments
+from txrocket.wire.codes import MessageFlag
+from txrocket.wire.entries import QUEUE_ENTRY
+from txrocket.wire.hashing import tag_hash
+from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
+from txrocket.wire.properties import TAGS, TIMER_OUT_MS
+from txrocket.wire.records import Record
+
+# Stands in a first file for messages that expired before the queue was built.
+FILLER_SIZE: Final = 0x7FFFFFFF
+_FILLER: Final = QUEUE_ENTRY.pack(0, FILLER_SIZE, 0)
+
+QueueKey = tuple[str, int]
+
+
+def is_queued(record: Record) -> bool:
+    """Both flags, prepared and rolled back, have this bit. Halves are stored without it."""
+    return not record.sys_flag & MessageFlag.PREPARED
+
+
+class ConsumeQueue:
+    """Entries below `saved_end` are in files, and the rest wait in memory for a checkpoint.
+
+    Readers see `start` to `visible_end`, which follows `end` as the flush mode allows.
+    """
+
+    __slots__ = (
+        "_counted_end",
+        "_has_files",
+        "added_bytes",
+        "end",
+        "files",
+        "key",
+        "saved_end",
+        "start",
+        "tail",
+        "visible_end",
+    )
+
+    def __init__(self, key: QueueKey, files: Segments) -> None:
+        self.key = key
+        self.files = files
+        self.begin_at(0)
+
+    def begin_at(self, offset: int) -> None:
+        """Be empty, with no files yet."""
+        self.start = self.saved_end = self.visible_end = self.end = offset
+        self.tail = bytearray()
+        self._has_files = False
+        self._counted_end, self.added_bytes = offset, 0
+
+    def resume(self, start: int, end: int) -> None:
+        """Take up files that hold the entries from `start` to `end`."""
+        self.begin_at(end)
+        self.start = start
+        self._has_files = end > 0
+
+    def append(self, log_offset: int, size: int, code: int) -> None:
+        self.tail += QUEUE_ENTRY.pack(log_offset, size, code)
+        self.end += 1
+        self.added_bytes += size
+
+    def take_added(self) -> tuple[int, int]:
+        """How many records, of how many bytes, have been appended since the last call."""
+        added = self.end - self._counted_end, self.added_bytes
+        self._counted_end, self.added_bytes = self.end, 0
+        return added
+
+    def pop(self) -> None:
+        self.added_bytes -= QUEUE_ENTRY.unpack(self.tail[-QUEUE_ENTRY_BYTES:])[1]
+        del self.tail[-QUEUE_ENTRY_BYTES:]
+        self.end -= 1
+
+    async def entries(self, reader: Reader, offset: int, limit: int) -> bytes | bytearray:
+        """Up to `limit` packed entries from `offset` on. None come back if their file is gone."""
+        end = min(offset + limit, self.visible_end)
+        first_byte = (offset - self.saved_end) * QUEUE_ENTRY_BYTES
+        tail_end = max(end - self.saved_end, 0) * QUEUE_ENTRY_BYTES
+        if first_byte >= 0:
+            return self.tail[first_byte:tail_end]
+        tail = self.tail[:tail_end]  # now, as a checkpoint may take it while the files are read
+        spans = list(self._spans(offset, min(end, self.saved_end)))
+        found = bytearray()
+        for data, (_, size) in zip(await reader.read(self.files, spans), spans, strict=True):
+            if len(data) < size:
+                return found
+            found += data
+        return found + tail
+
+    def _spans(self, offset: int, end: int) -> Iterator[tuple[int, int]]:
+        """The (position, size) of these entries in each file that has some."""
+        position, end_position = offset * QUEUE_ENTRY_BYTES, end * QUEUE_ENTRY_BYTES
+        while position < end_position:
+            stop = min(self.files.base_of(position) + self.files.file_bytes, end_position)
+            yield position, stop - position
+            position = stop
+
+    def first_base(self, start: int, end: int) -> int:
+        """The oldest file needed. The last entry's always is: it tells Apache where we end."""
+        return self.files.base_of(max(min(start, end - 1), 0) * QUEUE_ENTRY_BYTES)
+
+    @property
+    def is_saved(self) -> bool:
+        return not self.tail and (self._has_files or self.end == 0)
+
+    def unsaved(self) -> "UnsavedEntries":
+        return UnsavedEntries(self, self.saved_end, bytes(self.tail), not self._has_files)
+
+    def note_saved(self, count: int) -> None:
+        self.tail = self.tail[count * QUEUE_ENTRY_BYTES :]
+        self.saved_end += count
+        self._has_files = True
+
+    # These block, so they are for recovery and for threads.
+
+    def write(self, offset: int, entries: bytes, is_first: bool) -> None:
+        if is_first:
+            make_folders(self.files.disk, self.files.folder.parent)
+            make_folders(self.files.disk, self.files.folder)
+            first = self.first_base(offset, offset + len(entries) // QUEUE_ENTRY_BYTES)
+            entries = _FILLER * (offset - first // QUEUE_ENTRY_BYTES) + entries
+            offset = first // QUEUE_ENTRY_BYTES
+        for position, size in self._spans(offset, offset + len(entries) // QUEUE_ENTRY_BYTES):
+            base = self.files.base_of(position)
+            file = self.files.create(base)
+            skipped = position - offset * QUEUE_ENTRY_BYTES
+            file.write(position - base, entries[skipped : skipped + size])
+            file.sync()
+            if position == base:
+                self.files.disk.sync_folder(self.files.folder)
+
+    def saved_entry(self, offset: int) -> tuple[int, int, int]:
+        """Zeros if the entry is not there."""
+        data = self.files.read(offset * QUEUE_ENTRY_BYTES, QUEUE_ENTRY_BYTES)
+        return QUEUE_ENTRY.unpack(data.ljust(QUEUE_ENTRY_BYTES, b"\0"))
+
+    def find_saved(self, log_offset: int, start: int, end: int) -> int:
+        """The first of these entries that points at or beyond `log_offset`, else `end`."""
+        # The answer is usually `start`, so that is tried first.
+        middle = start
+        while start < end:
+            points_at, size, _ = self.saved_entry(middle)
+            if points_at >= log_offset and 0 < size != FILLER_SIZE:
+                end = middle
+            else:
+                start = middle + 1
+            middle = (start + end) // 2
+        return start
+
+
+class UnsavedEntries(NamedTuple):
+    queue: ConsumeQueue
+    offset: int
+    entries: bytes
+    is_first: bool
+
+    def write(self) -> None:
+        self.queue.write(self.offset, self.entries, self.is_first)
+
+    def note_saved(self) -> None:
+        self.queue.note_saved(len(self.entries) // QUEUE_ENTRY_BYTES)
+
+
+class Queues(dict[QueueKey, ConsumeQueue]):
+    """Every queue of a store. Indexing creates one, so readers use `get`."""
+
+    timed_topics = frozenset({SCHEDULE_TOPIC, TIMER_TOPIC})
+
+    def __init__(self, disk: IDisk, config: StoreConfig) -> None:
+        self._disk = disk
+        self._config = config
+
+    def __missing__(self, key: QueueKey) -> ConsumeQueue:
+        folder = self._config.queue_folder.joinpath(key[0], str(key[1]))
+        files = Segments(self._disk, folder, self._config.queue_file_bytes)
+        queue = self[key] = ConsumeQueue(key, files)
+        return queue
+
+    def drop_topic(self, topic: str) -> None:
+        for key in [key for key in self if key[0] == topic]:
+            del self[key]
+
+    def has_code(self, record: Record, code: int) -> bool:
+        """Due times are let through, as the levels may have changed and Apache knows no timers."""
+        return record.topic in self.timed_topics or code == self.entry_code(record)
+
+    def entry_code(self, record: Record) -> int:
+        if record.topic not in self.timed_topics:
+            return tag_hash(record.properties.get(TAGS, ""))
+        if record.topic == SCHEDULE_TOPIC:
+            due_ms = record.store_timestamp_ms + self._config.delay_ms(level=record.queue_id + 1)
+            return min(due_ms, 2**63 - 1)  # the store time may be damaged
+        due = record.properties.get(TIMER_OUT_MS, "")
+        return int(due) if due.isdecimal() and len(due) < 19 else 0

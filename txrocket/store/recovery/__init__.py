@@ -1,0 +1,1 @@
+"""Opening a store, however it was left."""

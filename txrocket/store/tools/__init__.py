@@ -1,0 +1,1 @@
+"""Checking and repairing a stopped store."""
