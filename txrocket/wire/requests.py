@@ -216,6 +216,7 @@ class SendBack(Request):
     delay_level: Int32 = 0
     unit_mode: bool = False
     max_reconsume_times: Int32 | None = None
+    origin_msg_id: str | None = None
 
 
 class EndTransaction(Request):
