@@ -1,5 +1,6 @@
 """What each account may ask of a broker and of a name server."""
 
+import msgspec
 import pytest
 from twisted.internet.address import IPv4Address
 
@@ -10,19 +11,24 @@ from tests.support.network import AS_SLAVE, Pair
 from tests.support.peer import Peer
 from txrocket import Credentials
 from txrocket.namesrv.config import NameServerConfig
-from txrocket.namesrv.rights import CHECKS
 from txrocket.namesrv.server import NameServer
 from txrocket.wire import fastjson
 from txrocket.wire import requests as r
 from txrocket.wire.bodies import (
     ConsumerData,
+    GroupConfig,
     HeartbeatData,
     MessageQueue,
     QueuesToLock,
     Subscription,
 )
+from txrocket.wire.recall import recall_handle
 from txrocket.wire.records import BatchEntry, encode_batch
 from txrocket.wire.signing import sign, signature
+
+BROKERS_KINDS = [
+    kind for kind in vars(r).values() if isinstance(kind, type) and hasattr(kind, "code")
+]
 
 
 def guarded(home, rules=RULES, **keys):
@@ -39,10 +45,30 @@ def is_denied(reply):
     return reply.code == 1 and reply.remark.startswith("AclException")
 
 
-def test_every_request_of_both_servers_declares_its_right(rig):
-    assert {kind.code for kind in rig.broker.gate.rights.checks} == rig.broker.handlers.codes
-    namesrv = NameServer(None, NameServerConfig(), FakeMachine.new())
-    assert {kind.code for kind in CHECKS} == namesrv.handlers.codes
+def least_request(code):
+    """One of that code, with any value in each field that it needs."""
+    kind = next(k for k in BROKERS_KINDS if k.code == code)
+    needed = [field for field in msgspec.structs.fields(kind) if field.required]
+    return kind(**{f.name: "Orders" if "str" in str(f.type) else 0 for f in needed})
+
+
+def test_an_account_without_rights_is_refused_all_but_what_harms_nobody(tmp_path):
+    rig = guarded(tmp_path, RULES + "  - {accessKey: no-rights, secretKey: no-rights}\n")
+    half = rig.connect(credentials=SHOP).send_half()
+    special = [
+        heartbeat("billing", "Orders"),
+        lock("billing", "Orders"),
+        (r.UnlockQueues(), lock("billing", "Orders")[1]),
+        (r.UpdateGroup(), fastjson.encode(GroupConfig("billing"))),
+        (r.CheckSubscription(), b"{}"),
+        (r.RecallMessage("Orders", recall_handle("Orders", "b", "0", "id")), b""),
+        (decision_request(half), b""),
+    ]
+    asked = {code: (least_request(code), b"") for code in rig.front_end.handlers.codes}
+    asked |= {request.code: (request, body) for request, body in special}
+    nobody = rig.connect(credentials=Credentials("no-rights", "no-rights"))
+    served = {type(asking[0]) for asking in asked.values() if not is_denied(nobody.call(*asking))}
+    assert served == {r.UnregisterClient, r.CheckSubscription, r.ListSystemTopics}
 
 
 @pytest.mark.parametrize(
@@ -50,7 +76,7 @@ def test_every_request_of_both_servers_declares_its_right(rig):
 )
 def test_nothing_is_served_without_a_good_signature(rig, credentials):
     client = rig.connect(credentials=credentials)
-    for code in {*rig.broker.handlers.codes, 9999}:
+    for code in {*rig.front_end.handlers.codes, 9999}:
         command = r.GetAllTopics().command()
         command.code = code
         assert is_denied(client.call(command)), code
@@ -157,6 +183,13 @@ def test_of_sends_that_come_together_only_the_denied_ones_are_refused(rig):
     assert [shop.reply(opaque).code for opaque in opaques] == [0, 1, 0]
 
 
+def test_sends_of_two_accounts_on_one_connection_are_each_judged_by_their_own(rig):
+    senders = SHOP, STRANGER, SHOP
+    frames = [rig.client.frame(sign(send_request().command(b"x"), who)) for who in senders]
+    rig.client.connection.dataReceived(b"".join(frame for _, frame in frames))
+    assert [is_denied(rig.client.reply(opaque)) for opaque, _ in frames] == [False, True, False]
+
+
 def test_a_waiting_message_belongs_to_its_real_topic(rig):
     shop, stranger = rig.connect(credentials=SHOP), rig.connect(credentials=STRANGER)
     half = shop.send_half()
@@ -189,7 +222,7 @@ def test_trusted_addresses_need_no_signature_and_only_the_global_ones_are_admins
     assert is_denied(rig.connect("10.0.0.2", unsigned).call(r.GetAcl()))
     assert is_denied(rig.connect("10.0.0.3", unsigned).call(send_request(), b"x"))
     may_copy = [
-        rig.broker.slaves.buildProtocol(IPv4Address("TCP", f"10.0.0.{n}", 1)) for n in (1, 2)
+        rig.broker.roles.port.buildProtocol(IPv4Address("TCP", f"10.0.0.{n}", 1)) for n in (1, 2)
     ]
     assert list(map(bool, may_copy)) == [True, False]
 

@@ -74,7 +74,7 @@ def test_an_end_during_delivery_loses_and_repeats_nothing(end):
     rig.clock.rightNow += 1.1
     rig.step_clock()
     rig.step_clock()
-    assert 0 < rig.broker.store.lookup.queue("Orders", 0).end < count
+    assert 0 < rig.core.store.lookup.queue("Orders", 0).end < count
     if end == "power cut":
         rig.machine.syncer.step()
         rig.machine.syncer.step()

@@ -13,7 +13,9 @@ from txrocket.wire.replication import REPORT, ChunkDecoder
 class Slave:
     def __init__(self, rig, start=0):
         self._rig = rig
-        self.socket = Socket(rig.broker.slaves.buildProtocol(IPv4Address("TCP", "127.0.0.1", 2)))
+        self.socket = Socket(
+            rig.broker.roles.port.buildProtocol(IPv4Address("TCP", "127.0.0.1", 2))
+        )
         self.report(start)
 
     def report(self, log_end):
@@ -31,7 +33,7 @@ def rig():
 
 
 def end_of(rig):
-    return rig.broker.store.lookup.log_end
+    return rig.core.store.lookup.committed_end
 
 
 def begin_send(rig, body=b"hello"):
@@ -129,7 +131,7 @@ def test_an_idle_slave_gets_heartbeats_and_a_silent_one_is_dropped(rig):
 
 
 def test_only_listed_addresses_may_replicate():
-    slaves = Rig(haAllowedAddresses="10.0.0.0/8").broker.slaves
+    slaves = Rig(haAllowedAddresses="10.0.0.0/8").broker.roles.port
     assert slaves.buildProtocol(IPv4Address("TCP", "10.1.2.3", 2))
     assert not slaves.buildProtocol(IPv4Address("TCP", "127.0.0.1", 2))
 

@@ -66,7 +66,7 @@ def test_nothing_remains_of_a_client_that_has_gone(rig, client):
     client.join()
     client.join_producers()
     client.hang_up()
-    assert (rig.broker.members.consumers, rig.broker.members.producers) == ({}, {})
+    assert (rig.core.members.consumers, rig.core.members.producers) == ({}, {})
 
 
 def test_notices_can_be_switched_off_for_a_group_or_a_broker(client):

@@ -124,7 +124,7 @@ def test_a_held_pull_returns_with_the_send_and_no_time_passing(rig, client):
     assert consumers[0].reply(held[0]) is None
     client.send(b"here")
     assert [bodies(c.reply(h)) for c, h in zip(consumers, held, strict=True)] == [[b"here"]] * 3
-    assert rig.broker.holds.count == 0
+    assert rig.core.holds.count == 0
 
 
 @pytest.mark.parametrize(("long_polling", "hold_s"), [("true", 15), ("false", 1)])
@@ -175,9 +175,9 @@ def test_holds_go_with_their_connection(rig, client):
     consumer = rig.connect()
     for queue in range(4):
         consumer.begin(pull_request(queue=queue, hold_s=15))
-    assert rig.broker.holds.count == 4
+    assert rig.core.holds.count == 4
     consumer.hang_up()
-    assert (rig.broker.holds.count, len(rig.clock.getDelayedCalls())) == (0, timers)
+    assert (rig.core.holds.count, len(rig.clock.getDelayedCalls())) == (0, timers)
 
 
 def test_a_consumer_that_does_not_read_gets_nothing_piled_up(rig, client):

@@ -115,7 +115,7 @@ def test_the_name_servers_list_of_ordered_topics_is_taken_over():
     rig = Rig(namesrvAddr="one:1")
     rig.client.send()
     FakeNameServer(rig, "one").take(b'{"table":{"Orders":"broker-a:4"}}')
-    assert rig.broker.topics.by_name["Orders"].order
+    assert rig.core.topics.by_name["Orders"].order
 
 
 def test_a_stopping_broker_unregisters():

@@ -4,10 +4,9 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, STORE_HOST, Rig, log_offset, send_request
-from txrocket.broker.publishing.admission import Admission
 from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
-from txrocket.store import store as store_module
+from txrocket.store import appender
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id, unpack_host
 from txrocket.wire.frames import ONEWAY, encode_frame
@@ -215,7 +214,7 @@ def test_a_failed_write_refuses_its_sends_and_leaves_no_trace(rig, client):
 
 
 def test_a_disk_that_falls_behind_slows_producers_and_not_consumers(rig, client, monkeypatch):
-    monkeypatch.setattr(store_module, "MAX_UNSYNCED_BYTES", 1000)
+    monkeypatch.setattr(appender, "MAX_UNSYNCED_BYTES", 1000)
     client.send(b"old")
     rig.machine.syncer.is_held = True
     producer = rig.connect()
@@ -253,6 +252,6 @@ def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_
     ]
     sends[::20] = [(requests.GetMaxOffset("Orders", 9), b"")] * 10  # each ends a run
     together = outcome()
-    monkeypatch.setattr(Admission, "plain_records", lambda *_: [])
+    monkeypatch.setattr(loops, "make_records", lambda *_: [])
     assert together == outcome()
     assert {code for code, _ in together[0].values()} == {0, 1, 13}

@@ -196,7 +196,7 @@ def test_a_deleted_topic_is_deleted_here_too_even_if_that_was_the_last_record(pa
 
 def test_a_topic_that_starts_over_without_a_note_is_a_new_one(pair):
     pair.master.client.send_numbered(3)
-    pair.master.machine.wait(pair.master.broker.store.delete_topic("Orders"))  # as Apache does
+    pair.master.core.store.delete_topic("Orders")  # as Apache does
     pair.master.client.send(b"new")
     pair.settle()
     assert pair.slave.client.bodies() == [b"new"]

@@ -106,7 +106,7 @@ def test_a_topic_takes_no_messages_while_it_is_being_deleted(rig, client):
 def test_a_topic_takes_no_messages_until_its_deletion_is_on_disk(rig, client):
     client.send(b"old")
     rig.disk.fail("write", "txrocketDeletedTopics")
-    assert client.call(requests.DeleteTopic("Orders")).code == 14
+    client.ok(requests.DeleteTopic("Orders"))  # the log has it
     assert "being deleted" in client.call(send_request()).remark
     rig.disk.mend()
     rig.advance(10)

@@ -47,7 +47,7 @@ def test_a_decision_is_stored_as_apache_reads_it(rig, client):
     receipts = [client.send_half() for _ in range(3)]
     client.decide(receipts[0], ROLL_BACK)
     client.decide(receipts[2], ROLL_BACK)
-    lookup = rig.broker.store.lookup
+    lookup = rig.core.store.lookup
     decisions, _ = rig.machine.wait(lookup.take((DECISIONS, 0), range(2), 9))
     assert [(record.body, record.properties) for record in decisions] == [
         (body, {"TAGS": "d"}) for body in (b"0", b"2")

@@ -156,7 +156,7 @@ class Workload:
             self.read_to[queue] = int(reply.fields["nextBeginOffset"])
 
         offset = max(
-            self.read_to[queue], self._rig.broker.store.lookup.offsets("Orders", queue).start
+            self.read_to[queue], self._rig.core.store.lookup.offsets("Orders", queue).start
         )
         self._ask(
             pull_request(
@@ -190,5 +190,5 @@ class Workload:
 
     def _sync(self):
         synced = self._model.sync_point()
-        done = self._rig.broker.store.synced()
+        done = self._rig.broker.current_term().writes().log.writer.synced()
         done.addCallbacks(lambda _: self._is_deaf or synced(), lambda _: None)

@@ -30,8 +30,8 @@ apache_disk = partial(disk_of, "apache-4.9.7")
 
 
 def assert_serves_what_apache_did(rig):
-    client, lookup = rig.client, rig.broker.store.lookup
-    assert lookup.log_end == EXPECTED["commitLog"]["maxOffset"]
+    client, lookup = rig.client, rig.core.store.lookup
+    assert lookup.committed_end == EXPECTED["commitLog"]["maxOffset"]
     for queue in EXPECTED["queues"] + EXPECTED["internalQueues"]:
         offsets = client.offsets(queue["topic"], queue["queueId"])
         assert offsets == (queue["minOffset"], queue["maxOffset"])

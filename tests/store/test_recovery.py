@@ -15,9 +15,7 @@ QUEUE = ROOT / "consumequeue/Orders/0"
 
 
 def by_key(rig, key):
-    found = rig.machine.wait(
-        rig.broker.store.lookup.by_key("Orders", key, range(2**62), 999, 2**24)
-    )
+    found = rig.machine.wait(rig.core.store.lookup.by_key("Orders", key, range(2**62), 999, 2**24))
     return [decode_record(data).body for data in found]
 
 
@@ -258,7 +256,7 @@ def test_a_second_broker_is_refused_before_it_changes_anything(rig):
 def test_memory_holds_only_what_came_since_the_last_checkpoint(rig, client, monkeypatch):
     monkeypatch.setattr(checkpoints, "DUE_RECORDS", 10)
     send_keyed(client, 305)
-    queue = rig.broker.store.lookup.queue("Orders", 0)
+    queue = rig.core.store.lookup.queue("Orders", 0)
     assert queue.end - queue.saved_end == 5
 
 

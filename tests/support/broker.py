@@ -8,9 +8,8 @@ from tests.support.machine import START_S, FakeMachine
 from tests.support.peer import Caller, Peer
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.frontends.remoting.front_end import RemotingFrontEnd
 from txrocket.loops import loops
-from txrocket.remoting.dispatch import Handlers
-from txrocket.remoting.pool import ConnectionPool
 from txrocket.runtime.disk import DiskUsage
 from txrocket.settings.sources import Entry
 from txrocket.wire import fastjson, requests
@@ -48,8 +47,9 @@ class Rig:
         self.advance, self.settle = self.machine.advance, self.machine.settle
         self.network = MemoryReactor()
         self.network.callLater, self.network.seconds = self.clock.callLater, self.clock.seconds
-        pool = ConnectionPool(self.network, Handlers())
-        self.broker = Broker(self.machine, self.config, pool, lambda _: STORE_HOST)
+        self.broker = Broker(self.machine, self.config, self.network)
+        self.core = self.broker.core
+        self.front_end = RemotingFrontEnd(self.broker, lambda _: STORE_HOST)
         self.broker.start()
         self.settle()
         self.client = self.connect()
@@ -60,7 +60,7 @@ class Rig:
 
     def connect(self, ip="127.0.0.1", credentials=None):
         return Client(
-            self.broker.gate.guarded(self.broker.handlers),
+            self.front_end.dispatcher(),
             self.clock,
             self.settle,
             ip,

@@ -81,8 +81,8 @@ class Pair:
     def _accept(self, port):
         broker = self.master.broker
         if port == REPLICATION_PORT:
-            return broker.slaves.buildProtocol(IPv4Address("TCP", "127.0.0.1", 2))
-        return Connection(broker.gate.guarded(broker.handlers), self.master.clock, 0)
+            return broker.roles.port.buildProtocol(IPv4Address("TCP", "127.0.0.1", 2))
+        return Connection(self.master.front_end.dispatcher(), self.master.clock, 0)
 
     def _carry(self):
         has_moved = False

@@ -14,6 +14,7 @@ from txrocket.store.config import StoreConfig
 from txrocket.store.derived.index_file import Header
 from txrocket.store.derived.queues import Queues
 from txrocket.wire.addresses import NO_HOST, pack_host
+from txrocket.wire.codes import MessageFlag
 from txrocket.wire.frames import Command
 from txrocket.wire.records import Record
 
@@ -83,7 +84,8 @@ def on_sends(commands, sends, start=0, room=2**30):
             return len(topic) % 5 if topic.isascii() and len(topic) < 128 else 0
 
     def use(loops):
-        records = loops.make_records(commands, sends, start, Counts(), 40, UNUSUAL, "ours", *HOSTS)
+        rules = Counts(), 40, MessageFlag.PREPARED, UNUSUAL, "ours"
+        records = loops.make_records(commands, sends, start, *rules, *HOSTS)
         return _store(loops, records, room), None
 
     return _stored_records(agree(use))

@@ -49,6 +49,13 @@ class Account:
         elif not self.topics.get(topic, self.topic_default) & right:
             raise AccessDenied(f"{quoted(self.key)} may not {_VERBS[right]} topic {quoted(topic)}")
 
+    def may(self, topic: str, right: int) -> bool:
+        try:
+            self.require_topic(topic, right)
+        except AccessDenied:
+            return False
+        return True
+
     def require_group(self, group: str) -> None:
         if not self.groups.get(group, self.group_default) & SUB:
             raise AccessDenied(f"{quoted(self.key)} may not consume as group {quoted(group)}")

@@ -1,17 +1,16 @@
-"""Stands in front of a server's handlers, and lets through only what the sender may ask."""
+"""Stands in front of a server's handlers, and lets through only senders that it knows."""
 
 from collections import deque
-from collections.abc import Callable, Coroutine, Mapping
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Final
 
-from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket.access.accounts import AccessDenied, Account, Rules
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Handlers, answer, error_response
 from txrocket.wire.frames import Command
-from txrocket.wire.requests import Request, read_request
+from txrocket.wire.requests import Request
 from txrocket.wire.signing import is_signed_with
 
 if TYPE_CHECKING:
@@ -19,20 +18,7 @@ if TYPE_CHECKING:
 
 _log = Logger()
 
-# Given the sender's account, the request and its frame, it raises AccessDenied or does not.
-Check = Callable[[Account, Any, Command], Coroutine[Any, Any, None] | None]
-# For each kind of request its check, or None if it is open even without a signature.
-Checks = Mapping[type[Request], Check | None]
-
 _TRUSTED: Final = Account("a trusted address", is_admin=True).unlimited()
-
-
-def admin(account: Account, *_: object) -> None:
-    account.require_admin()
-
-
-def any_account(*_: object) -> None:
-    pass
 
 
 def identify(rules: Rules, ip: str, command: Command) -> Account:
@@ -50,15 +36,23 @@ def identify(rules: Rules, ip: str, command: Command) -> Account:
 
 
 class Guard:
-    """A request that is served but has no check is for admins."""
+    """Finds the account behind each request, and gives it to `admit`, which may raise AccessDenied.
 
-    def __init__(self, files: "AclFiles", checks: Checks, handlers: Handlers) -> None:
+    Requests of `open_kinds` need no account. Sends that come together stay together, for as long
+    as they are of one account.
+    """
+
+    def __init__(
+        self,
+        files: "AclFiles",
+        handlers: Handlers,
+        admit: Callable[[Connection, Account], None],
+        open_kinds: Iterable[type[Request]] = (),
+    ) -> None:
         self._files = files
         self._handlers = handlers
-        self._checks: dict[int, tuple[type[Request], Check | None]] = {
-            **dict.fromkeys(handlers.codes, (Request, admin)),
-            **{kind.code: (kind, check) for kind, check in checks.items()},
-        }
+        self._admit = admit
+        self._open_codes = {kind.code for kind in open_kinds}
         self._run_codes = handlers.run_codes
         self._reported: set[Connection] = set()
 
@@ -67,44 +61,25 @@ class Guard:
         self._handlers.disconnected(connection)
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
-        commands = [backlog.popleft()]
-        while (
-            commands[0].code in self._run_codes and backlog and backlog[0].code in self._run_codes
-        ):
-            commands.append(backlog.popleft())
-        self._pass_on(connection, deque(c for c in commands if self._admit(connection, c)))
+        commands = [first := backlog.popleft()]
+        if first.code in (runs := self._run_codes):
+            key = first.fields.get("AccessKey")
+            while backlog and backlog[0].code in runs and backlog[0].fields.get("AccessKey") == key:
+                commands.append(backlog.popleft())
+        admitted = deque(command for command in commands if self._lets_in(connection, command))
+        while admitted and connection.is_open:
+            self._handlers.dispatch(connection, admitted)
 
-    def _pass_on(self, connection: Connection, commands: deque[Command]) -> None:
-        while commands and connection.is_open:
-            self._handlers.dispatch(connection, commands)
-
-    def _admit(self, connection: Connection, command: Command) -> bool:
-        """Whether it may go on now. If not, it has been answered or will be seen to."""
-        kind, check = self._checks.get(command.code, (Request, any_account))
-        if check is None:
+    def _lets_in(self, connection: Connection, command: Command) -> bool:
+        """If not, it has been answered."""
+        if command.code in self._open_codes:
             return True
         try:
-            account = identify(self._files.rules, connection.peer_ip, command)
-            connection.access_key = account.key
-            checking = check(account, read_request(command, kind), command)
+            self._admit(connection, identify(self._files.rules, connection.peer_ip, command))
         except Exception as error:
             self._refuse(connection, command, error)
             return False
-        if checking is not None:
-            Deferred.fromCoroutine(self._admit_later(connection, command, checking))
-        return checking is None
-
-    async def _admit_later(
-        self, connection: Connection, command: Command, checking: Coroutine[Any, Any, None]
-    ) -> None:
-        connection.pause(self)  # so that requests keep their order
-        try:
-            await checking
-        except Exception as error:
-            self._refuse(connection, command, error)
-        else:
-            self._pass_on(connection, deque([command]))
-        connection.resume(self)
+        return True
 
     def _refuse(self, connection: Connection, command: Command, error: Exception) -> None:
         if (

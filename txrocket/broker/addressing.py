@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
-from txrocket.remoting.server import LOOPBACK, is_wildcard
-from txrocket.wire.addresses import plain_ip
+from txrocket.wire.addresses import LOOPBACK, is_wildcard, plain_ip
 
 _GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
 _LOCAL_ONLY_INTERFACES = ("lo", "docker", "br-", "veth", "virbr")

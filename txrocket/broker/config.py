@@ -130,15 +130,16 @@ class BrokerConfig(ServerConfig, StoreConfig):
 
     def apply(self, entries: Iterable[Entry]) -> None:
         super().apply(entries)
-        if self.is_slave and self.broker_id == 0:
+        is_slave = self.role == "SLAVE"
+        if is_slave and self.broker_id == 0:
             raise StartError("brokerRole=SLAVE needs a brokerId above 0, which is the master's")
-        if self.broker_id and not self.is_slave:  # as on Apache, so that promoting takes one key
+        if self.broker_id and not is_slave:  # as on Apache, so that promoting takes one key
             self.warnings.append(f"brokerId is ignored, as a {self.role} always has the id 0")
             self.broker_id = 0
 
     @property
-    def is_slave(self) -> bool:
-        return self.role == "SLAVE"
+    def address(self) -> str:
+        return f"{self.advertised_host}:{self.port}"
 
     @property
     def young_log_bytes(self) -> int:

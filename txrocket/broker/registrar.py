@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any, Final
+from typing import Any, Final, NamedTuple
 
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred, gatherResults
@@ -10,11 +10,12 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket._errors import RocketError
+from txrocket.broker.clients.access_control import AccessControl
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.topics import Topics
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.errors import RequestTimedOut
-from txrocket.remoting.pool import ConnectionPool
+from txrocket.remoting.pool import ConnectionPool, server_pool
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.timing import Alarm, within
 from txrocket.wire import fastjson, requests
@@ -23,6 +24,7 @@ from txrocket.wire.codes import Perm
 from txrocket.wire.frames import Command
 from txrocket.wire.hashing import masked_crc
 from txrocket.wire.registration import encode_registration
+from txrocket.wire.signing import sign
 
 _log = Logger()
 
@@ -32,22 +34,45 @@ LAST_RETRY_S: Final = 4
 PATIENCE_S: Final = 1
 
 
+class Standing(NamedTuple):
+    """How a broker is to appear in routes."""
+
+    broker_id: int
+    takes_sends: bool
+
+
+class Registration(NamedTuple):
+    """What a name server answers."""
+
+    master: tuple[str, str] | None  # another broker's address, and that of its replication port
+    ordered_topics: Iterable[str] | None
+
+
 class Registrar:
-    """Each name server has a link of its own, so that a dead one delays no other."""
+    """Each name server has a link of its own, so that a dead one delays no other.
+
+    Each term says with `announce` how it is to be registered, the first before `start`.
+    """
 
     def __init__(
-        self, clock: IReactorTime, config: BrokerConfig, topics: Topics, pool: ConnectionPool
+        self, reactor: IReactorTime, config: BrokerConfig, topics: Topics, access: AccessControl
     ) -> None:
-        self._clock = clock
+        self._clock = reactor
         self._config = config
         self._topics = topics
-        self._pool = pool
+        self._access = access
+        self._pool = server_pool(reactor, config)
         self._links: list[_Link] = []
-        self.is_writable = True
-        self.sign: Callable[[Command], Command] = lambda command: command
-        # Told a master's address and its replication address, if this is a slave.
-        self.on_master: Callable[[str, str], None] = lambda *_: None
         topics.on_change(self._topic_changed)
+
+    def announce(self, standing: Standing, on_answer: Callable[[Registration], None]) -> None:
+        self.standing, self.on_answer = standing, on_answer
+        if self._links:
+            self._topics.note_change()  # or name servers would not read the permissions again
+            self.register_now()
+
+    def sign(self, command: Command) -> Command:
+        return sign(command, self._access.own_credentials())
 
     def start(self) -> None:
         self._links = [
@@ -68,8 +93,8 @@ class Registrar:
         working = [link.attempts.idle() for link in self._links if not link.is_failing]
         return within(self._clock, PATIENCE_S, gatherResults(working, consumeErrors=True))
 
-    def look_for_master(self) -> None:
-        """A name server names it in its answer to a registration."""
+    def refresh(self) -> None:
+        """Ask the working name servers for their answer again."""
         for link in self._links:
             if not (link.is_failing or link.attempts.is_running):
                 link.attempts.run()
@@ -131,16 +156,21 @@ class _Link:
             timeout_s = self._config.register_timeout_ms / 1000
             registration = self._registrar.sign(self._registration(names))
             reply = await self._pool.call(self._address, registration, timeout_s)
-            if (master := reply.fields.get("masterAddr")) and master != self._identity()[-1]:
-                self._registrar.on_master(master, reply.fields.get("haServerAddr", ""))
-            if reply.body:
-                self._topics.mark_ordered(fastjson.decode(reply.body, KvTable).table)
+            self._registrar.on_answer(self._read_answer(reply))
         except RocketError as error:
             self._note_failure(error)
         else:
             if is_new or self.is_failing:
                 _log.info("Registered with the name server at {address}", address=self._address)
             self.is_failing, self._retry_s = False, FIRST_RETRY_S
+
+    def _read_answer(self, reply: Command) -> Registration:
+        master = reply.fields.get("masterAddr")
+        is_another = master and master != self._config.address
+        return Registration(
+            (master, reply.fields.get("haServerAddr", "")) if master and is_another else None,
+            fastjson.decode(reply.body, KvTable).table if reply.body else None,
+        )
 
     def _note_connection(self, connection: Connection) -> bool:
         """A name server forgets a broker with its connection, so a new one gets every topic."""
@@ -166,7 +196,7 @@ class _Link:
     def _registration(self, names: Iterable[str]) -> Command:
         config, by_name = self._config, self._topics.by_name
         topics = {name: by_name[name] for name in names if name in by_name}
-        allowed = config.permission & ~(0 if self._registrar.is_writable else Perm.WRITE)
+        allowed = config.permission & ~(0 if self._registrar.standing.takes_sends else Perm.WRITE)
         if allowed & Perm.READ_WRITE != Perm.READ_WRITE:
             topics = {n: replace(t, perm=t.perm & allowed) for n, t in topics.items()}
         table = TopicTable(topics, self._topics.version)
@@ -180,12 +210,7 @@ class _Link:
 
     def _identity(self) -> tuple[str, str, int, str]:
         config = self._config
-        return (
-            config.cluster,
-            config.name,
-            config.broker_id,
-            f"{config.advertised_host}:{config.port}",
-        )
+        return config.cluster, config.name, self._registrar.standing.broker_id, config.address
 
     async def stop(self) -> None:
         self._is_stopped = True

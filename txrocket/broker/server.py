@@ -5,17 +5,15 @@ from typing import TYPE_CHECKING, Any, Final
 
 from twisted.logger import Logger
 
-from txrocket._errors import InvalidArgument, StartError
 from txrocket.broker.addressing import default_advertised_host, default_bind_host, resolve
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.consuming.pulls import PULLS
-from txrocket.broker.publishing.admission import StoreHost
+from txrocket.broker.frontends.remoting.front_end import RemotingFrontEnd
+from txrocket.broker.frontends.remoting.sends import StoreHost
 from txrocket.loops import loops
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Front, Handlers
-from txrocket.remoting.pool import ConnectionPool
+from txrocket.remoting.dispatch import Front
 from txrocket.remoting.server import (
     Server,
     adopt,
@@ -23,14 +21,12 @@ from txrocket.remoting.server import (
     close_all,
     describe,
     ips_of,
-    is_loopback,
     port_of,
     stop_listening,
 )
-from txrocket.remoting.tls import Secure, client_tls
 from txrocket.remoting.tls_server import server_tls
 from txrocket.runtime.machine import Machine
-from txrocket.wire.addresses import pack_host
+from txrocket.wire.addresses import is_loopback, pack_host
 
 if TYPE_CHECKING:
     from txrocket.hosting.monitor import Monitor
@@ -64,12 +60,9 @@ class BrokerServer:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
         config, reactor = self.config, self._reactor
         hosts = config.bind_hosts or [default_bind_host(config.advertised_host)]
-        tls, secure = server_tls(config), self._outgoing_tls()
+        tls = server_tls(config)
         sockets = bind(hosts, config.port, [_VIP_DISTANCE, _REPLICATION_DISTANCE])
         main_sockets, vip_sockets, replication_sockets = sockets
-        if config.is_slave:
-            close_all(replication_sockets)
-            replication_sockets.clear()
         config.bind_hosts, config.port = tuple(ips_of(main_sockets)), port_of(main_sockets)
         config.advertised_host = config.advertised_host or default_advertised_host(
             config.bind_hosts
@@ -94,18 +87,17 @@ class BrokerServer:
         try:
             self._monitor = self._new_monitor()
             opened += self._monitor.sockets if self._monitor else ()
-            pool = ConnectionPool(reactor, Handlers(), secure)
-            self.broker = Broker(self._machine, config, pool, store_host)
+            self.broker = Broker(self._machine, config, reactor)
         except BaseException:
             close_all(opened)
             raise
         self._servers = []
-        handlers = self.broker.handlers
-        for listeners, served in ((main_sockets, handlers), (vip_sockets, handlers.without(PULLS))):
-            front = self._front(self.broker.gate.guarded(served))
+        front_end = RemotingFrontEnd(self.broker, store_host)
+        for listeners in (main_sockets, vip_sockets):
+            front = self._front(front_end.dispatcher(is_vip=listeners is vip_sockets))
             self._servers.append(Server(reactor, front, config.idle_timeout_s, self._capacity, tls))
             self._servers[-1].start(listeners)
-        self._replication_ports = adopt(reactor, replication_sockets, self.broker.slaves)
+        self._replication_ports = adopt(reactor, replication_sockets, self.broker.roles.port)
         self.broker.start()
         if self._monitor:
             from txrocket.broker.metrics import prometheus
@@ -121,13 +113,6 @@ class BrokerServer:
         from txrocket.hosting import monitor  # late, as most starts need no web server
 
         return monitor.Monitor(self._reactor, self.config, self._capacity)
-
-    def _outgoing_tls(self) -> Secure | None:
-        try:
-            settings = self.config.outgoing_tls
-            return client_tls(settings, self._reactor) if settings else None
-        except InvalidArgument as error:
-            raise StartError(str(error)) from None
 
     async def stop(self) -> None:
         if self._monitor:

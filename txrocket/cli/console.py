@@ -10,7 +10,7 @@ from txrocket.cli.running import run_until_stopped
 from txrocket.cli.shift import client_options, reaches_a_cluster
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
 from txrocket.ops.operator import Operator
-from txrocket.remoting.server import LOOPBACK
+from txrocket.wire.addresses import LOOPBACK
 
 
 @click.command()

@@ -8,7 +8,7 @@ from twisted.logger import Logger
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
-from txrocket.remoting.server import LOOPBACK
+from txrocket.wire.addresses import LOOPBACK
 
 _log = Logger()
 

@@ -5,17 +5,8 @@ from typing import TYPE_CHECKING, Any, Final
 from twisted.internet.protocol import ServerFactory
 
 from txrocket._errors import StartError
-from txrocket.remoting.server import (
-    LOOPBACK,
-    adopt,
-    bind,
-    close_all,
-    ips_of,
-    is_loopback,
-    is_wildcard,
-    port_of,
-    stop_listening,
-)
+from txrocket.remoting.server import adopt, bind, close_all, ips_of, port_of, stop_listening
+from txrocket.wire.addresses import LOOPBACK, is_loopback, is_wildcard
 
 if TYPE_CHECKING:
     from txrocket.ops.operator import Operator

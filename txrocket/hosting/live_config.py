@@ -8,7 +8,6 @@ from twisted.internet.defer import DeferredLock
 from twisted.logger import Logger
 
 from txrocket._errors import StartError
-from txrocket.remoting.dispatch import Call
 from txrocket.runtime.disk import rewrite_users_file
 from txrocket.runtime.machine import Machine
 from txrocket.settings.schema import Config
@@ -28,10 +27,10 @@ class LiveConfig:
         self._on_change = on_change
         self._turns = DeferredLock()
 
-    async def update(self, _: object, call: Call) -> Command:
+    async def update(self, body: bytes, peer: str) -> Command:
         """All of the keys or none, and only once they are in the conf file."""
         config = self._config
-        texts = self._checked(_read_properties(call.command.body))
+        texts = self._checked(_read_properties(body))
         async with self._turns:
             if config.source_file:
                 try:
@@ -49,7 +48,7 @@ class LiveConfig:
         for key, text in texts.items():
             _log.info(
                 "{peer} has set {key} to {text}{note}",
-                peer=call.connection.peer,
+                peer=peer,
                 key=key,
                 text=quoted(text),
                 note=f", {remark}" if remark else "",

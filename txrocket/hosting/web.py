@@ -8,7 +8,8 @@ from twisted.web.resource import IResource
 from twisted.web.server import Request, Site
 
 from txrocket._errors import RocketError
-from txrocket.remoting.server import LOOPBACK, adopt, bind
+from txrocket.remoting.server import adopt, bind
+from txrocket.wire.addresses import LOOPBACK
 
 MAX_BODY_BYTES: Final = 64 * 1024
 

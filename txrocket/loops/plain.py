@@ -8,7 +8,6 @@ from typing import Any, Final
 
 import msgspec
 
-from txrocket.wire.codes import MessageFlag
 from txrocket.wire.entries import INDEX_ENTRY, QUEUE_ENTRY
 from txrocket.wire.frames import (
     MAX_FRAME_BYTES,
@@ -69,12 +68,16 @@ def make_records(
     start: int,
     queue_counts: Mapping[str, int],
     max_body_bytes: int,
+    unusual_flags: int,
     unusual_properties: frozenset[str],
     cluster: str,
     born_host: bytes,
     store_host: bytes,
 ) -> Sequence[Record]:
-    """A record for each send from `start` on, until one that needs more than being stored."""
+    """A record for each send from `start` on, until one that needs more than being stored.
+
+    Which do is for the caller to say, in the arguments from `queue_counts` to `cluster`.
+    """
     records = []
     for at in range(start, len(commands)):
         command, send = commands[at], sends[at]
@@ -82,7 +85,7 @@ def make_records(
             command.code != send.code
             or command.binary
             or send.batch
-            or send.sys_flag & MessageFlag.PREPARED
+            or send.sys_flag & unusual_flags
             or len(command.body) > max_body_bytes
             or not 0 <= send.queue_id < queue_counts[send.topic]
         ):

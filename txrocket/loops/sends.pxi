@@ -17,6 +17,7 @@ def make_records(
     Py_ssize_t start,
     queue_counts,
     Py_ssize_t max_body_bytes,
+    int64_t unusual_flags,
     frozenset unusual_properties not None,
     cluster,
     born_host,
@@ -36,7 +37,7 @@ def make_records(
             FRAME_CODE.of(command) != send.code
             or FRAME_BINARY.of(command)
             or SENT_BATCH.of(send)
-            or <int64_t>sys_flag & PREPARED
+            or <int64_t>sys_flag & unusual_flags
             or len(body) > max_body_bytes
             or not 0 <= <int64_t>queue_id < <int64_t>queue_counts[topic]
         ):
@@ -51,7 +52,7 @@ def make_records(
         if reading == TOO_MANY or not records.add_sent(
             topic, &head, bytes_of(body), &table, utf8_of(cluster)
         ):
-            rules = queue_counts, max_body_bytes, unusual_properties, cluster
+            rules = queue_counts, max_body_bytes, unusual_flags, unusual_properties, cluster
             return plain.make_records(commands, sends, start, *rules, born_host, store_host)
     return records
 

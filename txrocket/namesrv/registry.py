@@ -6,7 +6,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket.namesrv.kv import ORDER_NAMESPACE, KvStore
-from txrocket.namesrv.table import MASTER_ID, LiveBroker, RouteTable
+from txrocket.namesrv.table import LiveBroker, RouteTable
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.runtime.timing import Repeater
@@ -15,6 +15,7 @@ from txrocket.wire.bodies import DataVersion
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.hashing import masked_crc
+from txrocket.wire.names import MASTER_ID
 from txrocket.wire.registration import decode_registration
 
 _log = Logger()

@@ -1,17 +1,18 @@
-"""The right that each request to a name server needs, under `namesrvAclEnable`."""
+"""Who may ask what of a name server, under `namesrvAclEnable`."""
 
 from typing import Final
 
-from txrocket.access.guard import Checks, admin
+from txrocket.access.accounts import Account
 from txrocket.wire import requests as r
 
-CHECKS: Final[Checks] = {
-    # Clients look routes up before anything else, and some do not sign for that.
-    **dict.fromkeys((r.GetRoute, r.GetClusterInfo, r.GetKvConfig, r.GetKvNamespace)),
-    **dict.fromkeys((r.ListTopics, r.ListClusterTopics, r.ListClusterNames)),
-    **dict.fromkeys((r.ListUnitTopics, r.ListUnitSubTopics, r.ListUnitSubOnlyTopics)),
-    **dict.fromkeys((r.RegisterBroker, r.UnregisterBroker, r.QueryDataVersion), admin),
-    **dict.fromkeys((r.PutKvConfig, r.DeleteKvConfig, r.DeleteRoute), admin),
-    **dict.fromkeys((r.WipeWritePerm, r.AddWritePerm, r.GetNamesrvConfig), admin),
-    r.UpdateNamesrvConfig: admin,
-}
+# Clients look routes up before anything else, and some do not sign for that.
+OPEN_TO_ALL: Final = (
+    *(r.GetRoute, r.GetClusterInfo, r.GetKvConfig, r.GetKvNamespace),
+    *(r.ListTopics, r.ListClusterTopics, r.ListClusterNames),
+    *(r.ListUnitTopics, r.ListUnitSubTopics, r.ListUnitSubOnlyTopics),
+)
+
+
+def admit_admins(_: object, account: Account) -> None:
+    """For every other request."""
+    account.require_admin()

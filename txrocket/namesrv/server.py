@@ -12,23 +12,15 @@ from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.directory import Directory
 from txrocket.namesrv.kv import KvStore
 from txrocket.namesrv.registry import Registry
-from txrocket.namesrv.rights import CHECKS
+from txrocket.namesrv.rights import OPEN_TO_ALL, admit_admins
 from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Dispatcher, Front, Handlers
-from txrocket.remoting.server import (
-    LOOPBACK,
-    Server,
-    bind,
-    close_all,
-    describe,
-    ips_of,
-    is_loopback,
-    port_of,
-)
+from txrocket.remoting.server import Server, bind, close_all, describe, ips_of, port_of
 from txrocket.remoting.tls_server import server_tls
 from txrocket.runtime.machine import Machine
 from txrocket.wire import requests
+from txrocket.wire.addresses import LOOPBACK, is_loopback
 from txrocket.wire.frames import response
 
 if TYPE_CHECKING:
@@ -61,14 +53,18 @@ class NameServer:
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)
         self.handlers.add(requests.GetNamesrvConfig, lambda *_: response(config.as_properties()))
-        self.handlers.add(requests.UpdateNamesrvConfig, LiveConfig(self._machine, config).update)
+        live = LiveConfig(self._machine, config)
+        self.handlers.add(
+            requests.UpdateNamesrvConfig,
+            lambda _, call: live.update(call.command.body, call.connection.peer),
+        )
         self.dispatcher: Dispatcher = self.handlers
         self._acl: AclFiles | None = None
         if config.acl_enabled:
             from txrocket.access import files  # late, as YAML costs a start 20 ms
 
             self._acl = files.AclFiles(self._machine, config.acl_home)
-            self.dispatcher = Guard(self._acl, CHECKS, self.handlers)
+            self.dispatcher = Guard(self._acl, self.handlers, admit_admins, OPEN_TO_ALL)
         self._server = Server(
             reactor,
             front(self.dispatcher),

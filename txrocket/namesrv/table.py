@@ -6,8 +6,7 @@ import attrs
 
 from txrocket.wire.bodies import BrokerData, ClusterInfo, DataVersion, QueueData, Route, TopicTable
 from txrocket.wire.codes import Perm
-
-MASTER_ID = 0
+from txrocket.wire.names import MASTER_ID
 
 
 @attrs.define(kw_only=True, eq=False)

@@ -79,7 +79,6 @@ class Connection(Protocol):
         self._awaiting_room: dict[Deferred[None], None] = {}
         self._serving = self._transport_full = False
         self._reading = True
-        self.access_key = ""  # of its latest request, under access control
         self.is_open = False
         self.closed: Deferred[None] = Deferred()
 

@@ -1,6 +1,6 @@
 """Outgoing connections: one to each address, made on first use and shared."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred, fail, succeed
 from twisted.internet.endpoints import TCP4ClientEndpoint, TCP6ClientEndpoint
@@ -9,14 +9,17 @@ from twisted.internet.interfaces import IProtocol, IReactorTime, IStreamClientEn
 from twisted.internet.protocol import Factory, Protocol
 from twisted.python.failure import Failure
 
-from txrocket._errors import Refusal
+from txrocket._errors import InvalidArgument, Refusal, StartError
 from txrocket.remoting.connection import REQUEST_TIMEOUT_S, Connection, close_connections
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
-from txrocket.remoting.tls import Secure
+from txrocket.remoting.tls import Secure, client_tls
 from txrocket.wire.addresses import split_address
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
+
+if TYPE_CHECKING:
+    from txrocket.settings.server import ServerConfig
 
 CONNECT_TIMEOUT_S = 3
 
@@ -113,3 +116,12 @@ class ConnectionPool:
         for attempt in list(self._attempts.values()):
             attempt.cancel()
         return close_connections(list(self._connections.values()))
+
+
+def server_pool(reactor: IReactorTime, config: "ServerConfig") -> ConnectionPool:
+    """For a server's own requests to others. Raises StartError."""
+    try:
+        secure = client_tls(settings, reactor) if (settings := config.outgoing_tls) else None
+    except InvalidArgument as error:
+        raise StartError(str(error)) from None
+    return ConnectionPool(reactor, Handlers(), secure)

@@ -13,11 +13,11 @@ from txrocket._errors import StartError
 from txrocket.remoting.connection import Connection, close_connections
 from txrocket.remoting.dispatch import Dispatcher
 from txrocket.remoting.tls_server import ServerTls, Sniffer
+from txrocket.wire.addresses import LOOPBACK, is_loopback, is_wildcard
 
 if TYPE_CHECKING:
     from txrocket.remoting.capacity import Capacity
 
-LOOPBACK: Final = "127.0.0.1"
 _BACKLOG: Final = 1024
 _FREE_PORT_TRIES: Final = 50
 
@@ -73,14 +73,6 @@ def ips_of(sockets: list[socket.socket]) -> list[str]:
 def close_all(sockets: list[socket.socket]) -> None:
     for listener in sockets:
         listener.close()
-
-
-def is_wildcard(ip: str) -> bool:
-    return ip in ("0.0.0.0", "::")
-
-
-def is_loopback(ips: Sequence[str]) -> bool:
-    return all(ip.startswith("127.") or ip == "::1" for ip in ips)
 
 
 def describe(ips: Sequence[str], port: int) -> str:

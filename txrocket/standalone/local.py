@@ -4,7 +4,7 @@ from functools import partial
 from typing import Any
 
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.publishing.admission import StoreHost
+from txrocket.broker.frontends.remoting.sends import StoreHost
 from txrocket.broker.server import BrokerServer, advertised_store_host
 from txrocket.broker.tables.topics import USUAL_QUEUES
 from txrocket.remoting.capacity import Capacity
@@ -56,8 +56,10 @@ class LocalBroker:
     async def provide_topic(self, topic: str) -> None:
         config, broker = self.config, self.server.broker
         # Look-ups are not signed, so under access control they create nothing.
-        if config.auto_create_topics and not (config.acl_enabled or broker.topics.is_system(topic)):
-            broker.topics.ensure(topic, min(USUAL_QUEUES, config.template_queues))
+        if config.auto_create_topics and not (
+            config.acl_enabled or broker.core.topics.is_system(topic)
+        ):
+            broker.current_term().provide_topic(topic, min(USUAL_QUEUES, config.template_queues))
             await broker.registrar.caught_up()
 
     async def stop(self) -> None:

@@ -13,10 +13,10 @@ from txrocket.namesrv.directory import RoutePolicy
 from txrocket.namesrv.server import NameServer
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.server import LOOPBACK, is_wildcard
 from txrocket.standalone.local import LocalBroker, ServerHooks
 from txrocket.standalone.settings import PORT_STEP
 from txrocket.standalone.supervised import SupervisedBroker
+from txrocket.wire.addresses import LOOPBACK, is_wildcard
 from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX, is_topic_name
 
 DevelopmentBroker = LocalBroker | SupervisedBroker

@@ -31,7 +31,15 @@ class Format(msgspec.Struct, rename="camel"):
     settings: dict[str, str] = {}  # the others that a check or a rebuild depends on
 
 
-class Checkpoint(msgspec.Struct, rename="camel"):
+class Truncation(msgspec.Struct, rename="camel"):
+    """What is left to do for the files to match a checkpoint that cuts the log back."""
+
+    queue_ends: dict[str, dict[int, int]]  # by topic and queue id, of those that lose entries
+    former_index_ends: dict[str, int]  # the next entry of the file that loses some
+    deletions: dict[str, int]
+
+
+class Checkpoint(msgspec.Struct, rename="camel", omit_defaults=True):
     """How far the queue and index files are known to be whole and synced."""
 
     log_start: int
@@ -39,6 +47,7 @@ class Checkpoint(msgspec.Struct, rename="camel"):
     queues: dict[str, dict[int, tuple[int, int]]]  # topic, queue id: start and end
     index: dict[str, Header]
     rebuilding: bool = False  # the files were being rewritten, and none can be trusted
+    truncation: Truncation | None = None
 
 
 class StoreFolder:

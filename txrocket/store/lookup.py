@@ -1,4 +1,4 @@
-"""The store as a broker reads it. Nothing here shows a record that is not yet safe."""
+"""The store as a broker reads it. Nothing here shows a record that is not yet committed."""
 
 from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
@@ -9,12 +9,13 @@ from twisted.logger import Logger
 
 from txrocket.loops import loops
 from txrocket.runtime.errors import QueueFileMissing
-from txrocket.store.config import StoreConfig
+from txrocket.store.commit_point import CommitPoint
 from txrocket.store.derived.contents import Contents
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey
-from txrocket.store.log.commit_log import CommitLog
-from txrocket.store.log.scan import MAX_RECORD_BYTES, last_record, report_damage
+from txrocket.store.log.commit_log import END_MAGIC, END_MARK, CommitLog
+from txrocket.store.log.scan import MAX_RECORD_BYTES, LogScan, last_record, report_damage
 from txrocket.store.segments import Reader
+from txrocket.wire.addresses import log_offset_of_id, offset_message_id
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.properties import lookup_keys
 from txrocket.wire.records import Record
@@ -50,15 +51,24 @@ class Slice(msgspec.Struct, gc=False):
 
 
 class Lookup:
+    """Every way to read a store: by queue offset, log offset, time or key.
+
+    It shows only records that are committed and intact. Its coroutines finish without waiting
+    when the page cache has the bytes, and raise StoreUnavailable when the disk cannot give them.
+    """
+
     def __init__(
-        self, log: CommitLog, contents: Contents, reader: Reader, config: StoreConfig
+        self, log: CommitLog, contents: Contents, reader: Reader, commit_point: CommitPoint
     ) -> None:
+        self._reader = reader
+        self._commit_point = commit_point
+        self.reopen(log, contents)
+
+    def reopen(self, log: CommitLog, contents: Contents) -> None:
         self._log = log
         self._queues = contents.queues
         self._contents = contents
         self._index = contents.index
-        self._reader = reader
-        self._sync_flush = config.sync_flush
         self._times_ms: dict[tuple[ConsumeQueue, int], int] = {}
         # Every group that passes a damaged record would otherwise report it again.
         self._report_damage = lru_cache(maxsize=1024)(partial(report_damage, log.files))
@@ -69,12 +79,12 @@ class Lookup:
         return self._log.start
 
     @property
-    def log_end(self) -> int:
-        return self._log.synced_end if self._sync_flush else self._log.end
+    def committed_end(self) -> int:
+        return self._commit_point.committed_end
 
     @property
     def written_end(self) -> int:
-        """Beyond `log_end` while a sync is awaited."""
+        """Beyond `committed_end` while a sync is awaited."""
         return self._log.end
 
     @property
@@ -160,10 +170,26 @@ class Lookup:
         found = await self.read(queue, first, min(limit, offsets.stop - first))
         return found.records(), range(found.next_offset, offsets.stop)
 
+    def records_now(self, key: QueueKey, first: int = 0) -> Iterator[Record]:
+        """A queue's records from `first` on. This blocks, so it is for a start or a thread."""
+        if queue := self._queues.get(key):
+            scan = LogScan(self._log.files, 0, 0, holes_end_log=False)
+            for offset in range(max(first, queue.start), queue.visible_end):
+                found = scan.record_at(queue.entry_now(offset)[0])
+                if found and found.record.queue_offset == offset:
+                    yield found.record
+
+    def has_records_now(self, topic: str, beyond: int) -> bool:
+        """Whether a topic has any beyond that log offset. This blocks too."""
+        queues = (queue for queue in self.queues() if queue.key[0] == topic)
+        return any(queue.entry_now(queue.end - 1)[0] > beyond for queue in queues)
+
     async def log_bytes(self, log_offset: int, limit: int) -> memoryview:
         """Unchecked, and from one file only. None come back if that has expired."""
         files = self._log.files
-        end = min(log_offset + limit, files.base_of(log_offset) + files.file_bytes, self.log_end)
+        end = min(
+            log_offset + limit, files.base_of(log_offset) + files.file_bytes, self.committed_end
+        )
         data = await self._log.read(log_offset, end - log_offset)
         return data if log_offset >= self._log.start else data[:0]
 
@@ -174,14 +200,23 @@ class Lookup:
 
     async def stored_at(self, log_offset: int) -> memoryview | None:
         """The bytes there if they are a good record, whether or not a queue has it."""
-        if not self._log.start <= log_offset < self.log_end:
+        if not self._log.start <= log_offset < self.committed_end:
             return None
         head = await self._log.read(log_offset, 4)
         size = int.from_bytes(head, "big")
-        if not 0 < size <= min(MAX_RECORD_BYTES, self.log_end - log_offset):
+        if not 0 < size <= min(MAX_RECORD_BYTES, self.committed_end - log_offset):
             return None
         data = await self._log.read(log_offset, size)
         return data if loops.is_intact(data, log_offset) else None
+
+    async def is_record_boundary(self, log_offset: int) -> bool:
+        """Whether a good record begins or ends there, so that the log could be cut there."""
+        log = self._log
+        if log_offset in (log.start, log.end) or await self.stored_at(log_offset):
+            return True
+        rest_of_file = log.files.base_of(log_offset) + log.files.file_bytes - log_offset
+        mark = END_MARK.pack(rest_of_file, END_MAGIC)
+        return log.start < log_offset < log.end and await log.read(log_offset, len(mark)) == mark
 
     async def at_log_offset(self, log_offset: int) -> memoryview | None:
         """The message that begins there, if one does."""
@@ -194,6 +229,19 @@ class Lookup:
         queue = self._queues[record.topic, record.queue_id]
         entries = await self.entries(queue, record.queue_offset, 1)
         return data if entries and entries[0][0] == log_offset else None
+
+    async def message_at(self, log_offset: int) -> Record | None:
+        data = await self.at_log_offset(log_offset)
+        return loops.decode_record(data) if data else None
+
+    async def message_with_id(self, offset_id: str) -> Record | None:
+        """The host in the id counts too, as another broker may have reused the offset."""
+        log_offset = log_offset_of_id(offset_id)
+        record = None if log_offset is None else await self.message_at(log_offset)
+        is_it = (
+            record and offset_message_id(record.store_host, record.log_offset) == offset_id.upper()
+        )
+        return record if is_it else None
 
     async def store_time_ms(self, queue: ConsumeQueue | None, offset: int) -> int | None:
         """Remembered, as monitors ask about the same messages of every queue again and again."""

@@ -1,7 +1,7 @@
 """Deletes old log files, with their queue and index entries, and watches the disk's fill."""
 
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from functools import partial
 
 from twisted.internet.defer import Deferred
@@ -13,11 +13,9 @@ from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.machine import Machine
 from txrocket.runtime.timing import now_ms
+from txrocket.store.appender import Appender
 from txrocket.store.config import StoreConfig
-from txrocket.store.derived.checkpoints import Checkpointer
-from txrocket.store.derived.contents import Contents
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey
-from txrocket.store.log.commit_log import CommitLog
 from txrocket.store.log.scan import Found, LogScan
 from txrocket.store.segments import Reader
 from txrocket.wire.names import INTERNAL_TOPICS
@@ -28,32 +26,41 @@ _HOUR_MS = 3_600_000
 _MIB = 1024 * 1024
 
 
+class Keeper:
+    """Has the last word on old log files. This one keeps them all."""
+
+    async def may_delete(self, stretch: range, is_expired: bool) -> bool:
+        """Whether the file with these log offsets may go, for its age or else for want of room.
+
+        The keeper may first store again what it needs of it.
+        """
+        return False
+
+    def count_unread(self, stretches: dict[QueueKey, range]) -> int:
+        """How many of these messages a consumer had yet to get."""
+        return 0
+
+
 class Retention:
     def __init__(
         self,
         machine: Machine,
         config: StoreConfig,
-        log: CommitLog,
-        contents: Contents,
+        appender: Appender,
         reader: Reader,
-        checkpointer: Checkpointer,
-        synced: Callable[[], Deferred[bool]],
+        keeper: Callable[[], Keeper],
     ) -> None:
         self._machine = machine
         self._config = config
-        self._log = log
-        self._contents = contents
+        self._log = appender.log
+        self._contents = appender.contents
+        self._checkpointer = appender.checkpointer
+        self._flusher = appender.flusher
         self._reader = reader
-        self._checkpointer = checkpointer
-        self._synced = synced
+        self._keeper = keeper
         self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._clean()).addErrback(_report))
         self._is_stopped = False
         self._asked_runs = 0
-        # Each is asked whether all below a log offset may go, and may first move what it needs.
-        self.guards: list[Callable[[int], Awaitable[bool]]] = []
-        # On a slave, asked before the file that begins at a log offset goes for its age.
-        self.confirm_expiry: Callable[[int], Awaitable[bool]] | None = None
-        self.count_unread: Callable[[dict[QueueKey, range]], int] = lambda _: 0
         self.refusal: str | None = None
         self._judge(self._usage())
 
@@ -98,7 +105,7 @@ class Retention:
 
     async def _clean(self) -> None:
         """One file at a time, so that no more goes than the disk's state calls for."""
-        # Guards may store things again, and what they store has to wait for a later run.
+        # The keeper may store things again, and what it stores has to wait for a later run.
         limit = self._checkpointer.checkpointed_end
         while not self._is_stopped:
             usage = await self._machine.housekeeper.run(self._usage)
@@ -107,14 +114,13 @@ class Retention:
             if new_start > limit:
                 return
             expired = self._is_time_to_expire(usage) and await self._has_expired(new_start)
-            if expired and self.confirm_expiry:
-                expired = await self.confirm_expiry(self._log.start)
-            if not (expired or self._must_force(usage)):
+            keeper, stretch = self._keeper(), range(self._log.start, new_start)
+            expired = expired and await keeper.may_delete(stretch, is_expired=True)
+            if not expired and not (
+                self._must_force(usage) and await keeper.may_delete(stretch, is_expired=False)
+            ):
                 return
-            for may_go in self.guards:
-                if not await may_go(new_start):
-                    return
-            await self._synced()  # what they stored must be safe before its source goes
+            await self._flusher.synced()  # what it stored must be safe before its source goes
             gone = await self._delete_before(new_start)
             if not expired:
                 _log.warn(
@@ -123,7 +129,7 @@ class Retention:
                     percent=usage.percent,
                     limit=self._config.force_percent,
                     count=sum(map(len, gone.values())),
-                    unread=self.count_unread(gone),
+                    unread=keeper.count_unread(gone),
                 )
 
     def _is_time_to_expire(self, usage: DiskUsage) -> bool:
@@ -164,7 +170,7 @@ class Retention:
                     gone[queue.key] = range(queue.start, start)
                 queue.start = start
                 contents.expired_queues.append(queue)
-        self._log.start = new_start
+        self._log.note_expired(new_start)
         contents.expired_index += contents.index.take_expired(new_start)
         # The log goes first, as on a full disk no checkpoint can be written until it has.
         await run(partial(self._log.files.remove_before, new_start))

@@ -74,6 +74,8 @@ class Reader:
         self._open: OrderedDict[tuple[Segments, int], IFile] = OrderedDict()
         self._closings = 0
         self._is_failing = False
+        self._refusal: str | None = None
+        self._suspensions = 0
 
     async def read(
         self, segments: Segments, spans: Sequence[tuple[int, int]]
@@ -105,7 +107,9 @@ class Reader:
                 for position, size in spans
             ]
 
-        closings = self._closings
+        closings, suspensions = self._closings, self._suspensions
+        if self._refusal:
+            raise StoreUnavailable(self._refusal)
         try:
             data = await self._worker.run(read)
         except OSError as error:
@@ -115,6 +119,8 @@ class Reader:
             self._is_failing = True
             raise StoreUnavailable(f"reading the store failed ({error.strerror})") from None
         self._is_failing = False
+        if suspensions != self._suspensions:
+            raise StoreUnavailable("the commit log was cut back during this read")
         for base, file in files.items():
             if file and closings == self._closings:
                 self.keep(segments, base, file)
@@ -139,6 +145,15 @@ class Reader:
         self._closings += 1
         files, self._open = self._open, OrderedDict()
         return self._worker.run(files.clear)
+
+    def suspend(self, reason: str) -> Deferred[None]:
+        """Fail all reads until `resume`, even those under way, as their offsets may be reused."""
+        self._refusal = reason
+        self._suspensions += 1
+        return self.close_files()
+
+    def resume(self) -> None:
+        self._refusal = None
 
 
 def largest_file(runs: Iterable[Segments]) -> int:

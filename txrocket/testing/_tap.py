@@ -133,6 +133,13 @@ class _Recoding:
         self._connection = connection
         self._code = code
 
+    def __hash__(self) -> int:
+        return hash(self._connection)
+
+    def __eq__(self, other: object) -> bool:
+        """So that it has the session of its connection."""
+        return other is self or other is self._connection
+
     def __getattr__(self, name: str) -> Any:
         return getattr(self._connection, name)
 

@@ -10,7 +10,8 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.broker.broker import Broker
-from txrocket.broker.scheduling.timers import MESSAGES
+from txrocket.broker.scheduling.snapshots import TIMER_MESSAGES
+from txrocket.broker.write_services import WriteServices
 from txrocket.store.derived.queues import QueueKey
 from txrocket.testing._journal import Journal
 from txrocket.wire import names
@@ -37,10 +38,14 @@ class Views:
         self._brokers = brokers
         self._journal = journal
 
+    def _writing(self) -> dict[str, WriteServices]:
+        terms = {name: broker.current_term() for name, broker in self._brokers.items()}
+        return {name: term.writes() for name, term in terms.items() if term.takes_writes}
+
     async def messages(self, topic: str) -> list[ReceivedMessage]:
         found = []
         for name, broker in self._brokers.items():
-            lookup = broker.store.lookup
+            lookup = broker.core.store.lookup
             for key in [queue.key for queue in lookup.queues() if queue.key[0] == topic]:
                 records = await _read(broker, key, lookup.offsets(*key))
                 found += [ReceivedMessage(r, topic, Queue(topic, name, key[1])) for r in records]
@@ -51,11 +56,11 @@ class Views:
 
     async def delayed(self) -> list[ReceivedMessage]:
         found = []
-        for name, broker in self._brokers.items():
-            await broker.timers.caught_up()
-            timers = [(MESSAGES, range(at, at + 1)) for at in broker.timers.pending.offsets()]
-            for key, offsets in [*broker.delays.waiting().items(), *timers]:
-                for record in await _read(broker, key, offsets):
+        for name, writes in self._writing().items():
+            await writes.timers.caught_up()
+            timers = [(TIMER_MESSAGES, range(at, at + 1)) for at in writes.timers.pending.offsets()]
+            for key, offsets in [*writes.delays.waiting().items(), *timers]:
+                for record in await _read(self._brokers[name], key, offsets):
                     bound_for = record.properties[p.REAL_TOPIC]
                     queue = Queue(bound_for, name, int(record.properties[p.REAL_QID]))
                     topic = record.properties.get(p.RETRY_TOPIC, bound_for)
@@ -66,13 +71,16 @@ class Views:
         """For each queue that the group is behind in. None if nothing says what it reads."""
         unread, is_known = {}, False
         for name, broker in self._brokers.items():
-            online = broker.members.consumers.get(group)
-            known = {*broker.offsets.topics_of(group), *(online.subscriptions if online else ())}
+            online = broker.core.members.consumers.get(group)
+            known = {
+                *broker.core.offsets.topics_of(group),
+                *(online.subscriptions if online else ()),
+            }
             topics = {topic} if topic else known
             is_known |= bool(topics)
-            for queue in broker.store.lookup.queues():
+            for queue in broker.core.store.lookup.queues():
                 its_topic, queue_id = queue.key
-                read_to = broker.offsets.of(group, its_topic).get(queue_id, 0)
+                read_to = broker.core.offsets.of(group, its_topic).get(queue_id, 0)
                 if its_topic in topics and (count := queue.end - max(read_to, queue.start)) > 0:
                     unread[Queue(its_topic, name, queue_id)] = count
         return unread if is_known else None
@@ -124,14 +132,14 @@ class Views:
 
     async def held(self) -> str:
         brokers = self._brokers.values()
-        topics = {queue.key[0] for broker in brokers for queue in broker.store.lookup.queues()}
+        topics = {queue.key[0] for broker in brokers for queue in broker.core.store.lookup.queues()}
         lines = []
         for topic in sorted(topics - names.INTERNAL_TOPICS):
             lines += _listing(f"Topic {topic}", await self.messages(topic))
         lines += _listing("Delayed", await self.delayed())
-        if undecided := sum(len(broker.ledger.open) for broker in brokers):
+        if undecided := sum(len(each.open_transactions.open) for each in self._writing().values()):
             lines.append(f"Open transactions: {undecided}")
-        for group in sorted({group for broker in brokers for group in broker.groups.by_name}):
+        for group in sorted({group for broker in brokers for group in broker.core.groups.by_name}):
             if (unread := self.unread(group, None)) is not None:
                 lines.append(f"Group {group}: lag {sum(unread.values())}")
         return "\n".join(lines) or "The brokers hold no messages."
@@ -145,7 +153,7 @@ class Views:
 async def _read(broker: Broker, key: QueueKey, offsets: range) -> list[Record]:
     records: list[Record] = []
     while offsets:
-        taken, offsets = await broker.store.lookup.take(key, offsets, 1024)
+        taken, offsets = await broker.core.store.lookup.take(key, offsets, 1024)
         records += taken
     return records
 

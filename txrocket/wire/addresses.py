@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import struct
+from collections.abc import Sequence
 
 from txrocket.wire.errors import Malformed, quoted
 
@@ -10,6 +11,7 @@ _PORT = struct.Struct(">i")
 _MAX_PORT = 65535
 # Packed, for a record that never crossed a network.
 NO_HOST = bytes(8)
+LOOPBACK = "127.0.0.1"
 
 
 def split_address(address: str) -> tuple[str, int]:
@@ -26,6 +28,14 @@ def plain_ip(host: str) -> str:
     """An IP address without a zone, and as IPv4 if a dual-stack socket dressed it as IPv6."""
     address = ipaddress.ip_address(host.partition("%")[0])
     return str(getattr(address, "ipv4_mapped", None) or address)
+
+
+def is_wildcard(ip: str) -> bool:
+    return ip in ("0.0.0.0", "::")
+
+
+def is_loopback(ips: Sequence[str]) -> bool:
+    return all(ip.startswith("127.") or ip == "::1" for ip in ips)
 
 
 def pack_host(ip: str, port: int) -> bytes:

@@ -10,6 +10,8 @@ MAX_GROUP_LENGTH: Final = 255
 # Of any other name that a server keeps: a client's, a broker's, a key's.
 MAX_NAME_LENGTH: Final = 1024
 
+MASTER_ID: Final = 0  # its brokerId
+
 RETRY_PREFIX: Final = "%RETRY%"
 DEAD_LETTER_PREFIX: Final = "%DLQ%"
 
@@ -36,7 +38,8 @@ BENCHMARK_TOPIC: Final = "BenchmarkTest"
 # txrocket's own. Apache takes every name with this prefix for a system topic.
 TIMER_TOPIC: Final = "rmq_sys_txrocket_timers"
 PROGRESS_TOPIC: Final = "rmq_sys_txrocket_delay_progress"
-DELETIONS_TOPIC: Final = "rmq_sys_txrocket_deletions"
+# Changes of topics and groups. It keeps the name by which format 1 knows it.
+TABLE_NOTES_TOPIC: Final = "rmq_sys_txrocket_deletions"
 LOST_TOPIC: Final = "rmq_sys_txrocket_lost"
 
 # Topics that only the broker itself writes to.
@@ -50,7 +53,7 @@ INTERNAL_TOPICS: Final = frozenset(
         OFFSET_MOVED_TOPIC,
         TIMER_TOPIC,
         PROGRESS_TOPIC,
-        DELETIONS_TOPIC,
+        TABLE_NOTES_TOPIC,
         LOST_TOPIC,
     }
 )

@@ -7,9 +7,15 @@ from zlib import crc32
 
 import msgspec
 
+from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.errors import IllegalMessage, Malformed
-from txrocket.wire.properties import format_properties, parse_properties
+from txrocket.wire.properties import (
+    ORIGIN_MESSAGE_ID,
+    UNIQ_KEY,
+    format_properties,
+    parse_properties,
+)
 
 MAGIC: Final = 0xDAA320A7
 MIN_RECORD_BYTES: Final = 91
@@ -51,6 +57,13 @@ class Record(msgspec.Struct, gc=False):
     queue_offset: int = 0
     log_offset: int = 0
     store_timestamp_ms: int = 0
+
+
+def goes_by(record: Record, message_id: str) -> bool:
+    """Whether a client that names this id can mean this record, by either of its ids."""
+    own_ids = record.properties.get(UNIQ_KEY), record.properties.get(ORIGIN_MESSAGE_ID)
+    offset_id = offset_message_id(record.store_host, record.log_offset)
+    return message_id in own_ids or message_id.upper() == offset_id
 
 
 def encode_record(record: Record) -> bytes:

@@ -280,6 +280,10 @@ class AboutQueue(Request):
     topic: str
     queue_id: Int32
 
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.topic, self.queue_id
+
 
 class Pull(AboutQueue):
     code = 11

@@ -1,61 +1,53 @@
-"""A broker's access control, if it has any, and the account with which it signs."""
+"""A broker's ACL files, if it has any, and the account with which it signs its own requests."""
 
 from typing import TYPE_CHECKING
 
 from txrocket._errors import StartError
-from txrocket.access.guard import Guard
+from txrocket._values import Credentials
+from txrocket.access.accounts import PUB
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.publishing.transactions import Transactions
-from txrocket.broker.registrar import Registrar
-from txrocket.broker.rights import Rights
-from txrocket.remoting.dispatch import Dispatcher, Handlers
 from txrocket.runtime.machine import Machine
-from txrocket.store.lookup import Lookup
 from txrocket.wire.errors import quoted
-from txrocket.wire.signing import sign
 
 if TYPE_CHECKING:
     from txrocket.access.files import AclFiles
 
 
-class Gate:
+class AccessControl:
     """Creating one reads the ACL files, and may raise StartError."""
 
     def __init__(self, machine: Machine, config: BrokerConfig) -> None:
         self._config = config
         self._files: AclFiles | None = None
-        self.rights: Rights | None = None
         if config.acl_enabled or config.access_key:
             from txrocket.access import files  # late, as YAML costs a start 20 ms
 
             self._files = files.AclFiles(machine, config.acl_home)
-            if config.access_key and not self._files.credentials(config.access_key):
+            if config.access_key and not self.own_credentials():
                 key = quoted(config.access_key)
                 raise StartError(f"brokerAccessKey is {key}, but no ACL file has that account")
+        # The files by which clients are let in. None lets in all.
+        self.enforced = self._files if config.acl_enabled else None
 
-    def fit(
-        self, handlers: Handlers, lookup: Lookup, registrar: Registrar, transactions: Transactions
-    ) -> None:
-        config = self._config
-        if files := self._files:
-            registrar.sign = lambda command: sign(command, files.credentials(config.access_key))
-        if files and config.acl_enabled:
-            from txrocket.broker.frontends.remoting.admin.acl import AclAdmin
+    def own_credentials(self) -> Credentials | None:
+        return self._files.credentials(self._config.access_key) if self._files else None
 
-            AclAdmin(config, files).serve(handlers)
-            self.rights = Rights(config, lookup, files)
-            transactions.may_be_asked = self.rights.may_send_to
-
-    def guarded(self, handlers: Handlers) -> Dispatcher:
-        if self._files and self.rights:
-            return Guard(self._files, self.rights.checks, handlers)
-        return handlers
+    def may_still_send(self, session: ClientSession, topic: str) -> bool:
+        """By the rules as they are now, which may have changed since the session began."""
+        if self.enforced is None:
+            return True
+        rules, ip = self.enforced.rules, session.channel.ip
+        if ip in rules.trusted_addresses:
+            return True
+        account = rules.accounts.get(session.account.key) if session.account else None
+        return account is not None and (ip in account.trusted_addresses or account.may(topic, PUB))
 
     def may_replicate(self, ip: str) -> bool:
         """That port has no signatures, and gives out every message."""
         allowed = self._config.ha_allowed
-        if self._files and self.rights:
-            return ip in allowed or ip in self._files.rules.trusted_addresses
+        if self.enforced:
+            return ip in allowed or ip in self.enforced.rules.trusted_addresses
         return ip in allowed or not allowed
 
     def start(self) -> None:

@@ -8,13 +8,10 @@ from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
-from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, Selection
-from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import Subscription, SubscriptionCheck
+from txrocket.wire.bodies import Subscription
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.frames import Command, response
 from txrocket.wire.properties import RETRY_TOPIC
 
 MAX_TAGS_LENGTH: Final = 32767
@@ -26,15 +23,6 @@ _TERMS_A_SCAN: Final = 16_000
 class Filters:
     def __init__(self, config: BrokerConfig) -> None:
         self._config = config
-
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.CheckSubscription, self._check)
-
-    def _check(self, _: requests.CheckSubscription, call: Call) -> Command:
-        """Java consumers ask this as they start, and refuse to if the answer is no."""
-        if subscription := fastjson.decode(call.command.body, SubscriptionCheck).subscription_data:
-            self.compile(subscription.expression_type, subscription.sub_string)
-        return response()
 
     def compile(self, expression_type: str | None, expression: str | None) -> Selection:
         if expression_type in (None, "", "TAG"):

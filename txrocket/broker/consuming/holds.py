@@ -6,7 +6,7 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket._errors import Refusal
-from txrocket.remoting.connection import Connection
+from txrocket.broker.clients.session import Channel
 from txrocket.runtime.timing import Alarm
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey
 from txrocket.wire.codes import ResponseCode
@@ -17,12 +17,12 @@ MAX_HOLDS: Final = 100_000
 class Hold:
     """One pull's wait. It lasts through any number of messages that the pull does not want."""
 
-    __slots__ = ("_has_grown", "_is_over", "_waiting", "alarm", "connection", "key")
+    __slots__ = ("_has_grown", "_is_over", "_waiting", "alarm", "channel", "key")
 
     def __init__(
-        self, clock: IReactorTime, connection: Connection, key: QueueKey, timeout_s: float
+        self, clock: IReactorTime, channel: Channel, key: QueueKey, timeout_s: float
     ) -> None:
-        self.connection = connection
+        self.channel = channel
         self.key = key
         self._waiting: Deferred[bool] | None = None
         self._has_grown = self._is_over = False
@@ -54,16 +54,16 @@ class Holds:
         self._clock = clock
         # Dicts serve as ordered sets, so that the longest waiter is woken first.
         self._by_queue: dict[QueueKey, dict[Hold, None]] = {}
-        self._by_connection: dict[Connection, set[Hold]] = {}
+        self._by_channel: dict[Channel, set[Hold]] = {}
         self.count = 0
 
-    def open(self, connection: Connection, key: QueueKey, timeout_s: float) -> Hold:
+    def open(self, channel: Channel, key: QueueKey, timeout_s: float) -> Hold:
         """The caller must `close` it."""
         if self.count >= MAX_HOLDS:
             raise Refusal(ResponseCode.SYSTEM_BUSY, f"{MAX_HOLDS} pulls are waiting already")
-        hold = Hold(self._clock, connection, key, timeout_s)
+        hold = Hold(self._clock, channel, key, timeout_s)
         self._by_queue.setdefault(key, {})[hold] = None
-        self._by_connection.setdefault(connection, set()).add(hold)
+        self._by_channel.setdefault(channel, set()).add(hold)
         self.count += 1
         return hold
 
@@ -73,15 +73,15 @@ class Holds:
         del self._by_queue[hold.key][hold]
         if not self._by_queue[hold.key]:
             del self._by_queue[hold.key]
-        self._by_connection[hold.connection].remove(hold)
-        if not self._by_connection[hold.connection]:
-            del self._by_connection[hold.connection]
+        self._by_channel[hold.channel].remove(hold)
+        if not self._by_channel[hold.channel]:
+            del self._by_channel[hold.channel]
 
     def queue_grew(self, queue: ConsumeQueue) -> None:
         if holds := self._by_queue.get(queue.key):
             for hold in list(holds):
                 hold.wake()
 
-    def disconnected(self, connection: Connection) -> None:
-        for hold in list(self._by_connection.get(connection, ())):
+    def disconnected(self, channel: Channel) -> None:
+        for hold in list(self._by_channel.get(channel, ())):
             hold.end()

@@ -6,30 +6,25 @@ import msgspec
 from twisted.logger import Logger
 
 from txrocket._errors import Refusal
+from txrocket.access.accounts import SUB
 from txrocket.broker.clients.members import Members
+from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.filters import Filters
 from txrocket.broker.consuming.holds import Holds
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.groups import Groups
-from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
-from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.runtime.errors import QueueFileMissing, StoreUnavailable
-from txrocket.store.lookup import Selection
-from txrocket.store.store import Store
+from txrocket.broker.term import CurrentTerm
+from txrocket.runtime.errors import QueueFileMissing
+from txrocket.store.lookup import Lookup, Selection
 from txrocket.wire.bodies import GroupConfig
-from txrocket.wire.codes import Perm, PullFlag, ResponseCode
+from txrocket.wire.codes import Perm, ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.frames import MAX_FRAME_BYTES, Command
 from txrocket.wire.names import RETRY_PREFIX
 from txrocket.wire.records import log_offset_of
-from txrocket.wire.requests import LitePull, Pull
 
 _log = Logger()
-
-PULLS: Final = [Pull, LitePull]
 
 _FOUND: Final = ResponseCode.SUCCESS.value
 _NOTHING_YET: Final = ResponseCode.PULL_NOT_FOUND.value
@@ -37,91 +32,100 @@ _ASK_AGAIN: Final = ResponseCode.PULL_RETRY_IMMEDIATELY.value
 _MOVED: Final = ResponseCode.PULL_OFFSET_MOVED.value
 
 
-class _Result(msgspec.Struct, gc=False):
-    code: int
-    status: str
+class Pull(msgspec.Struct, gc=False):
+    group: str
+    topic: str
+    queue_id: int
+    offset: int
+    max_count: int = 32
+    max_bytes: int = 4 * 1024 * 1024
+    hold_ms: int | None = None  # how long it may wait for a message
+    commit_offset: int | None = None
+    expression: str | None = None  # if None, the one in the group's heartbeats
+    expression_type: str = "TAG"
+    subscription_version: int = 0
+
+
+class PullResult(msgspec.Struct, gc=False):
+    code: int  # found, nothing yet, ask again or moved, as a ResponseCode
+    status: str  # Apache's word for why
     next_offset: int
-    body: bytes = b""
+    records: bytes = b""
     count: int = 0
+    suggested_broker_id: int = 0
 
 
 class Pulls:
+    """Reads a queue for a group, up to the commit point, and holds a pull that finds nothing."""
+
     def __init__(
         self,
         config: BrokerConfig,
-        store: Store,
+        lookup: Lookup,
         topics: Topics,
         groups: Groups,
         members: Members,
-        offsets: Offsets,
         holds: Holds,
         filters: Filters,
         statistics: Statistics,
+        term: CurrentTerm,
     ) -> None:
         self._config = config
-        self._store = store
-        self._lookup = store.lookup
+        self._lookup = lookup
         self._topics = topics
         self._groups = groups
         self._members = members
-        self._offsets = offsets
         self._holds = holds
         self._filters = filters
         self._statistics = statistics
+        self._term = term
 
-    def serve(self, handlers: Handlers) -> None:
-        for kind in PULLS:
-            handlers.add(kind, self._pull)
-        handlers.on_disconnect(self._holds.disconnected)
-
-    async def _pull(self, pull: Pull, call: Call) -> Command:
-        selection = self._admit(pull)
-        if pull.sys_flag & PullFlag.COMMIT_OFFSET and not self._config.is_slave:
-            self._offsets.commit(pull.consumer_group, pull.topic, pull.queue_id, pull.commit_offset)
-        place = pull.consumer_group, pull.topic, pull.queue_id, pull.queue_offset
-        if self._offsets.fence and (corrected := self._offsets.correction(*place)) is not None:
-            result = _Result(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
+    async def pull(self, session: ClientSession, pull: Pull) -> PullResult:
+        if session.account:
+            session.require_group(pull.group)
+            session.require_topic(pull.topic, SUB)
+        selection, statistics = self._admit(pull), self._statistics
+        key = pull.topic, pull.queue_id
+        corrected = self._term().admit_pull(pull.group, key, pull.offset, pull.commit_offset)
+        if corrected is not None:
+            result = PullResult(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
         else:
-            began_s = self._statistics.clock.seconds()
-            result = await self._read(pull, pull.queue_offset, selection)
-            self._statistics.note_read(began_s)
-        if result.code == _NOTHING_YET and pull.sys_flag & PullFlag.MAY_HOLD:
-            result = await self._hold(pull, call.connection)
-        self._statistics.note_pull(pull.topic, pull.consumer_group, result.count, len(result.body))
+            began_s = statistics.clock.seconds()
+            result = await self._read(pull, pull.offset, selection)
+            statistics.note_read(began_s)
+        if result.code == _NOTHING_YET and pull.hold_ms is not None:
+            result = await self._hold(pull, pull.hold_ms, session.channel)
+        if pull.group in self._groups.by_name:  # a slave serves any number of others
+            statistics.note_pull(pull.topic, pull.group, result.count, len(result.records))
         if selection.test:
-            call.connection.yield_turn()
+            session.channel.yield_turn()
         if result.code == _MOVED:
             _log.warn(
-                "Group {pull.consumer_group} asked for offset {pull.queue_offset} of {pull.topic} "
+                "Group {pull.group} asked for offset {pull.offset} of {pull.topic} "
                 "queue {pull.queue_id}, which is not there, and is sent to {offset}",
                 pull=pull,
                 offset=result.next_offset,
             )
-        offsets = self._lookup.offsets(pull.topic, pull.queue_id)
-        fields = {
-            "nextBeginOffset": str(result.next_offset),
-            "minOffset": str(offsets.start),
-            "maxOffset": str(offsets.stop),
-            "suggestWhichBrokerId": self._suggest(pull, result)
-            if self._config.slave_reads
-            else "0",
-        }
-        return Command(result.code, fields, result.body, result.status)
+        if self._config.slave_reads:
+            result.suggested_broker_id = self._suggest(pull, result.records)
+        return result
 
-    def _suggest(self, pull: Pull, result: _Result) -> str:
+    def _suggest(self, pull: Pull, records: bytes) -> int:
         """A reader of what is no longer in memory goes to a slave, to spare the master's disk."""
-        group = self._groups.require(pull.consumer_group)
-        behind = self._lookup.log_end - log_offset_of(result.body) if result.body else 0
+        group = self._groups.require(pull.group)
+        behind = self._lookup.committed_end - log_offset_of(records) if records else 0
         is_slow = behind > self._config.young_log_bytes
-        return str(group.which_broker_when_consume_slowly if is_slow else group.broker_id)
+        return group.which_broker_when_consume_slowly if is_slow else group.broker_id
 
     def _admit(self, pull: Pull) -> Selection:
         """Make Apache's checks, in its order, and return what the pull selects."""
-        if self._store.read_ban:
-            raise StoreUnavailable(self._store.read_ban)
+        term = self._term()
+        term.check_readable()
         if not self._config.permission & Perm.READ:
             raise _forbidden(f"{self._config.name} may not be read from (brokerPermission)")
-        group = self._groups.require(pull.consumer_group)
+        if (group := self._groups.by_name.get(pull.group)) is None:
+            term.provide_group(pull.group)
+            group = self._groups.require(pull.group)
         if not group.consume_enable:
             raise _forbidden(f"consuming is switched off for group {group.group_name}")
         topic = self._topics.require(pull.topic)
@@ -132,24 +136,22 @@ class Pulls:
                 f"topic {pull.topic} has {topic.read_queue_nums} read queues here, "
                 f"so no queue {pull.queue_id}"
             )
-        if pull.sys_flag & PullFlag.CLASS_FILTER:
-            raise BadRequest("this broker has no class filters; use tags or SQL92")
-        if pull.sys_flag & PullFlag.HAS_SUBSCRIPTION:
-            return self._filters.compile(pull.expression_type, pull.subscription)
+        if pull.expression is not None:
+            return self._filters.compile(pull.expression_type, pull.expression)
         return self._registered_selection(pull, group)
 
     def _registered_selection(self, pull: Pull, settings: GroupConfig) -> Selection:
-        group = self._members.consumers.get(pull.consumer_group)
+        group = self._members.consumers.get(pull.group)
         if group and not settings.consume_broadcast_enable and group.latest.broadcasts:
-            raise _forbidden(f"broadcasting is switched off for group {pull.consumer_group}")
+            raise _forbidden(f"broadcasting is switched off for group {pull.group}")
         subscription = group.subscriptions.get(pull.topic) if group else None
         if group is None or subscription is None:
             raise Refusal(
                 ResponseCode.SUBSCRIPTION_NOT_EXIST,
-                f"group {pull.consumer_group} has not subscribed to {quoted(pull.topic)}; either "
+                f"group {pull.group} has not subscribed to {quoted(pull.topic)}; either "
                 "its heartbeat is still to come, or its members subscribe to different topics",
             )
-        if subscription.sub_version < pull.sub_version:
+        if subscription.sub_version < pull.subscription_version:
             raise Refusal(
                 ResponseCode.SUBSCRIPTION_NOT_LATEST,
                 "the pull's subscription is newer than the last heartbeat's",
@@ -158,61 +160,61 @@ class Pulls:
             return self._filters.for_retries(group.subscriptions)
         return self._filters.compile(subscription.expression_type, subscription.sub_string)
 
-    async def _read(self, pull: Pull, offset: int, selection: Selection) -> _Result:
+    async def _read(self, pull: Pull, offset: int, selection: Selection) -> PullResult:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
         if queue is None or (queue.visible_end == 0 and not 0 < offset <= queue.end):
             if offset:
                 return self._beyond_the_end(offset, 0, "NO_MESSAGE_IN_QUEUE")
-            return _Result(_NOTHING_YET, "NO_MESSAGE_IN_QUEUE", 0)
+            return PullResult(_NOTHING_YET, "NO_MESSAGE_IN_QUEUE", 0)
         if offset < queue.start:
-            if self._config.is_slave:  # the master may have it
-                return _Result(_ASK_AGAIN, "OFFSET_TOO_SMALL", offset)
-            return _Result(_MOVED, "OFFSET_TOO_SMALL", queue.start)
+            if not self._term().has_whole_log:
+                return PullResult(_ASK_AGAIN, "OFFSET_TOO_SMALL", offset)
+            return PullResult(_MOVED, "OFFSET_TOO_SMALL", queue.start)
         if offset > queue.end:
             return self._beyond_the_end(offset, queue.visible_end, "OFFSET_OVERFLOW_BADLY")
-        if offset >= queue.visible_end:  # includes what is written but not yet synced
-            return _Result(_NOTHING_YET, "OFFSET_OVERFLOW_ONE", offset)
-        config = self._config
-        max_count = max(min(pull.max_msg_nums, config.max_pull_count), 1)
-        max_bytes = min(config.max_pull_bytes, MAX_FRAME_BYTES // 2)
-        max_bytes = min(max_bytes, pull.max_msg_bytes or max_bytes)
+        if offset >= queue.visible_end:  # includes what is written but not yet committed
+            return PullResult(_NOTHING_YET, "OFFSET_OVERFLOW_ONE", offset)
+        max_count = max(min(pull.max_count, self._config.max_pull_count), 1)
+        max_bytes = min(pull.max_bytes, self._config.max_pull_bytes)
         try:
             found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
         except QueueFileMissing:
-            return _Result(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
+            return PullResult(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
         if found.count:
-            return _Result(_FOUND, "FOUND", found.next_offset, found.data, found.count)
+            return PullResult(_FOUND, "FOUND", found.next_offset, found.data, found.count)
         if offset < queue.start:
-            return _Result(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
-        return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
+            next_offset = max(found.next_offset, queue.start)
+            return PullResult(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", next_offset)
+        return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
 
-    def _beyond_the_end(self, offset: int, end: int, status: str) -> _Result:
-        if self._config.is_slave:  # it may only be behind its master
-            return _Result(_NOTHING_YET, status, offset)
-        return _Result(_MOVED, status, end)
+    def _beyond_the_end(self, offset: int, end: int, status: str) -> PullResult:
+        if self._term().has_whole_log:
+            return PullResult(_MOVED, status, end)
+        return PullResult(_NOTHING_YET, status, offset)
 
-    async def _hold(self, pull: Pull, connection: Connection) -> _Result:
+    async def _hold(self, pull: Pull, hold_ms: int, channel: Channel) -> PullResult:
         """Wait for a message that the pull selects, stepping over the others as they come."""
-        config = self._config
-        timeout_ms = pull.suspend_timeout_millis if config.long_polling else config.short_poll_ms
-        offset = pull.queue_offset
-        hold = self._holds.open(connection, (pull.topic, pull.queue_id), timeout_ms / 1000)
+        config, key, offset = self._config, (pull.topic, pull.queue_id), pull.offset
+        timeout_ms = hold_ms if config.long_polling else config.short_poll_ms
+        term, hold = self._term(), self._holds.open(channel, key, timeout_ms / 1000)
         try:
             while True:
                 has_grown = await hold.growth()
-                if not (connection.is_open and connection.has_room):
-                    await connection.room()
+                if not channel.has_room:
+                    await channel.room()
+                if self._term() is not term:  # the new one has not seen this offset
+                    return PullResult(_ASK_AGAIN, "OFFSET_FOUND_NULL", pull.offset)
                 # Admitted anew, as the subscription or a permission may have changed.
                 result = await self._read(pull, offset, self._admit(pull))
-                end = self._lookup.offsets(pull.topic, pull.queue_id).stop
+                end = self._lookup.offsets(*key).stop
                 is_caught_up = result.code == _ASK_AGAIN and result.next_offset == end
                 if not (has_grown and (is_caught_up or result.code == _NOTHING_YET)):
                     break
                 offset = result.next_offset
         finally:
             self._holds.close(hold)
-        if result.code == _NOTHING_YET and offset != pull.queue_offset:
-            return _Result(_ASK_AGAIN, "NO_MATCHED_MESSAGE", offset)
+        if result.code == _NOTHING_YET and offset != pull.offset:
+            return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", offset)
         return result
 
 

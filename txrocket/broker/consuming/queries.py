@@ -1,75 +1,86 @@
-"""Requests that look something up in the store."""
+"""Looking up offsets and messages, outside any group."""
 
 from txrocket._errors import Refusal
+from txrocket.access.accounts import PUB, SUB
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
-from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.broker.tables.topics import Topics
+from txrocket.store.derived.queues import QueueKey
 from txrocket.store.lookup import Lookup
-from txrocket.wire import requests
+from txrocket.wire.bodies import MessageQueue, QueueRange
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.frames import MAX_FRAME_BYTES, Command, response
+from txrocket.wire.records import decode_record
 
 
 class Queries:
-    def __init__(self, config: BrokerConfig, lookup: Lookup) -> None:
+    def __init__(self, config: BrokerConfig, lookup: Lookup, topics: Topics) -> None:
         self._config = config
         self._lookup = lookup
+        self._topics = topics
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.GetMinOffset, self._min_offset)
-        handlers.add(requests.GetMaxOffset, self._max_offset)
-        handlers.add(requests.SearchOffset, self._offset_for_time)
-        handlers.add(requests.GetEarliestTime, self._earliest_time)
-        handlers.add(requests.ViewMessage, self._view)
-        handlers.add(requests.QueryByKey, self._by_key)
+    def offsets(self, session: ClientSession, key: QueueKey) -> range:
+        session.require_topic(key[0], PUB | SUB)
+        return self._lookup.offsets(*key)
 
-    def _min_offset(self, request: requests.GetMinOffset, _: Call) -> Command:
-        return response(offset=self._lookup.offsets(request.topic, request.queue_id).start)
+    async def offset_for_time(self, session: ClientSession, key: QueueKey, at_ms: int) -> int:
+        session.require_topic(key[0], PUB | SUB)
+        return await self._lookup.offset_for_time(*key, at_ms)
 
-    def _max_offset(self, request: requests.GetMaxOffset, _: Call) -> Command:
-        return response(offset=self._lookup.offsets(request.topic, request.queue_id).stop)
+    async def earliest_time_ms(self, session: ClientSession, key: QueueKey) -> int | None:
+        start = self.offsets(session, key).start
+        return await self._lookup.store_time_ms(self._lookup.queue(*key), start)
 
-    async def _offset_for_time(self, request: requests.SearchOffset, _: Call) -> Command:
-        lookup = self._lookup
-        offset = await lookup.offset_for_time(request.topic, request.queue_id, request.timestamp)
-        return response(offset=offset)
+    async def queue_ranges(
+        self, session: ClientSession, name: str
+    ) -> dict[MessageQueue, QueueRange]:
+        session.require_topic(name, PUB | SUB)
+        topic, lookup, ranges = self._topics.require(name), self._lookup, {}
+        for queue_id in range(max(topic.read_queue_nums, topic.write_queue_nums)):
+            offsets = lookup.offsets(name, queue_id)
+            last_ms = await lookup.store_time_ms(lookup.queue(name, queue_id), offsets.stop - 1)
+            queue = MessageQueue(self._config.name, queue_id, name)
+            ranges[queue] = QueueRange(last_ms or 0, offsets.stop, offsets.start)
+        return ranges
 
-    async def _earliest_time(self, request: requests.GetEarliestTime, _: Call) -> Command:
-        queue = self._lookup.queue(request.topic, request.queue_id)
-        stored_ms = await self._lookup.store_time_ms(queue, queue.start if queue else 0)
-        return response(timestamp=-1 if stored_ms is None else stored_ms)
+    async def message_at(self, session: ClientSession, log_offset: int) -> memoryview:
+        data = self._found(await self._lookup.at_log_offset(log_offset), log_offset)
+        session.require_message(decode_record(data), SUB)
+        return data
 
-    async def _view(self, request: requests.ViewMessage, _: Call) -> Command:
-        lookup = self._lookup
-        data = await (lookup.stored_at if request.as_stored else lookup.at_log_offset)(
-            request.offset
-        )
+    async def record_at(self, session: ClientSession, log_offset: int) -> memoryview:
+        """Even one that no queue has any more, for a slave to compare with its own."""
+        session.require_admin()
+        return self._found(await self._lookup.stored_at(log_offset), log_offset)
+
+    def _found(self, data: memoryview | None, log_offset: int) -> memoryview:
         if data is None:
+            # Slaves of every release know this answer by its first words.
             raise BadRequest(
-                f"no message begins at offset {request.offset} of the commit log, "
-                f"which goes from {lookup.log_start} to {lookup.log_end}"
+                f"no message begins at offset {log_offset} of the commit log, "
+                f"which goes from {self._lookup.log_start} to {self._lookup.committed_end}"
             )
-        return response(bytes(data))
+        return data
 
-    async def _by_key(self, request: requests.QueryByKey, _: Call) -> Command:
+    async def by_key(
+        self,
+        session: ClientSession,
+        topic: str,
+        key: str,
+        times_ms: range,
+        max_count: int | None,
+        max_bytes: int,
+    ) -> list[memoryview]:
+        """The newest that have it. Without `max_count` it is a unique key, with its own limit."""
+        session.require_topic(topic, SUB)
         config = self._config
         if not config.index_enabled:
             raise BadRequest("this broker keeps no keys (messageIndexEnable in broker.conf)")
-        count = config.unique_query_count if request.is_unique_key else request.max_num
-        found = await self._lookup.by_key(
-            request.topic,
-            request.key,
-            range(request.begin_timestamp, request.end_timestamp + 1),
-            max(min(count, config.max_query_count), 1),
-            MAX_FRAME_BYTES // 2,
-        )
-        if not found:
-            raise Refusal(
-                ResponseCode.QUERY_NOT_FOUND,
-                f"topic {quoted(request.topic)} has no message with key {quoted(request.key)} "
-                "in that span of time",
-            )
-        last_ms, last_offset = self._lookup.last_indexed
-        return response(
-            b"".join(found), indexLastUpdateTimestamp=last_ms, indexLastUpdatePhyoffset=last_offset
+        count = config.unique_query_count if max_count is None else max_count
+        count = max(min(count, config.max_query_count), 1)
+        if found := await self._lookup.by_key(topic, key, times_ms, count, max_bytes):
+            return found
+        raise Refusal(
+            ResponseCode.QUERY_NOT_FOUND,
+            f"topic {quoted(topic)} has no message with key {quoted(key)} in that span of time",
         )

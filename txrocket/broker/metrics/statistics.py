@@ -10,8 +10,8 @@ from twisted.internet.interfaces import IReactorTime
 from txrocket.broker.metrics.rates import SLOT_S, Rates, Tally
 from txrocket.runtime.histogram import Histogram
 from txrocket.runtime.timing import Repeater, now_ms
+from txrocket.store.commit_point import CommitPoint
 from txrocket.store.derived.queues import ConsumeQueue
-from txrocket.store.store import Store
 
 # Apache's, which monitoring tools know by these names. Each holds the times below its bound.
 LATENCY_BUCKETS_MS: Final = {
@@ -34,7 +34,7 @@ _SLOTS_A_MINUTE: Final = 60 // SLOT_S
 
 
 class Statistics:
-    def __init__(self, clock: IReactorTime, store: Store) -> None:
+    def __init__(self, clock: IReactorTime, commit_point: CommitPoint) -> None:
         self.clock = clock
         self.started_ms = now_ms(clock)
         self.stored = Rates()  # by topic
@@ -50,9 +50,7 @@ class Statistics:
         self._day = self._today()
         self._grown: set[ConsumeQueue] = set()
         self.sampler = Repeater(clock, SLOT_S, self._close_slot)
-        for queue in store.lookup.queues():
-            queue.take_added()
-        store.on_growth(self._grown.add)
+        commit_point.on_growth(self._grown.add)
 
     def _today(self) -> int:
         return time.localtime(self.clock.seconds()).tm_yday
@@ -63,6 +61,9 @@ class Statistics:
         self._latencies[-1][bisect.bisect(_BOUNDS_MS, elapsed_ms)] += count
         if elapsed_ms > self.slowest_send_ms:
             self.slowest_send_ms = elapsed_ms
+
+    def note_failed_sends(self, count: int) -> None:
+        self.failed_sends += count
 
     def note_read(self, began_s: float) -> None:
         self.slowest_pull_ms = max(self.slowest_pull_ms, (self.clock.seconds() - began_s) * 1000)

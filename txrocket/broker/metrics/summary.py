@@ -1,24 +1,16 @@
-"""txrocket's own requests for its console: all of a broker's figures at once, and what is open."""
-
-from itertools import islice
-from typing import Final
+"""All of a broker's figures at once, for the console."""
 
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.broker.clients.members import Members
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.metrics.rates import MINUTE_S, Rates
 from txrocket.broker.metrics.statistics import Statistics
-from txrocket.broker.scheduling.open_transactions import OpenTransactions
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
-from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
-from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import BrokerSummary, GroupSummary, Reading, TopicSummary
-from txrocket.wire.frames import Command, response
-
-_BYTES_A_PAGE: Final = 4 * 1024 * 1024
 
 
 class Summary:
@@ -30,7 +22,6 @@ class Summary:
         members: Members,
         offsets: Offsets,
         statistics: Statistics,
-        ledger: OpenTransactions,
     ) -> None:
         self._clock = clock
         self._lookup = lookup
@@ -38,13 +29,9 @@ class Summary:
         self._members = members
         self._offsets = offsets
         self._statistics = statistics
-        self._ledger = ledger
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.GetSummary, self._summary)
-        handlers.add(requests.ListTransactions, self._transactions)
-
-    async def _summary(self, *_: object) -> Command:
+    async def summarize(self, session: ClientSession) -> BrokerSummary:
+        session.require_admin()
         stored = self._statistics.stored
         topics = {
             name: TopicSummary(
@@ -66,7 +53,7 @@ class Summary:
             name: GroupSummary(len(group.members), group.latest.broadcasts)
             for name, group in self._members.consumers.items()
         }
-        return response(fastjson.encode(BrokerSummary(topics, readings, online)))
+        return BrokerSummary(topics, readings, online)
 
     async def _reading(self, group: str, topic: str, queue_count: int) -> Reading:
         reading = Reading(group, topic, *_rates(self._statistics.pulled, (topic, group)))
@@ -82,15 +69,6 @@ class Summary:
                 ):
                     reading.oldest_ms = max(reading.oldest_ms, now_ms(self._clock) - stored_ms)
         return reading
-
-    async def _transactions(self, request: requests.ListTransactions, _: Call) -> Command:
-        await self._ledger.caught_up()
-        page = bytearray()
-        for transaction in list(islice(self._ledger.open.values(), request.max_num)):
-            page += await self._lookup.at_log_offset(transaction.log_offset) or b""
-            if len(page) > _BYTES_A_PAGE:
-                break
-        return response(bytes(page), openCount=len(self._ledger.open))
 
 
 def _rates(rates: Rates, key: object) -> tuple[float, float]:

@@ -1,32 +1,58 @@
-"""Checks a send and turns it into the records to store."""
+"""The rules that a new message must pass, whichever way it comes in."""
 
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from typing import Final, NamedTuple
+
+import msgspec
 
 from txrocket._errors import Refusal
+from txrocket.access.accounts import PUB
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.retries import Retries
 from txrocket.broker.scheduling.parking import PARKING_PROPERTIES, Parking, asks_to_wait
-from txrocket.broker.tables.topics import Topics
+from txrocket.broker.tables.topics import USUAL_QUEUES, Topics
 from txrocket.loops import loops
-from txrocket.remoting.connection import Connection
+from txrocket.store.log.scan import MAX_RECORD_BYTES
 from txrocket.wire import names
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
 from txrocket.wire.errors import BadRequest, IllegalMessage
-from txrocket.wire.frames import MAX_FRAME_BYTES, Command
-from txrocket.wire.properties import CLUSTER, WAIT, parse_properties
+from txrocket.wire.properties import CLUSTER, WAIT
 from txrocket.wire.records import MIN_BATCH_ENTRY_BYTES, Record, decode_batch
-from txrocket.wire.requests import Send
 
-StoreHost = Callable[[Connection], bytes]
+# No queue takes a record with this bit, so Apache acknowledges it and never delivers it.
+_UNQUEUED: Final = MessageFlag.PREPARED
+
+
+class SendOptions(msgspec.Struct, gc=False):
+    """What a producer says beside its message."""
+
+    producer_group: str = ""
+    template_topic: str = names.TEMPLATE_TOPIC  # to create the topic from, if it is missing
+    template_queues: int = USUAL_QUEUES
+    max_retries: int | None = None  # for a message to a retry topic, if not its group's
+    unit_mode: bool = False
+
+
+class PlainRules(NamedTuple):
+    """Which sends `Admission.message` would only stamp, as data for the inner loops.
+
+    Those take such sends many at a time, and leave every other one to that method.
+    """
+
+    queue_counts: Mapping[str, int]  # by topic
+    max_body_bytes: int
+    unusual_flags: int
+    unusual_properties: frozenset[str]
+    cluster: str
 
 
 class _PlainQueues(dict[str, int]):
-    """By topic, the number of queues in which a send only has to be stored."""
-
-    def __init__(self, topics: Topics) -> None:
+    def __init__(self, topics: Topics, session: ClientSession) -> None:
         self._topics = topics
+        self._account = session.account
 
     def __missing__(self, name: str) -> int:
         topic, count = self._topics.by_name.get(name), 0
@@ -35,6 +61,7 @@ class _PlainQueues(dict[str, int]):
             or topic.topic_filter_type == "MULTI_TAG"
             or name in self._topics.closed_to_senders
             or name.startswith(names.RETRY_PREFIX)
+            or (self._account and not self._account.may(name, PUB))
         ):
             count = topic.write_queue_nums
         self[name] = count
@@ -42,106 +69,110 @@ class _PlainQueues(dict[str, int]):
 
 
 class Admission:
+    """Turns a message as its producer sent it into what is to be stored, or raises `Refusal`.
+
+    It changes the record that it is given, and may create its topic, but stores nothing. Whatever
+    it lets through reaches a consumer's queue, at once or when its wait is over.
+    """
+
     def __init__(
         self, config: BrokerConfig, topics: Topics, parking: Parking, retries: Retries
     ) -> None:
-        self._parking = parking
-        self._retries = retries
         self._config = config
         self._topics = topics
-        self._plain_queues = _PlainQueues(topics)
+        self._parking = parking
+        self._retries = retries
+        # Clients write to these by themselves, so no account has to be given a right to them.
+        self._trace_topics = {names.TRACE_TOPIC, config.trace_topic}
+        self._reply_topics = {f"{config.cluster}_REPLY_TOPIC"}
 
-    def plain_records(
-        self,
-        commands: list[Command],
-        sends: list[Send],
-        start: int,
-        born_host: bytes,
-        store_host: bytes,
-    ) -> Sequence[Record]:
-        """What `record` and `route` would give for the sends from `start` on, for as long as
-        they have nothing to refuse or to decide.
-        """
-        config, queue_counts = self._config, self._plain_queues
-        queue_counts.clear()
-        return loops.make_records(
-            commands,
-            sends,
-            start,
-            queue_counts,
-            config.max_body_bytes,
-            PARKING_PROPERTIES,
-            config.cluster,
-            born_host,
-            store_host,
+    def plain_rules(self, session: ClientSession) -> PlainRules:
+        """They hold until the next topic is created or changed."""
+        queue_counts, config = _PlainQueues(self._topics, session), self._config
+        return PlainRules(
+            queue_counts, config.max_body_bytes, _UNQUEUED, PARKING_PROPERTIES, config.cluster
         )
 
-    def record(self, send: Send, body: bytes, born_host: bytes, store_host: bytes) -> Record:
-        """A send as one record, bound for the queue that its producer chose."""
+    def message(self, session: ClientSession, record: Record, options: SendOptions) -> int:
+        """Returns the queue that it is bound for, though it may first wait in another."""
+        self._admit(session, record, options, self._trace_topics)
+        queue_id = record.queue_id
+        is_dead = record.topic.startswith(names.RETRY_PREFIX) and self._retries.divert_if_spent(
+            record, options.max_retries
+        )
+        if not (is_dead or PARKING_PROPERTIES.isdisjoint(record.properties)):
+            self._parking.divert(record, options.producer_group)
+        _check_queued(record)
+        return queue_id
+
+    def batch(
+        self, session: ClientSession, batch: Record, options: SendOptions
+    ) -> Sequence[Record]:
+        """The messages in the body of `batch`, each of which takes over its other fields."""
+        shared_length = sum(len(name) + len(text) + 2 for name, text in batch.properties.items())
+        self._admit(session, batch, options, self._trace_topics)
+        _check_queued(batch)
+        most_entries = len(batch.body) // MIN_BATCH_ENTRY_BYTES
+        if (
+            most_entries * shared_length > MAX_RECORD_BYTES
+            and len(decode_batch(batch.body)) * shared_length > MAX_RECORD_BYTES
+        ):
+            raise IllegalMessage("the batch's own properties are too large to give to each message")
+        records, may_wait = loops.unpack_batch(batch, PARKING_PROPERTIES)
+        if not records:
+            raise IllegalMessage("the batch holds no message")
+        if may_wait and any(asks_to_wait(record.properties) for record in records):
+            raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
+        return records
+
+    def reply(self, session: ClientSession, record: Record, options: SendOptions) -> None:
+        self._admit(session, record, options, self._reply_topics)
+        _check_queued(record)
+        if asks_to_wait(record.properties):
+            raise IllegalMessage("a reply cannot be a delayed, timed or transactional message")
+
+    def _admit(
+        self, session: ClientSession, record: Record, options: SendOptions, open_topics: set[str]
+    ) -> None:
         config = self._config
-        if len(body) > config.max_body_bytes:
+        if record.topic not in open_topics:
+            session.require_topic(record.topic, PUB)
+        if len(record.body) > config.max_body_bytes:
             raise IllegalMessage(
-                f"the body has {len(body)} bytes; the limit is {config.max_body_bytes} "
+                f"the body has {len(record.body)} bytes; the limit is {config.max_body_bytes} "
                 "(maxMessageSize in broker.conf)"
             )
-        topic = self._topics.by_name.get(send.topic)
-        if topic is None or send.topic in self._topics.closed_to_senders:
-            topic = self._create_topic(send)
+        topic = self._topics.by_name.get(record.topic)
+        if topic is None or record.topic in self._topics.closed_to_senders:
+            topic = self._create_topic(record.topic, options)
         # Other sends are let in, so that producers with an old route survive a drain.
         if topic.order and not config.permission & Perm.WRITE:
             raise Refusal(
                 ResponseCode.NO_PERMISSION,
                 f"{config.name} may not be written to (brokerPermission)",
             )
-        queue_id = send.queue_id
-        if not 0 <= queue_id < topic.write_queue_nums:
-            queue_id = _unusual_queue(topic, queue_id)
-        sys_flag = send.sys_flag
+        if not 0 <= record.queue_id < topic.write_queue_nums:
+            record.queue_id = _unusual_queue(topic, record.queue_id)
         if topic.topic_filter_type == "MULTI_TAG":
-            sys_flag |= MessageFlag.MULTI_TAGS
-        properties = parse_properties(send.properties)
-        properties.pop(WAIT, None)  # the broker's settings decide what a reply waits for
-        properties[CLUSTER] = config.cluster
-        return Record(
-            topic.topic_name,
-            queue_id,
-            body,
-            properties,
-            send.flag,
-            sys_flag,
-            send.born_timestamp,
-            born_host,
-            store_host,
-            send.reconsume_times,
-        )
+            record.sys_flag |= MessageFlag.MULTI_TAGS
+        record.properties.pop(WAIT, None)  # the broker's settings decide what an answer waits for
+        record.properties[CLUSTER] = config.cluster
 
-    def route(self, record: Record, send: Send, version: int) -> Sequence[Record]:
-        """The records to store for a send: those of its batch, or itself where it has to wait."""
-        if send.batch:
-            records = _unpack_batch(record, len(send.properties))
-        else:
-            records = [record]
-            is_dead = record.topic.startswith(names.RETRY_PREFIX) and self._retries.divert_if_spent(
-                record, send.max_reconsume_times, version
-            )
-            if not (is_dead or PARKING_PROPERTIES.isdisjoint(record.properties)):
-                self._parking.divert(record, send.producer_group)
-        if record.sys_flag & MessageFlag.PREPARED:  # Apache acknowledges it and never delivers it
-            raise IllegalMessage("a transaction's sysFlag needs TRAN_MSG=true and a single message")
-        return records
-
-    def _create_topic(self, send: Send) -> TopicConfig:
-        names.check_topic_name(send.topic)
-        if send.topic in names.INTERNAL_TOPICS:
-            raise Refusal(ResponseCode.NO_PERMISSION, f"only the broker writes to {send.topic}")
-        if send.topic.startswith(names.RETRY_PREFIX):
-            return self._topics.ensure(send.topic, 1, TopicFlag.UNIT_SUB if send.unit_mode else 0)
+    def _create_topic(self, name: str, options: SendOptions) -> TopicConfig:
+        names.check_topic_name(name)
+        if name in names.INTERNAL_TOPICS:
+            raise Refusal(ResponseCode.NO_PERMISSION, f"only the broker writes to {name}")
+        if name.startswith(names.RETRY_PREFIX):
+            return self._topics.ensure(name, 1, TopicFlag.UNIT_SUB if options.unit_mode else 0)
+        sys_flag = TopicFlag.UNIT if options.unit_mode else 0
         return self._topics.create_from(
-            send.default_topic,
-            send.topic,
-            send.default_topic_queue_nums,
-            TopicFlag.UNIT if send.unit_mode else 0,
+            options.template_topic, name, options.template_queues, sys_flag
         )
+
+
+def _check_queued(record: Record) -> None:
+    if record.sys_flag & _UNQUEUED:
+        raise IllegalMessage("a transaction's sysFlag needs TRAN_MSG=true and a single message")
 
 
 def _unusual_queue(topic: TopicConfig, queue_id: int) -> int:
@@ -153,18 +184,3 @@ def _unusual_queue(topic: TopicConfig, queue_id: int) -> int:
         f"topic {topic.topic_name} has {topic.write_queue_nums} write queues here, "
         f"so no queue {queue_id}"
     )
-
-
-def _unpack_batch(batch: Record, shared_length: int) -> Sequence[Record]:
-    most_entries = len(batch.body) // MIN_BATCH_ENTRY_BYTES
-    if (
-        most_entries * shared_length > MAX_FRAME_BYTES
-        and len(decode_batch(batch.body)) * shared_length > MAX_FRAME_BYTES
-    ):
-        raise IllegalMessage("the batch's own properties are too large to give to each message")
-    records, may_wait = loops.unpack_batch(batch, PARKING_PROPERTIES)
-    if not records:
-        raise IllegalMessage("the batch holds no message")
-    if may_wait and any(asks_to_wait(record.properties) for record in records):
-        raise IllegalMessage("a batch cannot hold delayed, timed or transactional messages")
-    return records

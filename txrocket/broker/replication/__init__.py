@@ -1,1 +1,4 @@
-"""Replication: what a master sends, what a slave copies, and a slave becoming master."""
+"""Roles: what a master sends, what a slave copies, and going from one to the other.
+
+No other part of a broker knows which role it has.
+"""

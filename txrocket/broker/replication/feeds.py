@@ -1,15 +1,16 @@
 """A master's side: its log goes out to each slave, and sends may wait for one to have it."""
 
 from collections.abc import Callable
-from typing import Any, Final, NamedTuple, cast
+from typing import Final, NamedTuple, cast
 
 from twisted.internet import tcp
 from twisted.internet.defer import Deferred, gatherResults, succeed
 from twisted.internet.interfaces import IPushProducer, IReactorTime
-from twisted.internet.protocol import Protocol, ServerFactory
+from twisted.internet.protocol import Protocol
 from twisted.logger import Logger
 from zope.interface import implementer
 
+from txrocket._values import SendStatus
 from txrocket.broker.config import BrokerConfig
 from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.runtime.errors import StoreUnavailable
@@ -17,24 +18,22 @@ from txrocket.runtime.timing import Alarm, Repeater
 from txrocket.store.lookup import Lookup
 from txrocket.store.store import Store
 from txrocket.wire.addresses import plain_ip
-from txrocket.wire.codes import ResponseCode
 from txrocket.wire.replication import CHUNK_HEAD, REPORT, encode_chunks
 
 _log = Logger()
 
 MAX_SLAVES: Final = 64
 _READ_BYTES: Final = 512 * 1024
-_COPIED: Final = ResponseCode.SUCCESS.value
 
 
 class _Waiter(NamedTuple):
     log_end: int
     deadline_s: float
-    done: Deferred[int]
+    done: Deferred[SendStatus]
 
 
-class Slaves(ServerFactory):
-    noisy = False
+class Feeds:
+    """A `Feed` for each connected slave, and the writes that wait for one of them to confirm."""
 
     def __init__(
         self,
@@ -47,22 +46,20 @@ class Slaves(ServerFactory):
         self._config = config
         self._lookup = store.lookup
         self._may_connect = may_connect
-        self.feeds: list[Feed] = []
+        self._connected: list[Feed] = []
         self._waiters: list[_Waiter] = []
         self._alarm = Alarm(clock, self._give_up_on_late)
         self._last_warning = ""
-        store.on_log_growth(self._log_grew)
-        if config.role == "SYNC_MASTER":
-            store.copied = self.copied
+        self._unsubscribe = store.commit_point.on_advance(self._log_grew)
 
-    def buildProtocol(self, addr: Any) -> "Feed | None":
-        if not self._may_connect(ip := plain_ip(addr.host)):
+    def accept(self, host: str) -> "Feed | None":
+        if not self._may_connect(ip := plain_ip(host)):
             self.warn(f"Refusing {ip} on the replication port; list it in haAllowedAddresses")
-        elif len(self.feeds) >= MAX_SLAVES:
+        elif len(self._connected) >= MAX_SLAVES:
             self.warn(f"Refusing {ip} on the replication port, which has {MAX_SLAVES} connections")
         else:
-            self.feeds.append(Feed(self, self._clock, self._config, self._lookup, ip))
-            return self.feeds[-1]
+            self._connected.append(Feed(self, self._clock, self._config, self._lookup, ip))
+            return self._connected[-1]
         return None
 
     def warn(self, text: str) -> None:
@@ -71,46 +68,54 @@ class Slaves(ServerFactory):
             _log.warn("{text}", text=text)
         self._last_warning = text
 
+    def forget(self, feed: "Feed") -> None:
+        self._connected.remove(feed)
+
+    def lags(self) -> dict[str, int]:
+        end = self._lookup.committed_end
+        return {f.peer: end + 1 - f.confirmed.stop for f in self._connected if f.confirmed.stop}
+
     def _log_grew(self) -> None:
-        for feed in self.feeds:
+        for feed in self._connected:
             feed.send_more()
 
-    def copied(self, log_end: int) -> Deferred[int]:
+    def copied(self, log_end: int) -> Deferred[SendStatus]:
         """Fire with the status of a send that ends there, once a slave has it or is too late."""
-        if any(log_end in feed.confirmed for feed in self.feeds):
-            return succeed(_COPIED)
-        nearest = max((feed.confirmed.stop for feed in self.feeds), default=0)
+        if any(log_end in feed.confirmed for feed in self._connected):
+            return succeed(SendStatus.OK)
+        nearest = max((feed.confirmed.stop for feed in self._connected), default=0)
         if not nearest or log_end - nearest >= self._config.max_slave_lag_bytes:
-            return succeed(ResponseCode.SLAVE_NOT_AVAILABLE.value)
+            return succeed(SendStatus.SLAVE_NOT_AVAILABLE)
         timeout_s = self._config.slave_timeout_ms / 1000
         self._waiters.append(_Waiter(log_end, self._clock.seconds() + timeout_s, Deferred()))
         self._alarm.set_by(timeout_s)
         return self._waiters[-1].done
 
     def confirm(self, log_ends: range) -> None:
-        self._release(lambda waiter: waiter.log_end in log_ends, _COPIED)
+        self._release(lambda waiter: waiter.log_end in log_ends, SendStatus.OK)
 
     def _give_up_on_late(self) -> None:
         now_s = self._clock.seconds()
-        self._release(lambda w: w.deadline_s <= now_s, ResponseCode.FLUSH_SLAVE_TIMEOUT.value)
+        self._release(lambda w: w.deadline_s <= now_s, SendStatus.FLUSH_SLAVE_TIMEOUT)
         if self._waiters:
             self._alarm.set(self._waiters[0].deadline_s - now_s)
 
-    def _release(self, is_over: Callable[[_Waiter], bool], code: int) -> None:
+    def _release(self, is_over: Callable[[_Waiter], bool], status: SendStatus) -> None:
         if over := list(filter(is_over, self._waiters)):
             self._waiters = [waiter for waiter in self._waiters if not is_over(waiter)]
             for waiter in over:
-                waiter.done.callback(code)
+                waiter.done.callback(status)
 
     async def stop(self) -> None:
         """Sends that wait for a slave get their answer first."""
-        while self._waiters and self.feeds:
-            waited: Deferred[int] = Deferred()
+        while self._waiters and self._connected:
+            waited: Deferred[SendStatus] = Deferred()
             self._waiters.append(self._waiters[-1]._replace(done=waited))
             await waited
-        self._release(bool, ResponseCode.SLAVE_NOT_AVAILABLE.value)
+        self._release(bool, SendStatus.SLAVE_NOT_AVAILABLE)
         self._alarm.clear()
-        await gatherResults([feed.close() for feed in list(self.feeds)])
+        self._unsubscribe()
+        await gatherResults([feed.close() for feed in list(self._connected)])
 
 
 @implementer(IPushProducer)
@@ -118,9 +123,9 @@ class Feed(Protocol):
     """One slave's connection. Only its first report says where to start."""
 
     def __init__(
-        self, slaves: Slaves, clock: IReactorTime, config: BrokerConfig, lookup: Lookup, ip: str
+        self, feeds: Feeds, clock: IReactorTime, config: BrokerConfig, lookup: Lookup, ip: str
     ) -> None:
-        self._slaves = slaves
+        self._feeds = feeds
         self._clock = clock
         self._config = config
         self._lookup = lookup
@@ -148,12 +153,12 @@ class Feed(Protocol):
             _log.warn("The slave at {ip} is gone", ip=self.ip)
         self._is_open = False
         self._beats.stop()
-        self._slaves.feeds.remove(self)
+        self._feeds.forget(self)
         self._closed.callback(None)
 
     def close(self, complaint: str = "") -> Deferred[None]:
         if complaint:
-            self._slaves.warn(f"Dropping the slave at {self.ip}: {complaint}")
+            self._feeds.warn(f"Dropping the slave at {self.ip}: {complaint}")
         if self._is_open:
             self._is_open, self.confirmed = False, range(0)
             self._socket.abortConnection()
@@ -173,10 +178,10 @@ class Feed(Protocol):
                 self.close(f"it reports offset {report}, but was sent only {self._sent_end}")
             elif report >= self.confirmed.stop:
                 self.confirmed = range(self.confirmed.start, report + 1)
-        self._slaves.confirm(self.confirmed)
+        self._feeds.confirm(self.confirmed)
 
     def _begin(self, report: int) -> None:
-        log = range(self._lookup.log_start, self._lookup.log_end + 1)
+        log = range(self._lookup.log_start, self._lookup.committed_end + 1)
         # Apache would give an empty slave its newest file only.
         if (start := report or log.start) not in log:
             self.close(
@@ -195,7 +200,9 @@ class Feed(Protocol):
 
     def _has_more(self) -> bool:
         is_ready = self._is_open and not self._is_full
-        return is_ready and self._sent_end is not None and self._sent_end < self._lookup.log_end
+        return (
+            is_ready and self._sent_end is not None and self._sent_end < self._lookup.committed_end
+        )
 
     async def _send(self) -> None:
         try:

@@ -1,80 +1,102 @@
-"""Whether a broker may write: a slave never, and a promoted one only after a wait.
-
-Consumers may have read further on the dead master than this log goes. New messages will reuse
-those offsets, so none is taken until the consumers have had time to come and be sent back. A
-`Fence` catches the groups that come later still.
-"""
+"""Gives a broker one term after another."""
 
 from collections.abc import Callable
-from functools import partial
-from typing import Final
+from typing import Any, Final
 
-import msgspec
-from twisted.logger import Logger
+from twisted.internet.defer import DeferredLock
+from twisted.internet.protocol import Protocol, ServerFactory
 
-from txrocket.broker.config import BrokerConfig
-from txrocket.broker.replication.fence import Fence
-from txrocket.broker.tables.offsets import Offsets
-from txrocket.runtime.machine import Machine
-from txrocket.runtime.state_file import StateFile
-from txrocket.runtime.timing import Alarm
-from txrocket.store.store import Store
-from txrocket.wire import fastjson
+from txrocket._errors import NotRunning
+from txrocket.broker.core import Core
+from txrocket.broker.registrar import Registrar
+from txrocket.broker.replication.master_term import MasterTerm
+from txrocket.broker.replication.replica_term import ReplicaTerm
+from txrocket.broker.replication.role_file import RoleFile, RoleHistory
+from txrocket.broker.term import Term
 
-_log = Logger()
-
-# Not for good, as it also sends back a consumer that chose a later offset for itself.
-FENCE_S: Final = 15 * 60
+_CHANGING: Final = "this broker is changing its role"
+_STOPPING: Final = "the broker is stopping"
 
 
-class _Saved(msgspec.Struct, rename="camel"):
-    was_slave: bool = False
+class Roles:
+    """The one owner of `term`. It begins with `brokerRole`, and can change while the broker runs.
+
+    One term has wholly ended, with all that it wrote synced, before the next is built. Clients
+    stay connected throughout, and in between can only read.
+    """
+
+    def __init__(self, core: Core, registrar: Registrar, network: Any) -> None:
+        self._core = core
+        self._registrar = registrar
+        self._network = network
+        self._role_file = RoleFile(core.machine, core.config)
+        self._changes = DeferredLock()
+        self._is_stopped = False
+        self.term = Term("the broker is starting")
+        self.port = _ReplicationPort(lambda: self.term)
+        if core.config.role == "SLAVE":
+            self._note_slave()
+            if not self._role_file.file.is_saved:
+                self._role_file.file.save_now()
+
+    def _note_slave(self) -> None:
+        """It must be on the disk before anything is copied, or a promotion would not wait."""
+        divergence = self._role_file.history.divergence
+        self._role_file.note(RoleHistory(was_slave=True, divergence=divergence))
+
+    def start(self) -> None:
+        config = self._core.config
+        if config.role == "SLAVE":
+            self._begin(self._replica_term(config.broker_id))
+        else:
+            self._begin(self._master_term(waits_for_slave=config.role == "SYNC_MASTER"))
+
+    async def become_master(self, waits_for_slave: bool) -> None:
+        async with self._changes:
+            await self._end_term(_CHANGING)
+            self._begin(self._master_term(waits_for_slave))
+
+    async def become_replica(self, broker_id: int, truncate_to: int | None = None) -> None:
+        """With `truncate_to`, first cut the log back to there. After an error it has no role."""
+        async with self._changes:
+            await self._end_term(_CHANGING)
+            self._note_slave()
+            await self._role_file.file.save()
+            if truncate_to is not None:
+                await self._core.truncate(truncate_to)
+            self._begin(self._replica_term(broker_id))
+
+    async def stop(self) -> None:
+        async with self._changes:
+            await self._end_term(_STOPPING)
+            self._is_stopped = True
+            await self._role_file.file.save_quietly()
+
+    def _master_term(self, waits_for_slave: bool) -> Term:
+        return MasterTerm(self._core, self._registrar, self._role_file, waits_for_slave)
+
+    def _replica_term(self, broker_id: int) -> Term:
+        return ReplicaTerm(self._core, self._registrar, self._role_file, self._network, broker_id)
+
+    def _begin(self, term: Term) -> None:
+        self.term = term
+        term.start()
+
+    async def _end_term(self, reason: str) -> None:
+        if self._is_stopped:
+            raise NotRunning("the broker has stopped")
+        ending, self.term = self.term, Term(reason)
+        await ending.stop(reason)
 
 
-class Role:
-    def __init__(
-        self, machine: Machine, config: BrokerConfig, store: Store, offsets: Offsets
-    ) -> None:
-        self._clock = machine.clock
-        self._config = config
-        self._store = store
-        self._offsets = offsets
-        path = config.state_folder / "txrocketRole.json"
-        self.file = StateFile(machine, path, lambda: fastjson.encode(self._saved))
-        self._saved = self.file.load(_Saved) or _Saved()
-        self._alarm: Alarm | None = None
-        if config.is_slave:
-            store.write_ban = f"this broker is a slave of {config.name}; only its master writes"
-            if not self._saved.was_slave:
-                self._saved.was_slave = True
-                self.file.save_now()
-        elif self._saved.was_slave:
-            store.write_ban = (
-                f"{config.name} has just been promoted, and only serves reads for its first "
-                f"{config.promotion_wait_ms} ms (promotionReadOnlyTime in broker.conf)"
-            )
-            offsets.pull_back()
-            offsets.fence = Fence(store.lookup)
+class _ReplicationPort(ServerFactory):
+    """It listens under every role, so that nothing else can take the port before a promotion."""
 
-    def when_writable(self, begin: Callable[[], None]) -> None:
-        def end_promotion() -> None:
-            _log.info("The promotion is over; taking sends")
-            self._store.write_ban = None
-            if self._offsets.fence:
-                self._offsets.fence.is_open = True
-            self._alarm = Alarm(self._clock, partial(setattr, self._offsets, "fence", None))
-            self._alarm.set(FENCE_S)
-            self._saved.was_slave = False
-            self.file.note_change()
-            begin()
+    noisy = False
 
-        if self._store.write_ban is None:
-            begin()
-        elif not self._config.is_slave:
-            _log.warn("{ban}", ban=self._store.write_ban)
-            self._alarm = Alarm(self._clock, end_promotion)
-            self._alarm.set(self._config.promotion_wait_ms / 1000)
+    def __init__(self, term: Callable[[], Term]) -> None:
+        self._term = term
 
-    def stop(self) -> None:
-        if self._alarm:
-            self._alarm.clear()
+    def buildProtocol(self, addr: Any) -> Protocol | None:
+        term = self._term()
+        return term.feeds.accept(addr.host) if isinstance(term, MasterTerm) else None

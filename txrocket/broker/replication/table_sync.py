@@ -1,21 +1,20 @@
 """What a slave copies beside the log: topics, groups, offsets and the progress of delays."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final, NamedTuple
 
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket._errors import RocketError
-from txrocket.broker.replication.follower import Follower
-from txrocket.broker.scheduling.delays import Delays
-from txrocket.broker.tables.groups import Groups
-from txrocket.broker.tables.offsets import Offsets
-from txrocket.broker.tables.topics import Topics
+from txrocket.broker.core import Core
+from txrocket.broker.replication.master_client import MasterClient
 from txrocket.runtime.coalesced import Coalesced
-from txrocket.runtime.timing import Alarm
-from txrocket.store.derived.queues import ConsumeQueue
-from txrocket.store.store import Store
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.timing import Alarm, within
+from txrocket.runtime.waiters import Waiters
+from txrocket.store.derived.queues import ConsumeQueue, QueueKey
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import ConsumerOffsets, DelayOffsets, GroupTable, TopicTable
 
@@ -23,6 +22,8 @@ _log = Logger()
 
 INTERVAL_S: Final = 5
 _SOON_S: Final = 0.5
+# Longer than clients wait, so they ask again. An error would tell Java that the group is new.
+_COPY_PATIENCE_S: Final = 60
 
 
 class _Progress(NamedTuple):
@@ -31,51 +32,69 @@ class _Progress(NamedTuple):
     log_end: int | None  # the master's at the time, unless it is Apache
 
 
-class Tables:
-    """Progress counts work whose results are in the log, so it is taken up only once the log has
+class TableSync:
+    """Asks the master for its tables every few seconds, and keeps the offsets committed here.
+
+    Progress counts work whose results are in the log, so it is taken up only once the log has
     been copied that far. An Apache master does not say how far that is, and gets one round.
     """
 
-    def __init__(
-        self,
-        clock: IReactorTime,
-        store: Store,
-        follower: Follower,
-        topics: Topics,
-        groups: Groups,
-        offsets: Offsets,
-        delays: Delays,
-    ) -> None:
-        self._lookup = store.lookup
-        self._follower = follower
-        self._topics = topics
-        self._groups = groups
-        self._offsets = offsets
-        self._delays = delays
+    def __init__(self, core: Core, master: MasterClient) -> None:
+        self._core = core
+        self._clock = core.machine.clock
+        self._lookup = core.store.lookup
+        self._offsets = core.offsets
+        self._master = master
         self._rounds = Coalesced(lambda: Deferred.fromCoroutine(self._round()))
-        self._alarm = Alarm(clock, self._rounds.run)
+        self._alarm = Alarm(self._clock, self._rounds.run)
         self._pending: _Progress | None = None
-        self._is_failing = self._is_stopped = False
-        offsets.committed_here = set()
-        follower.on_following = self._begin
-        store.on_growth(self._queue_grew)
-        store.on_log_growth(self._log_grew)
+        self._committed_here: set[tuple[str, QueueKey]] = set()  # which the master may not know
+        self._awaiting_offsets = Waiters()
+        self._is_running = self._is_failing = self._is_stopped = False
+        self._subscriptions = (
+            core.store.commit_point.on_growth(self._queue_grew),
+            core.store.commit_point.on_advance(self._log_grew),
+        )
 
-    def _begin(self) -> None:
-        self._pending = None
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """For as long as the log is being copied from the same master."""
+        self._pending, self._is_running = None, True
         self._alarm.set(0)
-
-    def _queue_grew(self, queue: ConsumeQueue) -> None:
-        """A message may be wanted from here before its topic's settings have come."""
-        if self._topics.cover(queue.key) and not self._is_stopped:
-            self._alarm.set_by(_SOON_S)
+        try:
+            yield
+        finally:
+            self._is_running = False
 
     def stop(self) -> None:
         self._is_stopped = True
         self._alarm.clear()
+        for unsubscribe in self._subscriptions:
+            unsubscribe()
+
+    def commit_offset(self, group: str, key: QueueKey, offset: int) -> None:
+        if self._offsets.are_unknown:
+            raise StoreUnavailable("this slave has not yet copied its master's offsets")
+        # What lies beyond a slave's end may be lost with its master, and its offsets reused.
+        offset = min(offset, self._lookup.offsets(*key).stop)
+        if offset != self._stored(group, key):
+            self._offsets.commit(group, key, offset)
+            self._committed_here.add((group, key))
+
+    def _stored(self, group: str, key: QueueKey) -> int:
+        return self._offsets.of(group, key[0]).get(key[1], -1)
+
+    async def offsets_copied(self) -> None:
+        if self._offsets.are_unknown:
+            await within(self._clock, _COPY_PATIENCE_S, self._awaiting_offsets.wait())
+
+    def _queue_grew(self, queue: ConsumeQueue) -> None:
+        """A message may be wanted from here before its topic's settings have come."""
+        if self._core.topics.cover(queue.key):
+            self._alarm.set_by(_SOON_S)
 
     async def _round(self) -> None:
-        if self._is_stopped or not self._follower.is_linked:
+        if self._is_stopped or not self._is_running:
             return
         try:
             await self._copy_progress()
@@ -89,15 +108,20 @@ class Tables:
             self._alarm.set_by(INTERVAL_S)
 
     async def _copy_settings(self) -> None:
-        ask = self._follower.ask
+        core, ask = self._core, self._master.ask
+        notes_end = core.changes.applied_end
         topics = fastjson.decode((await ask(requests.GetAllTopics())).body, TopicTable)
         groups = fastjson.decode((await ask(requests.GetAllGroups())).body, GroupTable)
-        if not self._is_stopped:
-            self._topics.adopt(topics, [queue.key for queue in self._lookup.queues()])
-            self._groups.adopt(groups)
+        if self._is_stopped:
+            return
+        if core.changes.applied_end != notes_end:  # the log has brought what may be newer
+            self._alarm.set_by(_SOON_S)
+            return
+        core.topics.adopt(topics, [queue.key for queue in self._lookup.queues()])
+        core.groups.adopt(groups)
 
     async def _copy_progress(self) -> None:
-        ask = self._follower.ask
+        ask = self._master.ask
         if self._pending and self._pending.log_end is None:
             self._adopt(self._pending)
         delays = fastjson.decode((await ask(requests.GetDelayOffsets())).body, DelayOffsets)
@@ -112,7 +136,7 @@ class Tables:
             self._pending = progress
 
     def _has_log_of(self, progress: _Progress) -> bool:
-        return progress.log_end is not None and progress.log_end <= self._lookup.log_end
+        return progress.log_end is not None and progress.log_end <= self._lookup.committed_end
 
     def _log_grew(self) -> None:
         """At once, or a new slave that has just caught up would have every group start over."""
@@ -120,19 +144,26 @@ class Tables:
             self._adopt(self._pending)
 
     def _adopt(self, progress: _Progress) -> None:
-        self._pending = None
-        if not self._is_stopped:
-            self._offsets.adopt(progress.offsets)
-            self._delays.adopt(progress.delays)
+        self._pending, offsets = None, self._offsets
+        if self._is_stopped:
+            return
+        newer = [(group, key, self._stored(group, key)) for group, key in self._committed_here]
+        were_unknown = offsets.are_unknown
+        offsets.adopt(progress.offsets)
+        for group, key, offset in newer:
+            offsets.commit(group, key, offset)
+        if were_unknown:  # or a promotion in the next seconds would have every group start over
+            offsets.file.save_quietly()
+        self._core.snapshots.delays.replace(progress.delays)
+        self._awaiting_offsets.wake_all()
 
     async def _hand_back(self, masters: ConsumerOffsets) -> None:
         """Tell the master how far groups read here while it was away."""
-        committed = self._offsets.committed_here or set()
-        for group, topic, queue_id in list(committed):
-            offset = self._offsets.of(group, topic).get(queue_id, 0)
+        for group, key in list(self._committed_here):
+            (topic, queue_id), offset = key, self._stored(group, key)
             theirs = masters.offset_table.setdefault(f"{topic}@{group}", {})
             if offset > theirs.get(queue_id, 0):
-                await self._follower.ask(requests.CommitOffset(topic, queue_id, group, offset))
+                await self._master.ask(requests.CommitOffset(topic, queue_id, group, offset))
                 theirs[queue_id] = offset
-            if offset == self._offsets.of(group, topic).get(queue_id, 0):
-                committed.discard((group, topic, queue_id))
+            if offset == self._stored(group, key):
+                self._committed_here.discard((group, key))

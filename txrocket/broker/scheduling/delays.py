@@ -1,205 +1,139 @@
 """Delay levels. Each has a queue in which all wait equally long, so only its head is watched."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Final
 
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.scheduling.journal import Journal, State
 from txrocket.broker.scheduling.parking import Parking
 from txrocket.broker.scheduling.pump import AT_ONCE, Pump
-from txrocket.remoting.dispatch import Handlers
-from txrocket.runtime.machine import Machine
-from txrocket.runtime.state_file import StateFile
+from txrocket.broker.scheduling.snapshots import DELAY_NOTES, Snapshot
+from txrocket.broker.term_log import TermLog
 from txrocket.runtime.timing import now_ms
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey
-from txrocket.store.store import Store
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import DelayOffsets
 from txrocket.wire.errors import Malformed
-from txrocket.wire.frames import response
-from txrocket.wire.names import PROGRESS_TOPIC, SCHEDULE_TOPIC
+from txrocket.wire.names import SCHEDULE_TOPIC
 from txrocket.wire.records import Record
-from txrocket.wire.requests import GetDelayOffsets
 
 BATCH_COUNT: Final = 256
 BATCH_BYTES: Final = 1024 * 1024
 
 
-class Delays:
-    """Progress is written to the log with the copies that it counts, so that a kill repeats
-    none. `delayOffset.json` follows it, for Apache and for when that part of the log has expired.
-    """
-
-    def __init__(
-        self, machine: Machine, config: BrokerConfig, store: Store, parking: Parking
-    ) -> None:
-        self._machine = machine
-        self._config = config
-        self._store = store
-        self._parking = parking
-        path = config.state_folder / "delayOffset.json"
-        self.file = StateFile(machine, path, lambda: fastjson.encode_bare(self._safe))
-        self._safe = self.file.load(DelayOffsets) or DelayOffsets({})
-        self._next: dict[int, int] = {}  # for each level, the queue offset to deliver next
-        self._ends_at_start = {
-            queue.key[1] + 1: queue.end
-            for queue in store.lookup.queues()
-            if queue.key[0] == SCHEDULE_TOPIC
-        }
-        self._levels: dict[int, _Level] = {}
-        self._loader = Pump(machine.clock, store, self._load)
-        self._is_loaded = self._is_stopped = False
-        store.on_growth(self._queue_grew, SCHEDULE_TOPIC)
-        store.retention.guards.append(self._may_expire)
-
-    def start(self) -> None:
-        self._loader.wake()
-
-    async def _load(self) -> None:
-        lookup = self._store.lookup
-        logged = DelayOffsets({})
-        if notes := lookup.queue(PROGRESS_TOPIC, 0):
-            note = await lookup.record(notes, notes.visible_end - 1)
-            logged = _read_note(note) or logged
-        for level, end in self._ends_at_start.items():
-            known = [progress.offset_table.get(level, 0) for progress in (self._safe, logged)]
-            self._next[level] = min(max(known), end)
-        self._is_loaded = True
-        for queue in list(lookup.queues()):
-            self._queue_grew(queue)
-
-    def _queue_grew(self, queue: ConsumeQueue) -> None:
-        topic, queue_id = queue.key
-        if topic != SCHEDULE_TOPIC or self._is_stopped or not self._is_loaded:
-            return
-        level = queue_id + 1
-        if level not in self._levels:
-            self._levels[level] = _Level(
-                self._machine,
-                self._store,
-                queue,
-                self._config.delay_ms(level),
-                self._next.get(level, 0),
-                partial(self._deliver, level),
-            )
-        self._levels[level].queue_grew()
-
-    def _deliver(self, level: int, due: list[Record], next_offset: int) -> None:
-        progress = self._next | {level: next_offset}
-        note = self._parking.note(PROGRESS_TOPIC, 0, fastjson.encode(DelayOffsets(progress)))
-        self._store.append([*(copy for r in due for copy in self._parking.release(r)), note])
-        self._next = progress
-
-    async def deliver_due(self) -> None:
-        await self._loader.until(lambda: self._is_loaded)
-        for level in list(self._levels.values()):
-            await level.pump.run_dry()
-
-    def waiting(self) -> dict[QueueKey, range]:
-        """The offsets that are still to be delivered."""
-        return {
-            key: range(self._next.get(level, 0), self._store.lookup.offsets(*key).stop)
-            for level in self._levels
-            for key in [(SCHEDULE_TOPIC, level - 1)]
-        }
-
-    async def _may_expire(self, log_offset: int) -> bool:
-        if not self._is_loaded:
-            return False
-        for level in list(self._levels.values()):
-            if await level.waits_below(log_offset):
-                return False
-        await self.save()  # the last note of progress may be about to go
-        return True
-
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(GetDelayOffsets, lambda *_: response(self._encode()))
-
-    def _encode(self) -> bytes:
-        return fastjson.encode_bare(DelayOffsets(self._next) if self._is_loaded else self._safe)
-
-    def adopt(self, masters: DelayOffsets) -> None:
-        if masters != self._safe:
-            self._safe = masters
-            self.file.note_change()
-
-    async def save(self) -> None:
-        if self._is_loaded and (progress := self._next) != self._safe.offset_table:
-            await self._store.synced()
-            self._safe = DelayOffsets(progress)
-            self.file.note_change()
-        await self.file.save()
-
-    async def stop(self) -> None:
-        await self._loader.stop()
-        self._is_stopped = True
-        for level in list(self._levels.values()):
-            await level.pump.stop()
-
-
-def _read_note(note: Record | None) -> DelayOffsets | None:
-    try:
-        return fastjson.decode(note.body, DelayOffsets) if note else None
-    except Malformed:
-        return None
-
-
 class _Level:
-    def __init__(
-        self,
-        machine: Machine,
-        store: Store,
-        queue: ConsumeQueue,
-        delay_ms: int,
-        next_offset: int,
-        deliver: Callable[[list[Record], int], None],
-    ) -> None:
-        self._clock = machine.clock
-        self._aging = machine.aging
-        self._lookup = store.lookup
-        self._queue = queue
+    def __init__(self, queue: ConsumeQueue, delay_ms: int, pump: Pump) -> None:
+        self.queue = queue
+        self.pump = pump
         self._delay_ms = delay_ms
-        self._next = next_offset
-        self._deliver = deliver
         self._is_idle = True
         self._capped_end = self._cap_ms = 0
-        self.pump = Pump(machine.clock, store, self._step)
 
-    def queue_grew(self) -> None:
+    def wake_if_idle(self) -> None:
+        """A level that waits for its head's time has no use for news of its tail."""
         if self._is_idle:
             self._is_idle = False
             self.pump.wake()
 
-    async def waits_below(self, log_offset: int) -> bool:
-        head = await self._lookup.entries(self._queue, max(self._next, self._queue.start), 1)
-        return bool(head) and head[0][0] < log_offset
+    def note_idle(self) -> None:
+        self._is_idle = True
 
-    async def _step(self) -> int | None:
-        queue = self._queue
-        first = max(self._next, queue.start)
-        if first >= queue.visible_end:
-            self._is_idle = True
-            return None
-        entries = await self._lookup.entries(queue, first, BATCH_COUNT)
-        now = now_ms(self._clock)
-        dues_ms = [
-            self._due_ms(at, code - self._aging.extra_ms(log_offset), now)
-            for at, (log_offset, _, code) in enumerate(entries, first)
-        ]
-        count = next((count for count, due_ms in enumerate(dues_ms) if due_ms > now), len(dues_ms))
-        if count == 0:
-            return dues_ms[0]
-        found = await self._lookup.read(queue, first, count, BATCH_BYTES)
-        self._deliver(found.records(), found.next_offset)
-        self._next = found.next_offset
-        return AT_ONCE
-
-    def _due_ms(self, offset: int, stored_due_ms: int, now: int) -> int:
+    def due_ms(self, offset: int, stored_due_ms: int, now: int) -> int:
         """If the clock was set back or the level shortened, wait the level's time from now.
 
         Apache delivers these at once, which is early; waiting for the stored time could block
         the level for years.
         """
         if offset >= self._capped_end and stored_due_ms > now + self._delay_ms:
-            self._capped_end, self._cap_ms = self._queue.end, now + self._delay_ms
+            self._capped_end, self._cap_ms = self.queue.end, now + self._delay_ms
         return min(stored_due_ms, self._cap_ms) if offset < self._capped_end else stored_due_ms
+
+
+class Delays(State[DelayOffsets]):
+    """Its state is the next offset of each level. Every note has them all, as does the snapshot,
+    which is Apache's `delayOffset.json`.
+    """
+
+    def __init__(
+        self, config: BrokerConfig, log: TermLog, saved: Snapshot[DelayOffsets], parking: Parking
+    ) -> None:
+        self._config = config
+        self._log = log
+        self._lookup = log.lookup
+        self._parking = parking
+        self._next: dict[int, int] = {}  # by level
+        self._levels: dict[int, _Level] = {}
+        self.journal = Journal(log, DELAY_NOTES, saved, self)
+        self.journal.watch(SCHEDULE_TOPIC, self._queue_grew)
+        for queue in log.lookup.queues():
+            if queue.key[0] == SCHEDULE_TOPIC:
+                self._queue_grew(queue)
+
+    def restore(self, snapshot: DelayOffsets) -> int:
+        self._move_on_to(snapshot)
+        return max(self._lookup.offsets(*DELAY_NOTES).stop - 1, 0)
+
+    def apply(self, note: Record) -> None:
+        try:
+            self._move_on_to(fastjson.decode(note.body, DelayOffsets))
+        except Malformed:
+            return
+
+    def _move_on_to(self, progress: DelayOffsets) -> None:
+        for level, offset in progress.offset_table.items():
+            if end := self._lookup.offsets(SCHEDULE_TOPIC, level - 1).stop:
+                self._next[level] = max(min(offset, end), self._next.get(level, 0))
+
+    def snapshot(self, previous: DelayOffsets, notes_end: int) -> DelayOffsets:
+        return self.progress()
+
+    async def let_go(self, log_offset: int) -> bool:
+        for number, level in list(self._levels.items()):
+            head = await self._lookup.entries(level.queue, self._first(number), 1)
+            if head and head[0][0] < log_offset:
+                return False
+        return True
+
+    def progress(self) -> DelayOffsets:
+        return DelayOffsets(dict(self._next))
+
+    def waiting(self) -> dict[QueueKey, range]:
+        """The offsets that are still to be delivered."""
+        return {
+            level.queue.key: range(self._next.get(number, 0), level.queue.visible_end)
+            for number, level in self._levels.items()
+        }
+
+    async def deliver_due(self) -> None:
+        for level in list(self._levels.values()):
+            await level.pump.run_dry()
+
+    def _queue_grew(self, queue: ConsumeQueue) -> None:
+        number = queue.key[1] + 1
+        if number not in self._levels:
+            pump = self.journal.pump(partial(self._deliver_some, number))
+            self._levels[number] = _Level(queue, self._config.delay_ms(number), pump)
+        self._levels[number].wake_if_idle()
+
+    def _first(self, number: int) -> int:
+        return max(self._next.get(number, 0), self._levels[number].queue.start)
+
+    async def _deliver_some(self, number: int) -> int | None:
+        level, first = self._levels[number], self._first(number)
+        if first >= level.queue.visible_end:
+            level.note_idle()
+            return None
+        entries = await self._lookup.entries(level.queue, first, BATCH_COUNT)
+        now = now_ms(self._log.clock)
+        dues_ms = [
+            level.due_ms(at, code - self._log.aging.extra_ms(log_offset), now)
+            for at, (log_offset, _, code) in enumerate(entries, first)
+        ]
+        count = next((count for count, due_ms in enumerate(dues_ms) if due_ms > now), len(dues_ms))
+        if count == 0:
+            return dues_ms[0]
+        found = await self._lookup.read(level.queue, first, count, BATCH_BYTES)
+        copies = [copy for record in found.records() for copy in self._parking.release(record)]
+        progress = DelayOffsets(self._next | {number: found.next_offset})
+        self.journal.record(copies, fastjson.encode(progress))
+        return AT_ONCE

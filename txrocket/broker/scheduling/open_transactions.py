@@ -1,93 +1,91 @@
 """Which half messages await a decision.
 
 As on Apache, that is each half at or after a stored offset that no decision record names. A half
-is never stored twice here, so every decision about a transaction names the same one. A snapshot
-in `config/` saves reading both queues from that offset, and keeps the counts of checks.
+is never stored twice here, so every decision about a transaction names the same one. The snapshot
+saves reading both queues from that offset, and keeps the counts of checks.
 """
 
 import re
 from typing import Final
 
-import msgspec
+from msgspec.structs import replace
 
-from txrocket.broker.config import BrokerConfig
-from txrocket.broker.scheduling.parking import Parking
-from txrocket.broker.scheduling.pump import AT_ONCE, Pump
+from txrocket.broker.scheduling.journal import Journal, State
+from txrocket.broker.scheduling.pump import AT_ONCE
+from txrocket.broker.scheduling.snapshots import (
+    DECISIONS,
+    HALVES,
+    TRANSACTIONS_GROUP,
+    OpenTransaction,
+    Snapshot,
+    TransactionsSnapshot,
+)
 from txrocket.broker.tables.offsets import Offsets
-from txrocket.runtime.machine import Machine
-from txrocket.runtime.state_file import StateFile
-from txrocket.store.derived.queues import ConsumeQueue
-from txrocket.store.store import Store
-from txrocket.wire import fastjson
+from txrocket.broker.term_log import TermLog
+from txrocket.store.derived.queues import ConsumeQueue, QueueKey
+from txrocket.store.writer import Commit
 from txrocket.wire import properties as p
-from txrocket.wire.names import DECISION_TOPIC, HALF_TOPIC
+from txrocket.wire.names import HALF_TOPIC
 from txrocket.wire.records import Record
 
-HALVES: Final = HALF_TOPIC, 0
-DECISIONS: Final = DECISION_TOPIC, 0
-PROGRESS_GROUP: Final = "CID_RMQ_SYS_TRANS"
-
-_BATCH_COUNT: Final = 256
+_HALVES_A_STEP: Final = 256
 # Most transactions are decided by then, and so never have to be read back.
 _READ_AFTER_S: Final = 1
 
 
-class OpenTransaction(msgspec.Struct, array_like=True, gc=False):
-    log_offset: int
-    stored_ms: int
-    immunity_s: int | None
-    checks: int
-    # No decision below this offset is about this half or a later one.
-    decisions_from: int
+class OpenTransactions(State[TransactionsSnapshot]):
+    """Halves below `_halves_read` are open if they are in `open`, the rest unless `_decided`."""
 
-
-class _Snapshot(msgspec.Struct, rename="camel"):
-    halves_end: int = 0
-    decisions_end: int = 0
-    decided: list[int] = []
-    open: dict[int, OpenTransaction] = {}
-
-
-class OpenTransactions:
-    def __init__(
-        self,
-        machine: Machine,
-        config: BrokerConfig,
-        store: Store,
-        offsets: Offsets,
-        parking: Parking,
-    ) -> None:
-        self._store = store
-        self._lookup = lookup = store.lookup
+    def __init__(self, log: TermLog, saved: Snapshot[TransactionsSnapshot], offsets: Offsets):
+        self._lookup = log.lookup
         self._offsets = offsets
-        self._parking = parking
-        path = config.state_folder / "txrocketTransactions.json"
-        self._file = StateFile(machine, path, lambda: self._safe)
-        halves_end, decisions_end = lookup.offsets(*HALVES).stop, lookup.offsets(*DECISIONS).stop
-        halves_from = min(offsets.of(PROGRESS_GROUP, HALF_TOPIC).get(0, 0), halves_end)
-        decisions_from = min(offsets.of(PROGRESS_GROUP, DECISION_TOPIC).get(0, 0), decisions_end)
-        saved = self._file.load(_Snapshot)
-        if saved is None or saved.halves_end > halves_end or saved.decisions_end > decisions_end:
-            saved = _Snapshot(halves_from, decisions_from)
-        self._safe = fastjson.encode(saved)
+        self._old_halves_end = log.lookup.offsets(*HALVES).stop
+        self._decided_before: set[int] = set()  # by the notes that were read back
+        self.journal = Journal(log, DECISIONS, saved, self)
+        self._reader = self.journal.pump(self._read_some)
+        self.journal.watch(HALF_TOPIC, lambda _: self._reader.wake(_READ_AFTER_S))
 
-        # Halves below `_halves_read` are open if they are in `open`, the rest unless `_decided`.
-        self.open = {offset: t for offset, t in saved.open.items() if offset >= halves_from}
-        self._halves_read = max(saved.halves_end, halves_from)
-        self._decided = {offset for offset in saved.decided if offset >= self._halves_read}
-        self._decisions_from = decisions_from
-        self._old_decisions = range(saved.decisions_end, decisions_end)
-        self._old_halves_end = halves_end
-        self._decided_before: set[int] = set()
-        self._pump = Pump(machine.clock, store, self._step)
-        store.on_growth(self._queue_grew, HALF_TOPIC)
-        store.retention.guards.append(self._may_expire)
+    def restore(self, snapshot: TransactionsSnapshot) -> int:
+        halves_from, self._decisions_from = map(self._stored_offset, (HALVES, DECISIONS))
+        self.open = {offset: t for offset, t in snapshot.open.items() if offset >= halves_from}
+        self._halves_read = max(snapshot.halves_end, halves_from)
+        self._decided = {offset for offset in snapshot.decided if offset >= self._halves_read}
+        return snapshot.decisions_end if snapshot.halves_end else self._decisions_from
 
-    def start(self) -> None:
-        self._pump.wake()
+    def _stored_offset(self, key: QueueKey) -> int:
+        stored = self._offsets.of(TRANSACTIONS_GROUP, key[0]).get(key[1], 0)
+        return min(stored, self._lookup.offsets(*key).stop)
 
-    def _queue_grew(self, _: ConsumeQueue) -> None:
-        self._pump.wake(_READ_AFTER_S)
+    def apply(self, note: Record) -> None:
+        if note.body.isdigit():
+            self.open.pop(offset := int(note.body), None)
+            if offset >= self._halves_read:
+                self._decided.add(offset)
+            if not self.journal.is_loaded:
+                self._decided_before.add(offset)
+
+    def snapshot(self, previous: TransactionsSnapshot, notes_end: int) -> TransactionsSnapshot:
+        if self._halves_read < max(self._old_halves_end, 1):  # `_decided_before` is still needed
+            return previous
+        oldest = next(iter(self.open), None)
+        self._offsets_to_store = (
+            (self._halves_read, self._decisions_from)
+            if oldest is None
+            else (oldest, self.open[oldest].decisions_from)
+        )
+        return TransactionsSnapshot(
+            self._halves_read, notes_end, sorted(self._decided), dict(self.open)
+        )
+
+    def note_saved(self, snapshot: TransactionsSnapshot) -> None:
+        """Move the offsets from which Apache, or a slave that is promoted, would read."""
+        for key, offset in zip((HALVES, DECISIONS), self._offsets_to_store, strict=True):
+            self._offsets.commit(TRANSACTIONS_GROUP, key, offset)
+
+    async def let_go(self, log_offset: int) -> bool:
+        await self.caught_up()
+        oldest = next(iter(self.open.values()), None)
+        return oldest is None or oldest.log_offset >= log_offset
 
     async def loaded(self) -> None:
         """Return once `is_open` can be trusted."""
@@ -98,26 +96,21 @@ class OpenTransactions:
         await self._read_up_to(self._lookup.offsets(*HALVES).stop)
 
     async def _read_up_to(self, end: int) -> None:
-        await self._pump.until(lambda: not self._old_decisions and self._halves_read >= end)
+        await self._reader.until(lambda: self.journal.is_loaded and self._halves_read >= end)
 
     def is_open(self, offset: int) -> bool:
         return offset in self.open or (offset >= self._halves_read and offset not in self._decided)
 
-    def close(self, offset: int, copies: list[Record]) -> None:
+    def close(self, offset: int, copies: list[Record]) -> Commit:
         """Store what a decision brings about, and the decision with it."""
-        decision = self._parking.note(*DECISIONS, b"%d" % offset, TAGS="d")
-        self._store.append([*copies, decision])
-        self._note_decided(offset)
+        return self.journal.record(copies, b"%d" % offset, TAGS="d")
 
-    def _note_decided(self, offset: int) -> None:
-        self.open.pop(offset, None)
-        if offset >= self._halves_read:
-            self._decided.add(offset)
+    def count_check(self, offset: int) -> int:
+        """Note that its producer is being asked, and return how often it then has been."""
+        self.open[offset] = replace(self.open[offset], checks=self.open[offset].checks + 1)
+        return self.open[offset].checks
 
-    async def _step(self) -> int | None:
-        if self._old_decisions:
-            await self._read_old_decisions()
-            return AT_ONCE
+    async def _read_some(self) -> int | None:
         halves = self._lookup.queue(*HALVES)
         if halves:
             await self._read_halves(halves)
@@ -125,18 +118,11 @@ class OpenTransactions:
             self._decided_before.clear()
         return AT_ONCE if halves and self._halves_read < halves.visible_end else None
 
-    async def _read_old_decisions(self) -> None:
-        unread = self._old_decisions
-        decisions, self._old_decisions = await self._lookup.take(DECISIONS, unread, _BATCH_COUNT)
-        for offset in [int(decision.body) for decision in decisions if decision.body.isdigit()]:
-            self._note_decided(offset)
-            self._decided_before.add(offset)
-
     async def _read_halves(self, halves: ConsumeQueue) -> None:
         decisions = self._lookup.queue(*DECISIONS)
         decisions_end, halves_end = decisions.end if decisions else 0, halves.end
         first = max(self._halves_read, halves.start)
-        end = min(halves.visible_end, first + _BATCH_COUNT)
+        end = min(halves.visible_end, first + _HALVES_A_STEP)
         for offset in range(first, end):
             half = None if offset in self._decided else await self._lookup.record(halves, offset)
             # Apache stores a half again while it is immune, and decides it by its first offset.
@@ -156,35 +142,6 @@ class OpenTransactions:
         self._halves_read = max(self._halves_read, end)
         if self._halves_read >= halves_end:
             self._decisions_from = decisions_end
-
-    async def _may_expire(self, log_offset: int) -> bool:
-        await self.caught_up()
-        oldest = next(iter(self.open.values()), None)
-        return oldest is None or oldest.log_offset >= log_offset
-
-    async def save(self) -> None:
-        decisions = self._lookup.queue(*DECISIONS)
-        if self._old_decisions or self._halves_read < max(self._old_halves_end, 1):
-            return
-        snapshot = fastjson.encode(
-            _Snapshot(
-                self._halves_read, decisions.end if decisions else 0, [*self._decided], self.open
-            )
-        )
-        halves_from = next(iter(self.open), self._halves_read)
-        decisions_from = (
-            self.open[halves_from].decisions_from if self.open else self._decisions_from
-        )
-        if snapshot != self._safe:
-            await self._store.synced()
-            self._safe = snapshot
-            self._file.note_change()
-        self._offsets.commit(PROGRESS_GROUP, *HALVES, halves_from)
-        self._offsets.commit(PROGRESS_GROUP, *DECISIONS, decisions_from)
-        await self._file.save()
-
-    async def stop(self) -> None:
-        await self._pump.stop()
 
 
 def _number(half: Record, name: str) -> int | None:

@@ -14,7 +14,6 @@ from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
 from txrocket.wire import names
 from txrocket.wire import properties as p
-from txrocket.wire.addresses import pack_host
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode
 from txrocket.wire.errors import IllegalMessage, quoted
 from txrocket.wire.records import MAX_PROPERTIES_BYTES, Record
@@ -38,6 +37,10 @@ PARKING_PROPERTIES: Final = frozenset(
 
 
 class Parking:
+    """A message that has to wait is stored in a system topic, with its real topic and queue in its
+    properties. When its wait is over, a copy of it is stored there.
+    """
+
     def __init__(
         self, clock: IReactorTime, config: BrokerConfig, topics: Topics, lookup: Lookup
     ) -> None:
@@ -45,7 +48,6 @@ class Parking:
         self._config = config
         self._topics = topics
         self._lookup = lookup
-        self._own_host = pack_host("127.0.0.1", config.port)
 
     def divert(self, record: Record, producer_group: str) -> None:
         """Send a new message to the topic in which its properties ask it to wait, if any."""
@@ -129,11 +131,6 @@ class Parking:
         if queue_id >= max(topic.read_queue_nums, topic.write_queue_nums):  # it has shrunk
             queue_id %= max(topic.write_queue_nums, 1)
         return [replace(parked, topic=topic.topic_name, queue_id=queue_id)]
-
-    def note(self, topic: str, queue_id: int, body: bytes, **properties: str) -> Record:
-        """A record of the broker's own, for its books."""
-        host = self._own_host
-        return Record(topic, queue_id, body, properties, 0, 0, now_ms(self._clock), host, host)
 
 
 def asks_to_wait(properties: dict[str, str]) -> bool:

@@ -10,12 +10,14 @@ from twisted.logger import Logger
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.timing import Alarm, now_ms
-from txrocket.store.store import Store
+from txrocket.store.writer import Writer
 
 _log = Logger()
 
 AT_ONCE: Final = 0
 RETRY_S: Final = 1
+
+Step = Callable[[], Awaitable[int | None]]
 
 
 class Pump:
@@ -24,11 +26,9 @@ class Pump:
     A step that fails is tried again, so it must change nothing that it has not stored.
     """
 
-    def __init__(
-        self, clock: IReactorTime, store: Store, step: Callable[[], Awaitable[int | None]]
-    ) -> None:
+    def __init__(self, clock: IReactorTime, writer: Writer, step: Step) -> None:
         self._clock = clock
-        self._store = store
+        self._writer = writer
         self._step = step
         self._steps = Coalesced(lambda: Deferred.fromCoroutine(self._take_step()))
         self._alarm = Alarm(clock, self._steps.run)
@@ -36,19 +36,19 @@ class Pump:
         self._is_stopped = self._is_dry = False
 
     def wake(self, delay_s: float = 0) -> None:
-        if not (self._is_stopped or self._store.write_ban):
+        if not self._is_stopped:
             self._alarm.set_by(delay_s)
 
     async def until(self, is_done: Callable[[], bool]) -> None:
         """Take steps now until `is_done()`. Raises StoreUnavailable if one fails."""
         while not is_done():
-            if self._store.write_ban:
-                raise StoreUnavailable(self._store.write_ban)
             stepped: Deferred[bool] = Deferred()
             self._awaiting_step.append(stepped)
             self._alarm.set_by(0)
             if not await stepped:
-                raise StoreUnavailable("the broker cannot read its store, or is stopping")
+                raise StoreUnavailable(
+                    "the broker cannot read its store, or has stopped writing to it"
+                )
 
     async def run_dry(self) -> None:
         """Take steps until one that began after this call leaves nothing to do at once."""
@@ -62,8 +62,8 @@ class Pump:
         return self._steps.run()  # which only tells those who wait
 
     async def _take_step(self) -> None:
-        if self._store.is_congested:
-            await self._store.room()
+        if self._writer.is_congested and not self._is_stopped:
+            await self._writer.room()
         succeeded = not self._is_stopped and await self._try_step()
         waiting, self._awaiting_step = self._awaiting_step, []
         for stepped in waiting:

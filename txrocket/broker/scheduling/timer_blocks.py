@@ -12,7 +12,13 @@ BLOCK_SIZE: Final = 256
 
 
 class TimerBlocks:
-    def __init__(self, masks: dict[int, int]) -> None:
+    def __init__(self, masks: dict[int, int], further: range = range(0)) -> None:
+        """The offsets in `further` are pending too, at times that are not yet known."""
+        for block in range(further.start // BLOCK_SIZE, -(-further.stop // BLOCK_SIZE)):
+            base = block * BLOCK_SIZE
+            low, high = max(further.start - base, 0), min(further.stop - base, BLOCK_SIZE)
+            if low < high:
+                masks[block] = masks.get(block, 0) | (1 << high) - (1 << low)
         self.masks = masks  # by block number; bit n stands for the block's nth offset
         # Never later than the truth. Zero makes a block be looked at straight away.
         self._earliest = dict.fromkeys(masks, 0)

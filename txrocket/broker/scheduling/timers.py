@@ -1,7 +1,7 @@
 """Delivery at any time.
 
 Queue 0 of the timer topic holds the messages, and queue 1 notes that list the offsets of those
-delivered, cancelled or moved. What is pending follows from the two; a snapshot in `config/`
+delivered, cancelled or moved. What is pending follows from the two; the snapshot
 only saves reading them from their start.
 """
 
@@ -9,24 +9,23 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-import msgspec
-
-from txrocket.broker.config import BrokerConfig
+from txrocket.broker.scheduling.journal import Journal, State
 from txrocket.broker.scheduling.parking import Parking
-from txrocket.broker.scheduling.pump import AT_ONCE, Pump
+from txrocket.broker.scheduling.pump import AT_ONCE
+from txrocket.broker.scheduling.snapshots import (
+    TIMER_MESSAGES,
+    TIMER_NOTES,
+    Snapshot,
+    TimersSnapshot,
+)
 from txrocket.broker.scheduling.timer_blocks import BLOCK_SIZE, TimerBlocks
-from txrocket.runtime.machine import Machine
-from txrocket.runtime.state_file import StateFile
+from txrocket.broker.term_log import TermLog
 from txrocket.runtime.timing import now_ms
 from txrocket.store.derived.queues import ConsumeQueue
-from txrocket.store.store import Store
-from txrocket.wire import fastjson
+from txrocket.store.writer import Commit
 from txrocket.wire.names import TIMER_TOPIC
 from txrocket.wire.properties import TIMER_OUT_MS
 from txrocket.wire.records import Record
-
-MESSAGES: Final = TIMER_TOPIC, 0
-NOTES: Final = TIMER_TOPIC, 1
 
 _ENTRIES_A_STEP: Final = 4096
 _BLOCKS_A_STEP: Final = 32
@@ -34,52 +33,45 @@ _BATCH_COUNT: Final = 64
 _BATCH_BYTES: Final = 1024 * 1024
 
 
-class _Snapshot(msgspec.Struct, rename="camel"):
-    messages_end: int = 0
-    notes_end: int = 0
-    pending: dict[int, str] = {}  # each block's bits, in hexadecimal
-
-
-class Timers:
-    def __init__(
-        self, machine: Machine, config: BrokerConfig, store: Store, parking: Parking
-    ) -> None:
-        self._clock = machine.clock
-        self._aging = machine.aging
-        self._store = store
-        self._lookup = store.lookup
+class Timers(State[TimersSnapshot]):
+    def __init__(self, log: TermLog, saved: Snapshot[TimersSnapshot], parking: Parking) -> None:
+        self._clock = log.clock
+        self._aging = log.aging
+        self._writer = log.writer
+        self._lookup = log.lookup
         self._parking = parking
-        path = config.state_folder / "txrocketTimers.json"
-        self._file = StateFile(machine, path, lambda: fastjson.encode(self._safe))
-        saved = self._file.load(_Snapshot)
-        if saved is None or not self._fits_queues(saved):
-            saved = _Snapshot()
-        self._safe = saved
-        self.pending = TimerBlocks({block: int(bits, 16) for block, bits in saved.pending.items()})
-        self._messages_read = saved.messages_end
-        self._old_notes = range(saved.notes_end, self._lookup.offsets(*NOTES).stop)
-        self._pump = Pump(machine.clock, store, self._step)
-        store.on_growth(self._queue_grew, TIMER_TOPIC)
-        store.retention.guards.append(self._move_out_of_expiring)
+        self.journal = Journal(log, TIMER_NOTES, saved, self)
+        self._pump = self.journal.pump(self._step)
+        self.journal.watch(TIMER_TOPIC, self._queue_grew)
 
-    def _fits_queues(self, snapshot: _Snapshot) -> bool:
-        return (
-            snapshot.messages_end <= self._lookup.offsets(*MESSAGES).stop
-            and snapshot.notes_end <= self._lookup.offsets(*NOTES).stop
+    def restore(self, snapshot: TimersSnapshot) -> int:
+        stored = self._lookup.offsets(*TIMER_MESSAGES)
+        masks = {block: int(bits, 16) for block, bits in snapshot.pending.items()}
+        self.pending = TimerBlocks(
+            masks, range(max(snapshot.messages_end, stored.start), stored.stop)
         )
+        self._messages_read = stored.stop
+        return snapshot.notes_end
 
-    def start(self) -> None:
-        self._pump.wake()
+    def apply(self, note: Record) -> None:
+        for offset in note.body.split():
+            self.pending.discard(int(offset))
+
+    def snapshot(self, previous: TimersSnapshot, notes_end: int) -> TimersSnapshot:
+        if (self._messages_read, notes_end) == (previous.messages_end, previous.notes_end):
+            return previous
+        pending = {block: f"{bits:x}" for block, bits in self.pending.masks.items()}
+        return TimersSnapshot(self._messages_read, notes_end, pending)
 
     def _queue_grew(self, queue: ConsumeQueue) -> None:
-        if queue.key == MESSAGES:
+        if queue.key == TIMER_MESSAGES:
             self._pump.wake()
 
     async def caught_up(self) -> None:
         """Return once `pending` accounts for all timers stored so far."""
-        await self._store.synced()
-        end = self._lookup.offsets(*MESSAGES).stop
-        await self._pump.until(lambda: not self._old_notes and self._messages_read >= end)
+        await self._writer.synced()
+        end = self._lookup.offsets(*TIMER_MESSAGES).stop
+        await self._pump.until(lambda: self.journal.is_loaded and self._messages_read >= end)
 
     async def deliver_due(self) -> None:
         """For when timers have been made older."""
@@ -94,15 +86,10 @@ class Timers:
         return due_ms - self._aging.extra_ms(log_offset)
 
     async def _step(self) -> int | None:
-        queue = self._lookup.queue(*MESSAGES)
+        queue = self._lookup.queue(*TIMER_MESSAGES)
         if queue is None:
-            self._old_notes = range(0)
             return None
         await self._read_messages(queue)
-        if self._old_notes:  # which may be about any message so far, so those come first
-            if self._messages_read == queue.visible_end:
-                await self._read_old_notes()
-            return AT_ONCE
         await self._deliver_some(queue)
         if self._messages_read < queue.visible_end:
             return AT_ONCE
@@ -115,12 +102,6 @@ class Timers:
         for offset, entry in enumerate(entries, first):
             self.pending.add(offset, self._due_ms(entry))
         self._messages_read = first + len(entries)
-
-    async def _read_old_notes(self) -> None:
-        notes, self._old_notes = await self._lookup.take(NOTES, self._old_notes, _BATCH_COUNT)
-        for note in notes:
-            for offset in note.body.split():
-                self.pending.discard(int(offset))
 
     async def _deliver_some(self, queue: ConsumeQueue) -> None:
         looked_at: set[int] = set()
@@ -179,19 +160,16 @@ class Timers:
                 break
         return [(offset, record) for offset, record in timers if offset in self.pending]
 
-    def _finish(self, timers: list[tuple[int, Record | None]], copies: list[Record]) -> None:
-        listed = b" ".join(b"%d" % offset for offset, _ in timers)
-        self._store.append([*copies, self._parking.note(*NOTES, listed)])
-        for offset, _ in timers:
-            self.pending.discard(offset)
+    def _finish(self, timers: list[tuple[int, Record | None]], copies: list[Record]) -> Commit:
+        return self.journal.record(copies, b" ".join(b"%d" % offset for offset, _ in timers))
 
-    def cancel(self, offsets: list[int]) -> None:
-        self._finish([(offset, None) for offset in offsets], [])
+    def cancel(self, offsets: list[int]) -> Commit:
+        return self._finish([(offset, None) for offset in offsets], [])
 
-    async def _move_out_of_expiring(self, log_offset: int) -> bool:
+    async def let_go(self, log_offset: int) -> bool:
         """A timer may be a year off, too long to hold a file for, so it is stored again."""
         await self.caught_up()
-        queue = self._lookup.queue(*MESSAGES)
+        queue = self._lookup.queue(*TIMER_MESSAGES)
         if queue is None:
             return True
         end = await self._lookup.offset_for_log_offset(queue, log_offset)
@@ -204,18 +182,5 @@ class Timers:
                         due_ms = int(record.properties[TIMER_OUT_MS]) - extra_ms
                         record.properties[TIMER_OUT_MS] = str(max(due_ms, 0))
                 self._finish(timers, alive)
-            await self._store.synced()
+            await self._writer.synced()
         return True
-
-    async def save(self) -> None:
-        notes = self._lookup.queue(*NOTES)
-        progress = self._messages_read, notes.end if notes else 0
-        if not self._old_notes and progress != (self._safe.messages_end, self._safe.notes_end):
-            pending = {block: f"{bits:x}" for block, bits in self.pending.masks.items()}
-            await self._store.synced()
-            self._safe = _Snapshot(*progress, pending)
-            self._file.note_change()
-        await self._file.save()
-
-    async def stop(self) -> None:
-        await self._pump.stop()

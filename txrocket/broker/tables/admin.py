@@ -1,104 +1,104 @@
-"""The requests that create, delete and describe topics."""
+"""Creating, changing and deleting topics and groups."""
 
-from contextlib import suppress
+from collections.abc import Awaitable, Callable
 
+from twisted.internet.defer import DeferredLock
 from twisted.logger import Logger
 
-from txrocket.broker.config import MAX_QUEUES, BrokerConfig
-from txrocket.broker.registrar import Registrar
-from txrocket.broker.scheduling.parking import Parking
-from txrocket.broker.tables.offsets import Offsets
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.commits import wait_for
+from txrocket.broker.config import MAX_QUEUES
+from txrocket.broker.tables.changes import NOTES, Change, TableChanges
+from txrocket.broker.tables.groups import Groups
 from txrocket.broker.tables.topics import Topics
-from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.runtime.errors import StoreUnavailable
-from txrocket.store.store import Store
-from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import MessageQueue, QueueRange, QueueTable, TopicConfig, TopicList
+from txrocket.broker.term_log import TermLog
+from txrocket.store.batch import RecordBatch
+from txrocket.store.writer import Commit
+from txrocket.wire.bodies import GroupConfig, TopicConfig
 from txrocket.wire.errors import BadRequest
-from txrocket.wire.frames import Command, response
-from txrocket.wire.names import DELETIONS_TOPIC, check_topic_name
+from txrocket.wire.names import check_group_name, check_topic_name
 
 _log = Logger()
 
 
-class TopicAdmin:
+class TableAdmin:
+    """Each change is made whole or raises with nothing changed, and then waits as a send does.
+
+    It returns a remark for the operator if no slave has confirmed it. `registered` waits until
+    the name servers know of the changes so far.
+    """
+
     def __init__(
         self,
-        config: BrokerConfig,
+        log: TermLog,
         topics: Topics,
-        store: Store,
-        offsets: Offsets,
-        registrar: Registrar,
-        parking: Parking,
+        groups: Groups,
+        changes: TableChanges,
+        registered: Callable[[], Awaitable[object]],
     ) -> None:
-        self._config = config
+        self._log = log
         self._topics = topics
-        self._store = store
-        self._offsets = offsets
-        self._registrar = registrar
-        self._parking = parking
+        self._groups = groups
+        self._changes = changes
+        self._registered = registered
+        self._turns = DeferredLock()  # so that each change is checked against all before it
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.UpdateTopic, self._update)
-        handlers.add(requests.DeleteTopic, self._delete)
-        handlers.add(requests.GetTopicStats, self._stats)
-        handlers.add(requests.GetAllTopics, lambda *_: response(self._topics.encode()))
-        handlers.add(requests.ListSystemTopics, self._list_system_topics)
+    async def update_topic(self, session: ClientSession, topic: TopicConfig) -> str | None:
+        self._check_changeable(session, name := topic.topic_name)
+        if max(topic.read_queue_nums, topic.write_queue_nums) > MAX_QUEUES:
+            raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
+        async with self._turns:
+            self._topics.check_room_for(name)
+            commit = await self._make(Change(topic=topic))
+        await self._topics.file.save_quietly()
+        await self._registered()
+        return await wait_for(commit, f"topic {name} is set")
 
-    def _check_changeable(self, name: str) -> None:
+    async def delete_topic(self, session: ClientSession, name: str) -> str | None:
+        self._check_changeable(session, name)
+        async with self._turns:
+            with self._topics.hidden(name):  # so that no message of it follows the note
+                commit = await self._make(Change(deleted_topic=name))
+        _log.info("Deleted topic {name} for {peer}", name=name, peer=session.channel.peer)
+        await self._changes.save_quietly()
+        return await wait_for(commit, f"topic {name} is deleted")
+
+    def _check_changeable(self, session: ClientSession, name: str) -> None:
+        session.require_admin()
         check_topic_name(name)
         if self._topics.is_system(name):
             raise BadRequest(f"{name} is a system topic, which cannot be changed or deleted")
 
-    async def _update(self, request: requests.UpdateTopic, _: Call) -> Command:
-        self._check_changeable(request.topic)
-        if max(request.read_queue_nums, request.write_queue_nums) > MAX_QUEUES:
-            raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
-        self._topics.put(
-            TopicConfig(
-                request.topic,
-                request.read_queue_nums,
-                request.write_queue_nums,
-                request.perm,
-                request.topic_filter_type,
-                request.topic_sys_flag,
-                request.order,
-            )
-        )
-        await self._topics.file.save()
-        await self._registrar.caught_up()
-        return response()
+    async def update_group(self, session: ClientSession, group: GroupConfig) -> str | None:
+        session.require_admin()
+        if group.retry_queue_nums > MAX_QUEUES:
+            raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
+        async with self._turns:
+            self._groups.check_room_for(group.group_name)
+            commit = await self._make(Change(group=group))
+        await self._groups.file.save_quietly()
+        return await wait_for(commit, f"group {group.group_name} is set")
 
-    async def _delete(self, request: requests.DeleteTopic, call: Call) -> Command:
-        name = request.topic
-        self._check_changeable(name)
-        self._topics.begin_deleting(name)
-        try:
-            # Offsets go first: left behind, they would skip a new topic's first messages.
-            self._offsets.forget_topic(name)
-            await self._offsets.file.save()
-            # For slaves. Without it they still notice when the topic's offsets start over.
-            with suppress(StoreUnavailable):
-                self._store.append([self._parking.note(DELETIONS_TOPIC, 0, name.encode())])
-            await self._store.delete_topic(name)
-        finally:
-            self._topics.finish_deleting(name)
-        await self._topics.file.save()
-        _log.info("Deleted topic {name} for {peer}", name=name, peer=call.connection.peer)
-        return response()
+    async def delete_group(
+        self, session: ClientSession, name: str, with_offsets: bool
+    ) -> str | None:
+        session.require_admin()
+        if name not in self._groups.by_name:
+            check_group_name(name)
+        async with self._turns:
+            commit = await self._make(Change(deleted_group=name, with_offsets=with_offsets))
+        await self._changes.save_quietly()
+        return await wait_for(commit, "the group is deleted")
 
-    async def _stats(self, request: requests.GetTopicStats, _: Call) -> Command:
-        topic, lookup = self._topics.require(request.topic), self._store.lookup
-        table = QueueTable({})
-        for queue_id in range(max(topic.read_queue_nums, topic.write_queue_nums)):
-            queue, offsets = (
-                lookup.queue(request.topic, queue_id),
-                lookup.offsets(request.topic, queue_id),
-            )
-            last_ms = await lookup.store_time_ms(queue, offsets.stop - 1)
-            key = MessageQueue(self._config.name, queue_id, request.topic)
-            table.offset_table[key] = QueueRange(last_ms or 0, offsets.stop, offsets.start)
-        return response(fastjson.encode_bare(table))
+    async def _make(self, change: Change) -> Commit:
+        note = self._log.note(NOTES, change.encode())
+        commit = self._log.writer.append(RecordBatch([note]))
+        # Whatever flushDiskType says, or a power cut could keep a file's part and lose the note.
+        await self._log.writer.synced()
+        self._changes.apply(note)
+        return commit
 
-    def _list_system_topics(self, *_: object) -> Command:
-        return response(fastjson.encode(TopicList(sorted(self._topics.system_names))))
+    async def idle(self) -> None:
+        """Return once each change that has its note has been applied."""
+        async with self._turns:
+            pass

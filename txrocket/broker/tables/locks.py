@@ -4,12 +4,11 @@ from typing import Final, NamedTuple
 
 from twisted.internet.interfaces import IReactorTime
 
-from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.access.accounts import SUB
+from txrocket.broker.clients.session import ClientSession
 from txrocket.runtime.timing import Repeater
-from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import LockedQueues, MessageQueue, QueuesToLock
+from txrocket.wire.bodies import MessageQueue
 from txrocket.wire.errors import BadRequest
-from txrocket.wire.frames import Command, response
 
 LEASE_S: Final = 60
 MAX_LOCKS: Final = 200_000
@@ -28,31 +27,38 @@ class Locks:
         self._locks: dict[tuple[str, MessageQueue], _Lock] = {}
         self.sweeper = Repeater(clock, LEASE_S, self._sweep)
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.LockQueues, self._lock)
-        handlers.add(requests.UnlockQueues, self._unlock)
-
     def _owner(self, key: tuple[str, MessageQueue]) -> str | None:
         lock = self._locks.get(key)
         return (
             lock.client_id if lock and self._clock.seconds() - lock.renewed_s <= LEASE_S else None
         )
 
-    def _lock(self, _: requests.LockQueues, call: Call) -> Command:
-        wanted = fastjson.decode(call.command.body, QueuesToLock)
-        keys = [(wanted.consumer_group, queue) for queue in wanted.mq_set]
+    def lock(
+        self, session: ClientSession, group: str, client_id: str, queues: list[MessageQueue]
+    ) -> list[MessageQueue]:
+        """Take or renew those that no other client has, and return them."""
+        keys = _keys(session, group, queues)
         if len(self._locks) + sum(key not in self._locks for key in keys) > MAX_LOCKS:
             raise BadRequest(f"a broker holds at most {MAX_LOCKS} queue locks")
-        granted = [key for key in keys if self._owner(key) in (None, wanted.client_id)]
-        self._locks |= dict.fromkeys(granted, _Lock(wanted.client_id, self._clock.seconds()))
-        return response(fastjson.encode(LockedQueues([queue for _, queue in granted])))
+        granted = [key for key in keys if self._owner(key) in (None, client_id)]
+        self._locks |= dict.fromkeys(granted, _Lock(client_id, self._clock.seconds()))
+        return [queue for _, queue in granted]
 
-    def _unlock(self, _: requests.UnlockQueues, call: Call) -> Command:
-        held = fastjson.decode(call.command.body, QueuesToLock)
-        for queue in held.mq_set:
-            if self._owner(key := (held.consumer_group, queue)) == held.client_id:
+    def unlock(
+        self, session: ClientSession, group: str, client_id: str, queues: list[MessageQueue]
+    ) -> None:
+        for key in _keys(session, group, queues):
+            if self._owner(key) == client_id:
                 del self._locks[key]
-        return response()
 
     def _sweep(self) -> None:
         self._locks = {key: lock for key, lock in self._locks.items() if self._owner(key)}
+
+
+def _keys(
+    session: ClientSession, group: str, queues: list[MessageQueue]
+) -> list[tuple[str, MessageQueue]]:
+    session.require_group(group)
+    for queue in queues:
+        session.require_topic(queue.topic, SUB)
+    return [(group, queue) for queue in queues]

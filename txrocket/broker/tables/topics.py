@@ -1,6 +1,7 @@
 """The topics that a broker has, and `topics.json`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from msgspec.structs import replace
@@ -26,6 +27,8 @@ USUAL_QUEUES: Final = 4
 
 
 class Topics:
+    """The table, which is in force as soon as it changes; `file` follows in the background."""
+
     def __init__(
         self,
         machine: Machine,
@@ -49,7 +52,8 @@ class Topics:
         self.closed_to_senders = names.INTERNAL_TOPICS | {
             name for name in self.by_name if not names.is_topic_name(name)
         }
-        self._being_deleted: set[str] = set()
+        self._hidden: dict[str, TopicConfig | None] = {}
+        self._held_names: set[str] = set()  # of deleted topics
         self._unsaved_deletions = unsaved_deletions
         self._observers: list[Callable[[str, bool], None]] = []
         if saved is None or saved.topics != self.by_name:
@@ -66,7 +70,8 @@ class Topics:
         self._observers.append(observer)
 
     def encode(self) -> bytes:
-        return fastjson.encode(TopicTable(self.by_name, self.version))
+        hidden = {name: topic for name, topic in self._hidden.items() if topic}
+        return fastjson.encode(TopicTable(self.by_name | hidden, self.version))
 
     def is_system(self, name: str) -> bool:
         return name in self.system_names or name.startswith(names.SYSTEM_TOPIC_PREFIX)
@@ -80,11 +85,10 @@ class Topics:
         )
 
     def put(self, topic: TopicConfig) -> TopicConfig:
-        """Create or change a topic. It is in force at once, and `file` begins to save it."""
+        """Create or change a topic that `check_room_for` has let through."""
         name = topic.topic_name
         is_new = name not in self.by_name
         if is_new:
-            self._check_new(name)
             _log.info("Created topic {name} with {n} queues", name=name, n=topic.write_queue_nums)
         self.by_name[name] = topic
         self.note_change()
@@ -92,14 +96,16 @@ class Topics:
             observer(name, is_new)
         return topic
 
-    def _check_new(self, name: str) -> None:
+    def check_room_for(self, name: str) -> None:
+        if name in self.by_name:
+            return
         names.check_topic_name(name)
         if self.is_being_deleted(name):
             raise BadRequest(f"topic {name} is being deleted; try again in a moment")
         if len(self.by_name) >= MAX_TOPICS:
             raise BadRequest(f"cannot create topic {name}: a broker has at most {MAX_TOPICS}")
         if self._ignores_case:
-            deleted = (*self._being_deleted, *self._unsaved_deletions())
+            deleted = (*self._hidden, *self._held_names, *self._unsaved_deletions())
             for other in (*self.by_name, *deleted, *self.system_names):
                 if other != name and other.lower() == name.lower():
                     raise BadRequest(
@@ -111,15 +117,17 @@ class Topics:
         self, name: str, queues: int, sys_flag: int = 0, perm: int = Perm.READ_WRITE
     ) -> TopicConfig:
         """The topic of that name, created if need be."""
-        return self.by_name.get(name) or self.put(
-            TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag)
-        )
+        if topic := self.by_name.get(name):
+            return topic
+        self.check_room_for(name)
+        return self.put(TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag))
 
     def create_from(self, template_name: str, name: str, queues: int, sys_flag: int) -> TopicConfig:
         """Auto-creation: a producer that found no route sends here, naming a template topic."""
         template = self.by_name.get(template_name)
         if not (template and template.perm & Perm.INHERIT):
             return self.require(name)
+        self.check_room_for(name)
         queues = max(min(queues, template.write_queue_nums), 1)
         perm = template.perm & ~Perm.INHERIT
         return self.put(
@@ -127,15 +135,27 @@ class Topics:
         )
 
     def is_being_deleted(self, name: str) -> bool:
-        return name in self._being_deleted or name in self._unsaved_deletions()
+        return name in self._hidden or name in self._held_names or name in self._unsaved_deletions()
 
-    def begin_deleting(self, name: str) -> None:
-        self._being_deleted.add(name)
+    @contextmanager
+    def hidden(self, name: str) -> Iterator[None]:
+        """Gone for clients, but not from the file. It is back unless the block deletes it."""
+        self._hidden[name] = self.by_name.pop(name, None)
+        try:
+            yield
+        finally:
+            if topic := self._hidden.pop(name, None):
+                self.by_name[name] = topic
+
+    def delete(self, name: str) -> None:
+        """No topic of that name is created until `free_name`."""
         self.by_name.pop(name, None)
-
-    def finish_deleting(self, name: str) -> None:
-        self._being_deleted.discard(name)
+        self._hidden.pop(name, None)
+        self._held_names.add(name)
         self.note_change()
+
+    def free_name(self, name: str) -> None:
+        self._held_names.discard(name)
 
     def mark_ordered(self, ordered_names: Iterable[str]) -> None:
         """The name servers' list of ordered topics is the one that counts."""

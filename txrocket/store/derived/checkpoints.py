@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, fail
 from twisted.logger import Logger
 
 from txrocket.runtime.coalesced import Coalesced
@@ -73,9 +73,15 @@ class Checkpointer:
         if not self._runs.is_running and (has_chores or self._log.end > self.checkpointed_end):
             self.take().addErrback(lambda failure: failure.trap(StoreUnavailable))
 
-    def take(self, closing: bool = False) -> Deferred[None]:
+    def take(self) -> Deferred[None]:
         """Fire when all written so far is in a checkpoint, or fail with StoreUnavailable."""
-        self._is_closing |= closing
+        if self._is_closing:
+            return fail(StoreUnavailable("the store is being closed"))
+        return self._runs.run().addBoth(self._done)
+
+    def take_last(self) -> Deferred[None]:
+        """One that leaves every file complete. None is taken after it."""
+        self._is_closing = True
         return self._runs.run().addBoth(self._done)
 
     def _done(self, outcome: None) -> None:

@@ -1,6 +1,7 @@
 """One file of the key index: a header, a table of slots, and entries chained from each slot."""
 
 import array
+import bisect
 import mmap
 import struct
 import sys
@@ -103,6 +104,33 @@ class IndexFile:
             hashes = memoryview(_swap_order(entries)).cast("i")[:: INDEX_ENTRY.size // 4]
             for number, key_hash in enumerate(hashes, first):
                 slots[key_hash % slot_count] = number
+
+    def find_entry(self, log_offset: int) -> tuple[int, int]:
+        """The first entry at or beyond `log_offset`, and the log offset in the one before it."""
+        file = self.open()
+
+        def points_at(number: int) -> int:
+            return int(INDEX_ENTRY.unpack(self.read_entries(file, number, 1))[1])
+
+        number = bisect.bisect_left(range(self.header.next_entry), log_offset, 1, key=points_at)
+        return number, points_at(number - 1)
+
+    def slots_before(self, first: int, end: int) -> dict[int, int]:
+        """What each slot held before these entries were chained into it."""
+        file, slots = self.open(), dict[int, int]()
+        for number in range(first, end, 65536):
+            entries = self.read_entries(file, number, min(65536, end - number))
+            for key_hash, _, _, previous in INDEX_ENTRY.iter_unpack(entries):
+                slots.setdefault(key_hash % self._config.index_slots, previous)
+        return slots
+
+    def unlink_entries(self, former_end: int) -> None:
+        """Take the entries beyond `header` out of the file's chains."""
+        slots = self.slots_before(self.header.next_entry, former_end)
+        self.write_slots(
+            self.header,
+            {slot * _SLOT_BYTES: struct.pack("=i", number) for slot, number in slots.items()},
+        )
 
     def write_entries(self, first: int, entries: bytes) -> None:
         file = self._disk.open(self.path, create=True)

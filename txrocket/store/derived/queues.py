@@ -1,9 +1,10 @@
 """Consume queues: for each topic and queue id, where its records lie in the log."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Final, NamedTuple
 
-from txrocket.runtime.disk import IDisk, make_folders
+from txrocket.runtime.disk import IDisk, make_folders, zero_from
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.segments import Reader, Segments
 from txrocket.wire.codes import MessageFlag
@@ -28,7 +29,7 @@ def is_queued(record: Record) -> bool:
 class ConsumeQueue:
     """Entries below `saved_end` are in files, and the rest wait in memory for a checkpoint.
 
-    Readers see `start` to `visible_end`, which follows `end` as the flush mode allows.
+    Readers see `start` to `visible_end`, which follows `end` as the commit point moves.
     """
 
     __slots__ = (
@@ -135,6 +136,25 @@ class ConsumeQueue:
             file.sync()
             if position == base:
                 self.files.disk.sync_folder(self.files.folder)
+
+    def cut_files(self, end: int) -> bool:
+        """Drop the entries from `end` on, and sync the last file. False if none is left."""
+        files, position = self.files, end * QUEUE_ENTRY_BYTES
+        files.remove_from(position)
+        if not (bases := files.bases()):
+            with suppress(FileNotFoundError):  # a kill may have come between removing and syncing
+                files.disk.sync_folder(files.folder)
+            return False
+        last = files.create(bases[-1])
+        zero_from(last, position - bases[-1], files.file_bytes)
+        last.sync()
+        files.disk.sync_folder(files.folder)
+        return True
+
+    def entry_now(self, offset: int) -> tuple[int, int, int]:
+        if offset < self.saved_end:
+            return self.saved_entry(offset)
+        return QUEUE_ENTRY.unpack_from(self.tail, (offset - self.saved_end) * QUEUE_ENTRY_BYTES)
 
     def saved_entry(self, offset: int) -> tuple[int, int, int]:
         """Zeros if the entry is not there."""

@@ -107,6 +107,12 @@ class CommitLog:
 
         return sync
 
+    def note_synced(self, end: int) -> None:
+        self.synced_end = end
+
+    def note_expired(self, start: int) -> None:
+        self.start = start
+
     async def read(self, log_offset: int, size: int) -> memoryview:
         """Unchecked, and short where its file is."""
         return memoryview((await self._reader.read(self.files, [(log_offset, size)]))[0])

@@ -18,26 +18,27 @@ _log = Logger()
 
 
 class Flusher:
-    """`on_sync` is called as each sync begins, and what it returns once that has succeeded."""
+    """`on_synced` is called after each sync, ahead of those who waited for it."""
 
     def __init__(
         self,
         machine: Machine,
         log: CommitLog,
         timeout_s: float,
-        on_sync: Callable[[], Callable[[], None]],
+        sync_times: Histogram,
+        on_synced: Callable[[], None],
     ) -> None:
         self._machine = machine
         self._log = log
         self._timeout_s = timeout_s
-        self._on_sync = on_sync
+        self._sync_times = sync_times
+        self._on_synced = on_synced
         self._wanted_end = 0
         self._is_syncing = False
         self._patient: deque[tuple[int, Deferred[bool]]] = deque()
         self._impatient: deque[tuple[int, Deferred[bool], float]] = deque()
         self._deadline_alarm = Alarm(machine.clock, self._give_up_on_late)
         self.failure: str | None = None
-        self.sync_times = Histogram()
 
     def sync(self) -> None:
         """See that all written so far gets synced."""
@@ -67,13 +68,13 @@ class Flusher:
         if self._is_syncing or self.failure or self._wanted_end <= self._log.synced_end:
             return
         self._is_syncing, self._began_s = True, self._machine.clock.seconds()
-        finish = partial(self._finish, self._log.end, self._on_sync())
+        finish = partial(self._finish, self._log.end)
         self._machine.syncer.run(self._log.prepare_sync()).addCallbacks(finish, self._sync_failed)
 
-    def _finish(self, end: int, publish: Callable[[], None], _: None) -> None:
-        self.sync_times.observe(self._machine.clock.seconds() - self._began_s)
-        self._log.synced_end = end
-        publish()
+    def _finish(self, end: int, _: None) -> None:
+        self._sync_times.observe(self._machine.clock.seconds() - self._began_s)
+        self._log.note_synced(end)
+        self._on_synced()
         self._is_syncing = False
         self._continue()
         for waiting in (self._impatient, self._patient):

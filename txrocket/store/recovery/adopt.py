@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from txrocket._errors import StartError
-from txrocket.runtime.disk import IDisk, zero_from
+from txrocket.runtime.disk import IDisk
 from txrocket.runtime.state_file import read_json
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.derived.contents import Contents
@@ -143,16 +143,13 @@ def _read_entries(files: Segments, base: int) -> Iterator[tuple[int, int, int]]:
 
 def _cut(queue: ConsumeQueue, start: int, end: int) -> None:
     """Drop the entries from `end` on, and sync the rest, which Apache may not have done."""
-    files, position = queue.files, end * QUEUE_ENTRY_BYTES
-    files.remove_from(position)
-    bases = files.bases()
-    if not bases:
+    files = queue.files
+    if not queue.cut_files(end):
         queue.begin_at(end)
         return
-    zero_from(files.create(bases[-1]), position - bases[-1], files.file_bytes)
-    for base in bases:
+    for base in files.bases()[:-1]:
         files.create(base).sync()
-    for folder in (files.folder, files.folder.parent, files.folder.parent.parent):
+    for folder in (files.folder.parent, files.folder.parent.parent):
         files.disk.sync_folder(folder)
     queue.resume(start, end)
 

@@ -6,17 +6,16 @@ import msgspec
 from twisted.logger import Logger
 
 from txrocket._errors import StartError
-from txrocket.runtime.disk import zero_from
 from txrocket.runtime.machine import Machine
 from txrocket.store.config import StoreConfig
 from txrocket.store.derived.contents import Contents
 from txrocket.store.folder import Checkpoint, StoreFolder
-from txrocket.store.log.commit_log import CommitLog
 from txrocket.store.log.scan import Damage, LogScan, report_damage
 from txrocket.store.recovery.adopt import adopt, check_file_sizes, index_names, queues_on_disk
 from txrocket.store.recovery.replay import Replay, ReplayPlan
 from txrocket.store.recovery.resume import resume
-from txrocket.store.segments import Reader, Segments
+from txrocket.store.recovery.truncation import cut_log, finish_truncation
+from txrocket.store.segments import Segments
 
 _log = Logger()
 
@@ -26,15 +25,15 @@ _CHUNK_BYTES: Final = 1024 * 1024
 
 
 class Recovered(NamedTuple):
-    log: CommitLog  # synced to its end
+    files: Segments  # of the log, which is synced to its end
+    log_start: int
+    log_end: int
     contents: Contents
     checkpointed_end: int
     is_as_left: bool  # whether every queue is known to end where it did
 
 
-def recover(
-    machine: Machine, config: StoreConfig, folder: StoreFolder, reader: Reader
-) -> Recovered:
+def recover(machine: Machine, config: StoreConfig, folder: StoreFolder) -> Recovered:
     files = Segments(machine.disk, config.log_folder, config.log_file_bytes)
     checkpoint = folder.read_checkpoint()
     was_clean = folder.was_stopped_cleanly
@@ -44,6 +43,8 @@ def recover(
 
     folder.mark_running()
     folder.write_format()
+    if checkpoint:
+        checkpoint = finish_truncation(config, folder, files, checkpoint)
     contents = Contents(machine, config, folder)
     log_start = min(files.bases(), default=0)
     if checkpoint:
@@ -52,8 +53,8 @@ def recover(
         plan = adopt(contents, config, files, log_start, was_clean)
     recovery = _Recovery(contents, config, files, plan, checkpoint)
     log_end = recovery.run(was_clean)
-    log = CommitLog(files, reader, log_start, log_end)
-    return Recovered(log, contents, recovery.checkpointed_end, was_clean and checkpoint is not None)
+    is_as_left = was_clean and checkpoint is not None
+    return Recovered(files, log_start, log_end, contents, recovery.checkpointed_end, is_as_left)
 
 
 def _check_log_is_there(
@@ -105,6 +106,7 @@ class _Recovery:
         contents.deletions = {t: min(at, log_end) for t, at in contents.deletions.items()}
         for queue in contents.queues.values():
             queue.visible_end = queue.end
+            queue.take_added()  # what is replayed has been counted before
         contents.folder.note_synced_end(log_end, durably=self._is_rebuilding)
         if self._is_rebuilding:
             if contents.deletions:
@@ -178,7 +180,6 @@ class _Recovery:
             position = base + stop
 
     def _cut_tail(self, log_end: int) -> None:
-        """Zero all beyond the end, or old bytes there could one day pass for records."""
         files = self._files
         base = files.base_of(log_end)
         if any(files.read(log_end, 8)):
@@ -187,8 +188,4 @@ class _Recovery:
                 path=files.path(base),
                 position=log_end - base,
             )
-        files.remove_from(base + files.file_bytes)
-        last = files.create(base)
-        zero_from(last, log_end - base, files.file_bytes)
-        last.sync()
-        files.disk.sync_folder(files.folder)
+        cut_log(files, log_end)

@@ -17,10 +17,11 @@ def resume(
     contents: Contents, config: StoreConfig, checkpoint: Checkpoint, log_start: int
 ) -> ReplayPlan:
     log_end = max(checkpoint.log_end, log_start)
+    trusted_end = log_start if checkpoint.rebuilding else log_end
     plan = ReplayPlan(
         log_start=log_start,
-        queues_from=log_end,
-        index_from=log_end,
+        queues_from=trusted_end,
+        index_from=trusted_end,
         synced_end=max(log_end, contents.folder.read_synced_end()),
         is_own_tail=True,
     )

@@ -72,6 +72,10 @@ def examine(
     if not bases:
         raise StartError(f"there is no commit log in {config.log_folder}; is it mounted?")
     checkpoint = folder.read_checkpoint()
+    if checkpoint and checkpoint.truncation:
+        raise StartError(
+            f"the commit log of {config.root} was being cut back; start the broker to finish that"
+        )
     findings = Findings(was_stopped_cleanly=folder.was_stopped_cleanly)
     synced_end = max(checkpoint.log_end, folder.read_synced_end()) if checkpoint else 0
     scan = LogScan(log, bases[0], synced_end, holes_end_log=checkpoint is not None)

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-import msgspec
-
+from txrocket._values import SendStatus
 from txrocket.loops import loops
 from txrocket.remoting.dispatch import answer
+from txrocket.store.batch import RecordBatch
 from txrocket.wire import fastjson
 from txrocket.wire.codes import VERSION
 from txrocket.wire.frames import RESPONSE, Command
@@ -16,14 +16,29 @@ from txrocket.wire.recall import recall_handle
 from txrocket.wire.records import Record
 
 
-class Accepted(msgspec.Struct, gc=False):
-    """The sends of one run that have been staged."""
+class Accepted:
+    """The sends of one run that have been admitted, and their records."""
 
-    store_host: bytes
-    count: int = 0
-    plain: list[tuple[list[Command], Sequence[Record]]] = []  # a record for each
-    # Each with its records, and the queue that its sender is told of.
-    others: list[tuple[Command, Sequence[Record], int]] = []
+    __slots__ = ("batch", "count", "others", "plain", "store_host")
+
+    def __init__(self, store_host: bytes) -> None:
+        self.store_host = store_host
+        self.batch = RecordBatch(is_new=True)
+        self.count = 0
+        self.plain: list[tuple[list[Command], Sequence[Record]]] = []
+        self.others: list[tuple[Command, Sequence[Record], int]] = []
+
+    def add_plain(self, commands: list[Command], records: Sequence[Record]) -> None:
+        """With a record for each."""
+        self.batch.add(records)
+        self.plain.append((commands, records))
+        self.count += len(commands)
+
+    def add(self, command: Command, records: Sequence[Record], queue_id: int) -> None:
+        """`queue_id` is the one that its sender is told of."""
+        self.batch.add(records)
+        self.others.append((command, records, queue_id))
+        self.count += 1
 
     def commands(self) -> list[Command]:
         plain = [command for commands, _ in self.plain for command in commands]
@@ -61,8 +76,9 @@ class ReceiptEncoder:
             )
         return place | self._constant_fields
 
-    def encode(self, code: int, accepted: Accepted) -> bytes:
+    def encode(self, status: SendStatus, accepted: Accepted) -> bytes:
         """The frames that tell a sender where its messages were stored."""
+        code = status.value
         pieces, frames = self._pieces(code, accepted.store_host), []
         for commands, records in accepted.plain:
             frames.append(loops.fill_receipts(pieces, commands, records))

@@ -1,123 +1,171 @@
 """Sends: all that one read brought is stored with one write, and answered with one."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Final
 
-from twisted.internet.defer import Deferred, succeed
 from twisted.python.failure import Failure
 
-from txrocket._errors import Refusal
+from txrocket._values import SendStatus
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.frontends.remoting.receipts import Accepted, ReceiptEncoder
+from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.metrics.statistics import Statistics
-from txrocket.broker.publishing.admission import Admission, StoreHost
-from txrocket.broker.tables.topics import Topics
+from txrocket.broker.publishing.admission import Admission, SendOptions
+from txrocket.broker.term import CurrentTerm
+from txrocket.loops import loops
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Handlers, answer, error_response
+from txrocket.remoting.dispatch import Call, answer, error_response
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.store.store import Store
-from txrocket.wire.codes import ResponseCode
-from txrocket.wire.frames import Command
+from txrocket.wire import requests
+from txrocket.wire.errors import IllegalMessage
+from txrocket.wire.frames import Command, response
+from txrocket.wire.properties import parse_properties
+from txrocket.wire.records import Record
 from txrocket.wire.requests import Send, SendBatch, SendV2, read_request, read_requests
 
+StoreHost = Callable[[Connection], bytes]
+
 _KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
-_STORED: Final = ResponseCode.SUCCESS.value
-_STORED_BUT_NOT_SYNCED: Final = ResponseCode.FLUSH_DISK_TIMEOUT.value
+_OWN_LIMIT_SINCE: Final = 121  # 3.4.9
 
 
 class Sends:
+    """Gathers the consecutive sends of a read into one `RecordBatch`, in their order.
+
+    Each is still refused, or not, for itself. Plain ones become records many at a time in the
+    inner loops, and any other goes through `Admission` alone.
+    """
+
     def __init__(
-        self,
-        config: BrokerConfig,
-        store: Store,
-        topics: Topics,
-        admission: Admission,
-        store_host: StoreHost,
-        statistics: Statistics,
+        self, config: BrokerConfig, statistics: Statistics, term: CurrentTerm, store_host: StoreHost
     ) -> None:
-        self._store = store
-        self._sync_flush = config.sync_flush
-        self._topics_file = topics.file
-        self._admission = admission
         self._statistics = statistics
+        self._term = term
         self._store_host = store_host
         self._receipts = ReceiptEncoder(config.name, config.region, config.trace_on)
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add_run(list(_KINDS.values()), self._send)
+    def serve(self, routes: Routes) -> None:
+        self._sessions = routes.sessions
+        routes.handlers.add_run(list(_KINDS.values()), self._send)
+        routes.handlers.add(requests.SendReply, self._reply)
+        routes.handlers.add(requests.SendReplyV2, self._reply)
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
-        store, began_s = self._store, self._statistics.clock.seconds()
-        accepted = self._stage(connection, commands)
-        is_safe_once_written = not (self._sync_flush or store.copied) and self._topics_file.is_saved
-        acknowledge = partial(self._acknowledge, connection, accepted, began_s)
+        began_s = self._statistics.clock.seconds()
         try:
-            # The sender can be on its way while the index and the readers are brought up to date.
-            store.write(acknowledge if is_safe_once_written else None)
+            writes = self._term().writes()
         except StoreUnavailable as error:
-            self._refuse(Failure(error), connection, accepted.commands())
+            self._refuse(connection, commands, error)
             return
-        if not is_safe_once_written and accepted.count:
-            self._safety().addCallbacks(
-                acknowledge,
-                lambda failure: self._refuse(failure, connection, accepted.commands()),
+        accepted = self._admit(writes.admission, self._sessions[connection], connection, commands)
+        try:
+            room = writes.publisher.publish(
+                accepted.batch, partial(self._answer, connection, accepted, began_s)
             )
-        if store.is_congested:
-            connection.pause(store)
-            store.room().addCallback(lambda _: connection.resume(store))
+        except (IllegalMessage, StoreUnavailable) as error:
+            if isinstance(error, StoreUnavailable) or accepted.count == 1:
+                self._refuse(connection, accepted.commands(), error)
+                return
+            # One of them does not fit the format, which must not cost the others.
+            admitted = set(map(id, accepted.commands()))
+            for command in commands:
+                if id(command) in admitted:
+                    self._send(connection, [command])
+        else:
+            if room:
+                connection.pause(room)
+                room.addCallback(lambda _: connection.resume(room))
 
-    def _stage(self, connection: Connection, commands: list[Command]) -> Accepted:
-        """Plain sends go many at a time, and the others one by one, all in their order."""
+    def _admit(
+        self,
+        admission: Admission,
+        session: ClientSession,
+        connection: Connection,
+        commands: list[Command],
+    ) -> Accepted:
         accepted, at = Accepted(self._store_host(connection)), 0
         hosts = connection.peer_host, accepted.store_host
         kind = _KINDS[commands[0].code]
         sends = None if kind is SendBatch else read_requests(commands, kind)
         while at < len(commands):
-            if sends and (records := self._admission.plain_records(commands, sends, at, *hosts)):
-                try:
-                    self._store.stage(records)
-                except Refusal:
-                    sends = None  # so that each is refused, or not, for itself
-                else:
-                    start, at = at, at + len(records)
-                    accepted.plain.append((commands[start:at], records))
-                    accepted.count += at - start
+            rules = admission.plain_rules(session)
+            if sends and (records := loops.make_records(commands, sends, at, *rules, *hosts)):
+                start, at = at, at + len(records)
+                accepted.add_plain(commands[start:at], records)
                 continue
             command, at = commands[at], at + 1
             try:
                 send = read_request(command, _KINDS[command.code])
-                record = self._admission.record(send, command.body, *hosts)
-                queue_id = record.queue_id
-                self._store.stage(records := self._admission.route(record, send, command.version))
+                record, options = _read_send(send, command, *hosts)
+                if send.batch:
+                    records = admission.batch(session, record, options)
+                    accepted.add(command, records, record.queue_id)
+                else:
+                    accepted.add(command, [record], admission.message(session, record, options))
             except Exception as error:
-                self._refuse(Failure(error), connection, [command])
-            else:
-                accepted.others.append((command, records, queue_id))
-                accepted.count += 1
+                self._refuse(connection, [command], error)
         return accepted
 
-    def _safety(self) -> Deferred[int]:
-        """Fire with the sends' status, once they are safe or that has taken too long."""
-        store, log_end = self._store, self._store.lookup.written_end
-        synced = succeed(True) if store.is_safe else store.synced(patient=False)
-        if not self._topics_file.is_saved:
-            # A send may have created its topic. Should saving that fail, recovery restores it.
-            saved = self._topics_file.save_quietly()
-            synced.addCallback(lambda in_time: in_time and saved.addCallback(lambda _: True))
-
-        def status(in_time: bool) -> int | Deferred[int]:
-            if not in_time:
-                return _STORED_BUT_NOT_SYNCED
-            return store.copied(log_end) if store.copied else _STORED
-
-        return synced.addCallback(status)
-
-    def _acknowledge(
-        self, connection: Connection, accepted: Accepted, began_s: float, code: int = _STORED
+    def _answer(
+        self,
+        connection: Connection,
+        accepted: Accepted,
+        began_s: float,
+        outcome: SendStatus | Failure,
     ) -> None:
-        connection.write(self._receipts.encode(code, accepted), at_once=True)
-        self._statistics.note_sends(accepted.count, began_s)
+        if isinstance(outcome, Failure):
+            self._refuse(connection, accepted.commands(), outcome)
+        else:
+            connection.write(self._receipts.encode(outcome, accepted), at_once=True)
+            self._statistics.note_sends(accepted.count, began_s)
 
-    def _refuse(self, failure: Failure, connection: Connection, commands: list[Command]) -> None:
-        self._statistics.failed_sends += len(commands)
-        connection.write(b"".join([answer(c, error_response(c, failure)) for c in commands]))
+    def _refuse(
+        self, connection: Connection, commands: list[Command], problem: Exception | Failure
+    ) -> None:
+        self._statistics.note_failed_sends(len(commands))
+        connection.write(b"".join([answer(c, error_response(c, problem)) for c in commands]))
+
+    async def _reply(self, send: Send, call: Call) -> Command:
+        connection, command = call
+        if send.batch:
+            raise IllegalMessage("a reply is one message, not a batch")
+        record, options = _read_send(
+            send, command, connection.peer_host, self._store_host(connection)
+        )
+        replies = self._term().writes().request_reply
+        status = await replies.reply(self._sessions[connection], record, options)
+        if status is None:
+            return response(msgId="0", queueId=record.queue_id, queueOffset=0)
+        return Command(status.value, self._receipts.fields([record], record.queue_id))
+
+
+def _read_send(
+    send: Send, command: Command, born_host: bytes, store_host: bytes
+) -> tuple[Record, SendOptions]:
+    record = Record(
+        send.topic,
+        send.queue_id,
+        command.body,
+        parse_properties(send.properties),
+        send.flag,
+        send.sys_flag,
+        send.born_timestamp,
+        born_host,
+        store_host,
+        send.reconsume_times,
+    )
+    options = SendOptions(
+        send.producer_group,
+        send.default_topic,
+        send.default_topic_queue_nums,
+        own_retry_limit(send.max_reconsume_times, command),
+        send.unit_mode,
+    )
+    return record, options
+
+
+def own_retry_limit(given: int | None, command: Command) -> int | None:
+    """The oldest clients send a value that they do not mean."""
+    return given if command.version >= _OWN_LIMIT_SINCE else None

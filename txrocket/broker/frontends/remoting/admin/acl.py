@@ -9,8 +9,9 @@ from twisted.logger import Logger
 from txrocket._errors import Refusal
 from txrocket.access.document import BadRules
 from txrocket.access.files import AclFiles, Documents
+from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
-from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.settings.patterns import split_patterns
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import AccountConfig
@@ -21,31 +22,32 @@ from txrocket.wire.frames import Command, response
 _log = Logger()
 
 
-class AclAdmin:
+class AclRequests:
     def __init__(self, config: BrokerConfig, files: AclFiles) -> None:
         self._config = config
         self._files = files
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.UpdateAccount, self._update)
-        handlers.add(requests.DeleteAccount, self._delete)
-        handlers.add(requests.UpdateTrustedAddresses, self._update_addresses)
-        handlers.add(requests.GetAclVersion, self._versions)
-        handlers.add(requests.GetAcl, self._all)
+    def serve(self, routes: Routes) -> None:
+        routes.add_for_admins(requests.UpdateAccount, self._update)
+        routes.add_for_admins(requests.DeleteAccount, self._delete)
+        routes.add_for_admins(requests.UpdateTrustedAddresses, self._update_addresses)
+        routes.add_for_admins(requests.GetAclVersion, self._versions)
+        routes.add_for_admins(requests.GetAcl, self._all)
 
     async def _edit(
-        self, call: Call, what: str, change: Callable[[Documents], Path], failure: int
+        self, session: ClientSession, what: str, change: Callable[[Documents], Path], failure: int
     ) -> Command:
         try:
             await self._files.edit(change)
         except BadRules as error:
             raise Refusal(failure, str(error)) from None
-        connection = call.connection
-        who = f"{quoted(connection.access_key)} at {connection.peer}"
+        who = f"{quoted(session.account.key if session.account else '')} at {session.channel.peer}"
         _log.info("{who} has {what}", who=who, what=what)
         return response()
 
-    async def _update(self, request: requests.UpdateAccount, call: Call) -> Command:
+    async def _update(
+        self, request: requests.UpdateAccount, session: ClientSession, _: Command
+    ) -> Command:
         """What is not given stays as it was."""
         given = {k: v for k, v in msgspec.structs.asdict(request).items() if v is not None}
         for name in given.keys() & {"topic_perms", "group_perms"}:
@@ -66,9 +68,11 @@ class AclAdmin:
             return path
 
         what = f"updated account {quoted(request.access_key)}"
-        return await self._edit(call, what, change, ResponseCode.UPDATE_ACCOUNT_FAILED)
+        return await self._edit(session, what, change, ResponseCode.UPDATE_ACCOUNT_FAILED)
 
-    async def _delete(self, request: requests.DeleteAccount, call: Call) -> Command:
+    async def _delete(
+        self, request: requests.DeleteAccount, session: ClientSession, _: Command
+    ) -> Command:
         key = request.access_key
 
         def change(documents: Documents) -> Path:
@@ -82,10 +86,10 @@ class AclAdmin:
             return path
 
         what = f"deleted account {quoted(key)}"
-        return await self._edit(call, what, change, ResponseCode.DELETE_ACCOUNT_FAILED)
+        return await self._edit(session, what, change, ResponseCode.DELETE_ACCOUNT_FAILED)
 
     async def _update_addresses(
-        self, request: requests.UpdateTrustedAddresses, call: Call
+        self, request: requests.UpdateTrustedAddresses, session: ClientSession, _: Command
     ) -> Command:
         def change(documents: Documents) -> Path:
             path = Path(request.acl_file_full_path or self._files.main_path)
@@ -96,7 +100,7 @@ class AclAdmin:
             return path
 
         what = f"set the trusted addresses to {quoted(request.global_white_addrs)}"
-        return await self._edit(call, what, change, ResponseCode.UPDATE_ADDRESSES_FAILED)
+        return await self._edit(session, what, change, ResponseCode.UPDATE_ADDRESSES_FAILED)
 
     def _versions(self, *_: object) -> Command:
         config, documents = self._config, self._files.documents
@@ -105,7 +109,7 @@ class AclAdmin:
             version=fastjson.encode(documents[self._files.main_path].version).decode(),
             allAclFileVersion=fastjson.encode(versions).decode(),
             brokerName=config.name,
-            brokerAddr=f"{config.advertised_host}:{config.port}",
+            brokerAddr=config.address,
             clusterName=config.cluster,
         )
 

@@ -1,119 +1,116 @@
-"""The requests that compare groups and copy their offsets, and that list who is connected."""
+"""The requests that change groups, show their progress and members, and move their offsets."""
 
 from typing import Final
 
-from twisted.internet.interfaces import IReactorTime
-
-from txrocket.broker.clients.members import Members
-from txrocket.broker.config import BrokerConfig
-from txrocket.broker.tables.offsets import Offsets
-from txrocket.broker.tables.topics import Topics
-from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.runtime.timing import now_ms
-from txrocket.store.lookup import Lookup
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import GroupConnections, GroupList, MessageQueue, TimeSpan, TimeSpans
-from txrocket.wire.errors import BadRequest, quoted
+from txrocket.wire.bodies import GroupConfig, GroupList, QueueTable, TimeSpans
 from txrocket.wire.frames import Command, response
 
-_NEVER_MS: Final = -1
 _NO_CORRECTION: Final = 2**63 - 1
 
 
-class Readership:
-    def __init__(
-        self,
-        clock: IReactorTime,
-        config: BrokerConfig,
-        lookup: Lookup,
-        topics: Topics,
-        members: Members,
-        offsets: Offsets,
-    ) -> None:
-        self._clock = clock
-        self._config = config
-        self._lookup = lookup
-        self._topics = topics
-        self._members = members
-        self._offsets = offsets
+class GroupRequests:
+    def __init__(self, core: Core, term: CurrentTerm) -> None:
+        self._core = core
+        self._progress = core.group_progress
+        self._term = term
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.ListReaders, self._readers)
-        handlers.add(requests.GetTimeSpans, self._time_spans)
-        handlers.add(requests.GetCorrections, self._corrections)
-        handlers.add(requests.CloneOffsets, self._clone)
-        handlers.add(requests.GetProducers, self._producers)
-        handlers.add(requests.GetAllProducers, self._all_producers)
+    def serve(self, routes: Routes) -> None:
+        routes.add(requests.UpdateGroup, self._update)
+        routes.add(requests.DeleteGroup, self._delete)
+        routes.add(requests.GetConnections, self._connections)
+        routes.add(requests.ListReaders, self._readers)
+        routes.add(requests.GetProgress, self._of_group)
+        routes.add(requests.GetAllProgress, self._of_all_groups)
+        routes.add(requests.GetTimeSpans, self._time_spans)
+        routes.add(requests.ResetOffsets, self._reset)
+        routes.add(requests.CloneOffsets, self._clone)
+        routes.add_for_admins(
+            requests.GetAllGroups, lambda *_: response(self._core.groups.encode())
+        )
+        routes.add_for_admins(requests.GetAllOffsets, self._all_offsets)
+        routes.add_for_admins(requests.GetCorrections, self._corrections)
 
-    def _readers(self, request: requests.ListReaders, _: Call) -> Command:
-        online = self._members.consumers.items()
-        names = {name for name, group in online if request.topic in group.subscriptions}
-        names.update(self._offsets.groups_of(request.topic))
-        return response(fastjson.encode(GroupList(sorted(names))))
+    async def _update(self, _: object, session: ClientSession, command: Command) -> Command:
+        group = fastjson.decode(command.body, GroupConfig)
+        return response(remark=await self._term().table_admin().update_group(session, group))
 
-    async def _time_spans(self, request: requests.GetTimeSpans, _: Call) -> Command:
-        topic = self._topics.require(request.topic)
-        spans = [await self._time_span(request, n) for n in range(topic.read_queue_nums)]
+    async def _delete(
+        self, request: requests.DeleteGroup, session: ClientSession, _: Command
+    ) -> Command:
+        admin, name = self._term().table_admin(), request.group_name
+        return response(remark=await admin.delete_group(session, name, request.remove_offset))
+
+    def _connections(
+        self, request: requests.GetConnections, session: ClientSession, _: Command
+    ) -> Command:
+        connections = self._progress.connections(session, request.consumer_group)
+        return response(fastjson.encode(connections))
+
+    def _readers(
+        self, request: requests.ListReaders, session: ClientSession, _: Command
+    ) -> Command:
+        groups = self._progress.groups_reading(session, request.topic)
+        return response(fastjson.encode(GroupList(groups)))
+
+    async def _of_group(
+        self, request: requests.GetProgress, session: ClientSession, _: Command
+    ) -> Command:
+        stats = await self._progress.of_group(session, request.consumer_group, request.topic)
+        return response(fastjson.encode_bare(stats))
+
+    async def _of_all_groups(
+        self, request: requests.GetAllProgress, session: ClientSession, _: Command
+    ) -> Command:
+        groups = await self._progress.of_all_groups(
+            session, request.is_order, request.without_times
+        )
+        tables = (stats.offset_table for of_group in groups.values() for stats in of_group)
+        places = (place for table in tables for place in table.values())
+        body = {
+            "consumeStatsList": [{group: stats} for group, stats in groups.items()],
+            "brokerAddr": self._core.config.address,
+            "totalDiff": sum(place.broker_offset - place.consumer_offset for place in places),
+        }
+        return response(fastjson.encode_bare(body))
+
+    async def _time_spans(
+        self, request: requests.GetTimeSpans, session: ClientSession, _: Command
+    ) -> Command:
+        spans = await self._progress.time_spans(session, request.group, request.topic)
         return response(fastjson.encode(TimeSpans(spans)))
 
-    async def _time_span(self, request: requests.GetTimeSpans, queue_id: int) -> TimeSpan:
-        queue = self._lookup.queue(request.topic, queue_id)
-        offsets = self._lookup.offsets(request.topic, queue_id)
-        read_to = max(
-            self._offsets.of(request.group, request.topic).get(queue_id, 0), offsets.start
+    async def _reset(
+        self, request: requests.ResetOffsets, session: ClientSession, _: Command
+    ) -> Command:
+        moves = await self._progress.reset(
+            session, request.group, request.topic, request.timestamp, request.is_force
         )
-        first_ms, last_ms, read_ms, unread_ms = [
-            await self._lookup.store_time_ms(queue, offset) or _NEVER_MS
-            for offset in (
-                offsets.start,
-                offsets.stop - 1,
-                max(read_to - 1, offsets.start),
-                read_to,
-            )
-        ]
-        wait_ms = 0 if unread_ms == _NEVER_MS else now_ms(self._clock) - unread_ms
-        place = MessageQueue(self._config.name, queue_id, request.topic)
-        return TimeSpan(place, first_ms, last_ms, read_ms, wait_ms)
+        return response(fastjson.encode_bare(QueueTable(moves)))
 
-    def _corrections(self, request: requests.GetCorrections, _: Call) -> Command:
+    async def _clone(
+        self, request: requests.CloneOffsets, session: ClientSession, _: Command
+    ) -> Command:
+        await self._core.group_offsets.clone(
+            session, request.src_group, request.dest_group, request.topic, request.offline
+        )
+        return response()
+
+    def _all_offsets(self, *_: object) -> Command:
+        return response(self._core.offsets.encode(), logEnd=self._core.store.lookup.written_end)
+
+    def _corrections(self, request: requests.GetCorrections, *_: object) -> Command:
         """For each queue the offset of its slowest group, unless the compared one is slower."""
-        topic, lowest = request.topic, dict[int, int]()
-        for group in set(self._offsets.groups_of(topic)) - set(request.filter_groups.split(",")):
-            for queue_id, offset in self._offsets.of(group, topic).items():
-                if offset >= self._lookup.offsets(topic, queue_id).start:
+        topic, offsets, lowest = request.topic, self._core.offsets, dict[int, int]()
+        for group in set(offsets.groups_of(topic)) - set(request.filter_groups.split(",")):
+            for queue_id, offset in offsets.of(group, topic).items():
+                if offset >= self._core.store.lookup.offsets(topic, queue_id).start:
                     lowest[queue_id] = min(offset, lowest.get(queue_id, offset))
-        for queue_id, offset in self._offsets.of(request.compare_group, topic).items():
+        for queue_id, offset in offsets.of(request.compare_group, topic).items():
             if lowest.get(queue_id, offset) > offset:
                 lowest[queue_id] = _NO_CORRECTION
         return response(fastjson.encode_bare({"correctionOffsets": lowest}))
-
-    async def _clone(self, request: requests.CloneOffsets, _: Call) -> Command:
-        source, offsets = request.src_group, self._offsets
-        for topic in [request.topic] if request.topic else offsets.topics_of(source):
-            if request.offline or not self._members.has_given_up(source, topic):
-                for queue_id, offset in list(offsets.of(source, topic).items()):
-                    offsets.commit(request.dest_group, topic, queue_id, offset)
-        await offsets.file.save()
-        return response()
-
-    def _producers(self, request: requests.GetProducers, _: Call) -> Command:
-        members = self._members.producers.get(request.producer_group)
-        if not members:
-            raise BadRequest(f"group {quoted(request.producer_group)} has no producer connected")
-        return response(fastjson.encode(GroupConnections([m.describe() for m in members.values()])))
-
-    def _all_producers(self, *_: object) -> Command:
-        table = {
-            name: [
-                {
-                    "clientId": member.client_id,
-                    "remoteIP": f"/{member.connection.peer}",
-                    "language": member.language,
-                    "version": member.version,
-                    "lastUpdateTimestamp": int(member.seen_s * 1000),
-                }
-                for member in members.values()
-            ]
-            for name, members in self._members.producers.items()
-        }
-        return response(fastjson.encode({"data": table}))

@@ -5,17 +5,16 @@ from functools import partial
 from typing import Final
 
 from txrocket import __version__
-from txrocket.broker.config import BrokerConfig
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.metrics.rates import DAY_S, HOUR_S, MINUTE_S, Rates, Tally
-from txrocket.broker.metrics.statistics import LATENCY_BUCKETS_MS, Statistics
-from txrocket.broker.scheduling.delays import Delays
+from txrocket.broker.metrics.statistics import LATENCY_BUCKETS_MS
+from txrocket.broker.term import CurrentTerm
 from txrocket.display.text import in_units
 from txrocket.remoting.connection import MAX_OPEN_REQUESTS
-from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.runtime.disk import DiskUsage
-from txrocket.runtime.machine import Machine
 from txrocket.runtime.timing import now_ms
-from txrocket.store.store import Store
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvTable, RateFigures, RateWindows
 from txrocket.wire.codes import VERSION
@@ -36,24 +35,22 @@ _CAPACITIES: Final = [
 _RATE_WINDOWS_S: Final = 10, 60, 600
 
 
-class Status:
-    def __init__(
-        self,
-        machine: Machine,
-        config: BrokerConfig,
-        store: Store,
-        statistics: Statistics,
-        delays: Delays,
-    ) -> None:
-        self._machine = machine
-        self._config = config
-        self._lookup = store.lookup
-        self._statistics = statistics
-        self._delays = delays
+class RuntimeInfo:
+    def __init__(self, core: Core, term: CurrentTerm) -> None:
+        self._machine = core.machine
+        self._config = core.config
+        self._lookup = core.store.lookup
+        self._statistics = core.statistics
+        self._summary = core.summary
+        self._term = term
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.GetBrokerStatus, self._table)
-        handlers.add(requests.GetStatistic, self._statistic)
+    def serve(self, routes: Routes) -> None:
+        routes.add_for_admins(requests.GetBrokerStatus, self._table)
+        routes.add_for_admins(requests.GetStatistic, self._statistic)
+        routes.add(requests.GetSummary, self._summarize)
+
+    async def _summarize(self, _: object, session: ClientSession, __: Command) -> Command:
+        return response(fastjson.encode(await self._summary.summarize(session)))
 
     async def _table(self, *_: object) -> Command:
         self._statistics.catch_up()
@@ -102,6 +99,8 @@ class Status:
         config, lookup, machine = self._config, self._lookup, self._machine
         log_disk = await machine.readers.run(partial(machine.disk.usage, config.log_folder))
         disk = await machine.readers.run(partial(machine.disk.usage, config.root))
+        term = self._term()
+        delayed = term.writes().delays.waiting() if term.takes_writes else {}
         first = await lookup.stored_at(lookup.log_start)
         return {
             "commitLogDiskRatio": _ratio(log_disk),
@@ -111,16 +110,16 @@ class Status:
                 f"Total : {in_units(sum(disk))}, Free : {in_units(disk.free_bytes)}."
             ),
             "commitLogMinOffset": lookup.log_start,
-            "commitLogMaxOffset": lookup.log_end,
+            "commitLogMaxOffset": lookup.committed_end,
             "remainHowManyDataToFlush": in_units(lookup.unsynced_bytes),
             "earliestMessageTimeStamp": decode_record(first).store_timestamp_ms if first else -1,
             **{
                 f"scheduleMessageOffset_{queue_id + 1}": f"{offsets.start},{offsets.stop}"
-                for (_, queue_id), offsets in self._delays.waiting().items()
+                for (_, queue_id), offsets in delayed.items()
             },
         }
 
-    def _statistic(self, request: requests.GetStatistic, _: Call) -> Command:
+    def _statistic(self, request: requests.GetStatistic, *_: object) -> Command:
         counts, name = self._statistics, request.stats_name
         counts.catch_up()
         topic, _at, group = request.stats_key.partition("@")

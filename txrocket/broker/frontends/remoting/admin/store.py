@@ -3,7 +3,7 @@
 from typing import Final
 
 from txrocket.broker.clients.members import Members
-from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.store.store import Store
 from txrocket.wire import fastjson, requests
 from txrocket.wire.errors import BadRequest, quoted
@@ -12,19 +12,19 @@ from txrocket.wire.frames import Command, response
 MAX_ENTRIES: Final = 10_000
 
 
-class StoreAdmin:
+class StoreRequests:
     def __init__(self, store: Store, members: Members) -> None:
         self._store = store
         self._members = members
 
-    def serve(self, handlers: Handlers) -> None:
-        handlers.add(requests.GetQueueEntries, self._entries)
-        handlers.add(requests.DeleteExpiredLog, self._delete_expired)
+    def serve(self, routes: Routes) -> None:
+        routes.add_for_admins(requests.GetQueueEntries, self._entries)
+        routes.add_for_admins(requests.DeleteExpiredLog, self._delete_expired)
         # The files of expired entries and of deleted topics go with the next checkpoint.
-        handlers.add(requests.CleanExpiredQueues, self._checkpoint)
-        handlers.add(requests.CleanUnusedTopics, self._checkpoint)
+        routes.add_for_admins(requests.CleanExpiredQueues, self._checkpoint)
+        routes.add_for_admins(requests.CleanUnusedTopics, self._checkpoint)
 
-    async def _entries(self, request: requests.GetQueueEntries, _: Call) -> Command:
+    async def _entries(self, request: requests.GetQueueEntries, *_: object) -> Command:
         lookup = self._store.lookup
         queue = lookup.queue(request.topic, request.queue_id)
         offsets = lookup.offsets(request.topic, request.queue_id)

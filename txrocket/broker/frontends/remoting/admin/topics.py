@@ -1,0 +1,53 @@
+"""The requests that create, delete and describe topics."""
+
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.consuming.queries import Queries
+from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.tables.topics import Topics
+from txrocket.broker.term import CurrentTerm
+from txrocket.wire import fastjson, requests
+from txrocket.wire.bodies import QueueTable, TopicConfig, TopicList
+from txrocket.wire.frames import Command, response
+
+
+class TopicRequests:
+    def __init__(self, topics: Topics, queries: Queries, term: CurrentTerm) -> None:
+        self._topics = topics
+        self._queries = queries
+        self._term = term
+
+    def serve(self, routes: Routes) -> None:
+        routes.add(requests.UpdateTopic, self._update)
+        routes.add(requests.DeleteTopic, self._delete)
+        routes.add(requests.GetTopicStats, self._stats)
+        routes.add(requests.ListSystemTopics, self._list_system_topics)
+        routes.add_for_admins(requests.GetAllTopics, lambda *_: response(self._topics.encode()))
+
+    async def _update(
+        self, request: requests.UpdateTopic, session: ClientSession, _: Command
+    ) -> Command:
+        topic = TopicConfig(
+            request.topic,
+            request.read_queue_nums,
+            request.write_queue_nums,
+            request.perm,
+            request.topic_filter_type,
+            request.topic_sys_flag,
+            request.order,
+        )
+        return response(remark=await self._term().table_admin().update_topic(session, topic))
+
+    async def _delete(
+        self, request: requests.DeleteTopic, session: ClientSession, _: Command
+    ) -> Command:
+        admin = self._term().table_admin()
+        return response(remark=await admin.delete_topic(session, request.topic))
+
+    async def _stats(
+        self, request: requests.GetTopicStats, session: ClientSession, _: Command
+    ) -> Command:
+        ranges = await self._queries.queue_ranges(session, request.topic)
+        return response(fastjson.encode_bare(QueueTable(ranges)))
+
+    def _list_system_topics(self, *_: object) -> Command:
+        return response(fastjson.encode(TopicList(sorted(self._topics.system_names))))

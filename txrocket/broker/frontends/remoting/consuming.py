@@ -1,0 +1,86 @@
+"""A consumer's requests about messages: pulls, offsets and retries."""
+
+from typing import Final
+
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.consuming.pulls import Pull
+from txrocket.broker.consuming.retries import FailedMessage
+from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.frontends.remoting.sends import own_retry_limit
+from txrocket.broker.term import CurrentTerm
+from txrocket.wire import requests
+from txrocket.wire.codes import PullFlag
+from txrocket.wire.errors import BadRequest
+from txrocket.wire.frames import MAX_FRAME_BYTES, Command, response
+
+PULLS: Final = [requests.Pull, requests.LitePull]
+
+_MAX_PULL_BYTES: Final = MAX_FRAME_BYTES // 2
+
+
+class ConsumingRequests:
+    def __init__(self, core: Core, term: CurrentTerm) -> None:
+        self._pulls = core.pulls
+        self._offsets = core.group_offsets
+        self._lookup = core.store.lookup
+        self._term = term
+
+    def serve(self, routes: Routes) -> None:
+        for kind in PULLS:
+            routes.add(kind, self._pull)
+        routes.add(requests.QueryOffset, self._query_offset)
+        routes.add(requests.CommitOffset, self._commit_offset)
+        routes.add(requests.SendBack, self._send_back)
+
+    async def _pull(self, request: requests.Pull, session: ClientSession, _: Command) -> Command:
+        flags = request.sys_flag
+        if flags & PullFlag.CLASS_FILTER:
+            raise BadRequest("this broker has no class filters; use tags or SQL92")
+        pull = Pull(
+            request.consumer_group,
+            request.topic,
+            request.queue_id,
+            request.queue_offset,
+            request.max_msg_nums,
+            min(request.max_msg_bytes or _MAX_PULL_BYTES, _MAX_PULL_BYTES),
+            request.suspend_timeout_millis if flags & PullFlag.MAY_HOLD else None,
+            request.commit_offset if flags & PullFlag.COMMIT_OFFSET else None,
+            request.subscription if flags & PullFlag.HAS_SUBSCRIPTION else None,
+            request.expression_type,
+            request.sub_version,
+        )
+        result = await self._pulls.pull(session, pull)
+        offsets = self._lookup.offsets(request.topic, request.queue_id)
+        fields = {
+            "nextBeginOffset": str(result.next_offset),
+            "minOffset": str(offsets.start),
+            "maxOffset": str(offsets.stop),
+            "suggestWhichBrokerId": str(result.suggested_broker_id),
+        }
+        return Command(result.code, fields, result.records, result.status)
+
+    async def _query_offset(
+        self, request: requests.QueryOffset, session: ClientSession, _: Command
+    ) -> Command:
+        group = request.consumer_group
+        return response(offset=await self._offsets.start_offset(session, group, request.key))
+
+    def _commit_offset(
+        self, request: requests.CommitOffset, session: ClientSession, _: Command
+    ) -> Command:
+        self._offsets.commit(session, request.consumer_group, request.key, request.commit_offset)
+        return response()
+
+    async def _send_back(
+        self, request: requests.SendBack, session: ClientSession, command: Command
+    ) -> Command:
+        failure = FailedMessage(
+            request.group,
+            request.offset,
+            request.origin_msg_id,
+            request.delay_level,
+            own_retry_limit(request.max_reconsume_times, command),
+            request.unit_mode,
+        )
+        return response(remark=await self._term().writes().retries.send_back(session, failure))

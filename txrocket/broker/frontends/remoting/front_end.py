@@ -1,0 +1,63 @@
+"""Every request of the protocol, joined to one broker."""
+
+from txrocket.access.guard import Guard
+from txrocket.broker.broker import Broker
+from txrocket.broker.frontends.remoting.admin.clients import ClientReports
+from txrocket.broker.frontends.remoting.admin.groups import GroupRequests
+from txrocket.broker.frontends.remoting.admin.runtime_info import RuntimeInfo
+from txrocket.broker.frontends.remoting.admin.settings import SettingsRequests
+from txrocket.broker.frontends.remoting.admin.store import StoreRequests
+from txrocket.broker.frontends.remoting.admin.topics import TopicRequests
+from txrocket.broker.frontends.remoting.clients import ClientRequests
+from txrocket.broker.frontends.remoting.consuming import PULLS, ConsumingRequests
+from txrocket.broker.frontends.remoting.queries import QueryRequests
+from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.frontends.remoting.scheduling import SchedulingRequests
+from txrocket.broker.frontends.remoting.sends import Sends, StoreHost
+from txrocket.broker.frontends.remoting.sessions import Sessions
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Dispatcher, Handlers
+
+
+class RemotingFrontEnd:
+    """Translates frames into calls of the broker's services, and their results back.
+
+    It finds out who is asking, but decides nothing: the rules, rights among them, are the
+    services'. `store_host` gives the address to put in the records that a connection sends.
+    """
+
+    def __init__(self, broker: Broker, store_host: StoreHost) -> None:
+        self._core = core = broker.core
+        term = broker.current_term
+        self.handlers = Handlers()
+        self._sessions = Sessions(core.machine.clock)
+        routes = Routes(self.handlers, self._sessions)
+        for part in (
+            Sends(core.config, core.statistics, term, store_host),
+            ConsumingRequests(core, term),
+            ClientRequests(core.members, core.filters, term),
+            QueryRequests(core.queries, core.store.lookup),
+            SchedulingRequests(core.snapshots, term),
+            TopicRequests(core.topics, core.queries, term),
+            GroupRequests(core, term),
+            ClientReports(core.config, core.store.lookup, core.members),
+            StoreRequests(core.store, core.members),
+            RuntimeInfo(core, term),
+            SettingsRequests(broker),
+        ):
+            part.serve(routes)
+        if files := core.access.enforced:
+            from txrocket.broker.frontends.remoting.admin.acl import AclRequests  # it needs YAML
+
+            AclRequests(core.config, files).serve(routes)
+        self.handlers.on_disconnect(self._disconnected)
+
+    def _disconnected(self, connection: Connection) -> None:
+        if session := self._sessions.pop(connection, None):
+            self._core.disconnected(session.channel)
+
+    def dispatcher(self, is_vip: bool = False) -> Dispatcher:
+        """For one listening port. The VIP port keeps pulls out, as on Apache."""
+        handlers = self.handlers.without(PULLS) if is_vip else self.handlers
+        files = self._core.access.enforced
+        return Guard(files, handlers, self._sessions.sign_in) if files else handlers

@@ -1,0 +1,140 @@
+"""Operators' changes of topics and groups, each of which is one note in the log."""
+
+from typing import Final
+
+import msgspec
+from twisted.internet.defer import Deferred
+
+from txrocket.broker.config import BrokerConfig
+from txrocket.broker.tables.groups import Groups
+from txrocket.broker.tables.offsets import Offsets
+from txrocket.broker.tables.topics import Topics
+from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.state_file import StateFile
+from txrocket.store.store import Store
+from txrocket.wire import fastjson
+from txrocket.wire.bodies import GroupConfig, TopicConfig
+from txrocket.wire.errors import Malformed
+from txrocket.wire.names import TABLE_NOTES_TOPIC, is_topic_name
+from txrocket.wire.records import Record
+
+NOTES: Final = TABLE_NOTES_TOPIC, 0
+
+
+class Change(msgspec.Struct, rename="camel", omit_defaults=True):
+    """One of these. A deleted topic is noted as its bare name, which format 1 slaves act on."""
+
+    topic: TopicConfig | None = None
+    deleted_topic: str | None = None
+    group: GroupConfig | None = None
+    deleted_group: str | None = None
+    with_offsets: bool = False
+
+    def encode(self) -> bytes:
+        return self.deleted_topic.encode() if self.deleted_topic else fastjson.encode(self)
+
+    @classmethod
+    def decode(cls, body: bytes) -> "Change":
+        if is_topic_name(name := body.decode(errors="replace")):
+            return cls(deleted_topic=name)
+        try:
+            return fastjson.decode(body, cls)
+        except Malformed:
+            return cls()
+
+
+class _Saved(msgspec.Struct, rename="camel"):
+    notes_end: int
+
+
+class TableChanges:
+    """Applies notes to the tables, on a master and its slaves alike.
+
+    The note is the change: once it is in the log the change is made whole, and without it none of
+    it is. The files follow, and `txrocketTables.json` says how many notes they all reflect, so
+    that a start can apply the rest. A deleted topic's name is not given out again before then.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        config: BrokerConfig,
+        store: Store,
+        topics: Topics,
+        groups: Groups,
+        offsets: Offsets,
+    ) -> None:
+        self._store = store
+        self._topics = topics
+        self._groups = groups
+        self._offsets = offsets
+        path = config.state_folder / "txrocketTables.json"
+        self.file = StateFile(machine, path, lambda: fastjson.encode(_Saved(self._saved_end)))
+        saved = self.file.load(_Saved)
+        if saved is None:  # whoever had the store before has finished with its notes
+            saved = _Saved(store.lookup.offsets(*NOTES).stop)
+            self.file.note_change()
+        self.applied_end = self._saved_end = saved.notes_end
+        self._last_deletions: dict[str, int] = {}  # of topics whose names are held back
+        self._offsets_changed_at = -1
+        self._saves = Coalesced(lambda: Deferred.fromCoroutine(self._save()))
+
+    def replay(self) -> None:
+        """Apply what the files may lack. This blocks, so it is for the start."""
+        lookup = self._store.lookup
+        for note in lookup.records_now(NOTES, self.applied_end):
+            name = Change.decode(note.body).deleted_topic
+            # A broker that knows nothing of our count may have made the topic again since.
+            if name and lookup.has_records_now(name, beyond=note.log_offset):
+                self.applied_end = note.queue_offset + 1
+            else:
+                self.apply(note)
+
+    def fit_to_log(self) -> None:
+        if self.applied_end > (end := self._store.lookup.offsets(*NOTES).stop):
+            self.applied_end = self._saved_end = end
+            self._offsets_changed_at = -1
+            self.file.note_change()
+
+    def apply(self, note: Record) -> Change:
+        change = Change.decode(note.body)
+        if change.topic and is_topic_name(change.topic.topic_name):
+            self._topics.put(change.topic)
+        elif change.group:
+            self._groups.put(change.group)
+        elif name := change.deleted_topic:
+            self._topics.delete(name)
+            self._store.delete_topic(name)
+            self._offsets.forget_topic(name)
+            self._last_deletions[name] = self._offsets_changed_at = note.queue_offset
+        elif name := change.deleted_group:
+            self._groups.delete(name)
+            if change.with_offsets:
+                self._offsets.forget_group(name)
+                self._offsets_changed_at = note.queue_offset
+        self.applied_end = note.queue_offset + 1
+        return change
+
+    def save(self) -> Deferred[None]:
+        """Fire when the files reflect every note applied so far, or fail with StoreUnavailable."""
+        return self._saves.run()
+
+    def save_quietly(self) -> Deferred[None]:
+        """A failure has been logged, and the next save tries again."""
+        return self.save().addErrback(lambda failure: failure.trap(StoreUnavailable) and None)
+
+    async def _save(self) -> None:
+        if (end := self.applied_end) != self._saved_end:
+            await self._topics.file.save()
+            await self._groups.file.save()
+            if self._offsets_changed_at >= self._saved_end:
+                await self._offsets.file.save()
+            await self._store.save_deletions()
+            self._saved_end = end
+            self.file.note_change()
+        await self.file.save()
+        for name in [name for name, at in self._last_deletions.items() if at < end]:
+            del self._last_deletions[name]
+            self._topics.free_name(name)
