@@ -9,6 +9,7 @@ from txrocket._errors import RocketError
 from txrocket.cli.running import run_until_stopped
 from txrocket.cli.shift import client_options, reaches_a_cluster
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
+from txrocket.hosting.signals import hold_stop_signals
 from txrocket.ops.operator import Operator
 from txrocket.wire.addresses import LOOPBACK
 
@@ -27,6 +28,7 @@ from txrocket.wire.addresses import LOOPBACK
 @reaches_a_cluster
 def console(namesrv: str, port: int, bind: str, read_only: bool, **given: Any) -> None:
     """Serve a cluster's web console, and its /metrics."""
+    hold_stop_signals()
     from twisted.internet import reactor
 
     options, password = client_options(given), os.environ.get(PASSWORD_VARIABLE)

@@ -7,6 +7,7 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from txrocket.cli.logs import log_to_stderr
+from txrocket.hosting.signals import on_first_stop_signal
 from txrocket.hosting.tuning import tune_process
 
 
@@ -17,25 +18,26 @@ class Startable(Protocol):
 
 
 def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None]) -> None:
-    """Raises what the start raised."""
+    """Raises what the start or the stop raised. A start that is under way is finished first."""
     failures: list[Failure] = []
+    signalled: Deferred[int] = Deferred()
 
-    def failed(failure: Failure) -> None:
-        failures.append(failure)
-        reactor.callWhenRunning(reactor.stop)
+    async def serve() -> None:
+        await servers.start()
+        try:
+            ready()
+            await signalled
+        finally:
+            await servers.stop()
 
-    def stop() -> Deferred[None]:
-        return starting.addCallback(
-            lambda _: None if failures else Deferred.fromCoroutine(servers.stop())
-        )
+    def begin() -> None:
+        serving = Deferred.fromCoroutine(serve()).addErrback(failures.append)
+        serving.addCallback(lambda _: reactor.stop())
 
+    on_first_stop_signal(lambda number: reactor.callFromThread(signalled.callback, number))
     log_to_stderr()
     tune_process()
-    starting: Deferred[None] = Deferred()
-    starting.addCallback(lambda _: Deferred.fromCoroutine(servers.start()))
-    starting.addCallbacks(lambda _: ready(), failed)
-    reactor.callWhenRunning(starting.callback, None)
-    reactor.addSystemEventTrigger("before", "shutdown", stop)
+    reactor.callWhenRunning(begin)
     reactor.run()
     for failure in failures:
         failure.raiseException()

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from txrocket._errors import RocketError
+from txrocket.hosting.signals import hold_stop_signals
 
 
 @click.command()
@@ -80,6 +81,7 @@ def up(
     """Run a name server, a broker and the console, for development."""
     if temp and data:
         raise click.UsageError("give --data or --temp, not both")
+    hold_stop_signals()
     # Imported late, so that --help does not wait for Twisted.
     from twisted.internet import reactor
 

@@ -43,7 +43,7 @@ def supervised_broker() -> None:
                     blockingCallFromThread(reactor, provide, line.strip())
                 click.echo()
         finally:
-            reactor.callFromThread(lambda: reactor.sigTerm(signal.SIGTERM))
+            os.kill(os.getpid(), signal.SIGTERM)  # which `run_until_stopped` waits for
 
     def ready() -> None:
         click.echo(json.dumps({"host": config.advertised_host, "port": config.port}))

@@ -1,1 +1,1 @@
-"""What makes a server a process: twistd, live settings and the monitoring port."""
+"""What makes a server a process: twistd, signals, live settings and the monitoring port."""

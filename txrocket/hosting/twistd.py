@@ -1,16 +1,19 @@
 """What the two twistd plugins share: their options, and how a server becomes a service."""
 
 import os
+import signal
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.python import usage
 
 from txrocket._errors import StartError
+from txrocket.hosting.signals import on_first_stop_signal, release_signal
 from txrocket.hosting.tuning import tune_process
 from txrocket.settings.schema import Config
 from txrocket.settings.sources import Entry, read_assignment, read_conf_file
@@ -41,6 +44,10 @@ class ServerOptions(usage.Options):
     def is_daemon(self) -> bool:
         return self.parent is not None and not self.parent.get("nodaemon")
 
+    @property
+    def is_debugged(self) -> bool:
+        return self.parent is not None and bool(self.parent.get("debug"))
+
     def entries(self) -> list[Entry]:
         entries = read_conf_file(self["config"]) if self["config"] else []
         if self["bind"] is not None:
@@ -61,6 +68,16 @@ def _exit(error: StartError) -> SystemExit:
     return SystemExit(1)
 
 
+def _stop_for_signal(reactor: Any, number: int) -> None:
+    """As Twisted's own handler would, so that twistd ends by raising that signal again."""
+
+    def stop() -> None:
+        reactor.addSystemEventTrigger("after", "shutdown", release_signal, number)
+        (reactor.sigInt if number == signal.SIGINT else reactor.sigTerm)(number)
+
+    reactor.callFromThread(stop)
+
+
 class Startable(Protocol):
     def start(self) -> None: ...
 
@@ -77,6 +94,8 @@ class ServerService(Service):
     def startService(self) -> None:
         from twisted.internet import reactor
 
+        if not self._options.is_debugged:  # where SIGINT is for the debugger
+            on_first_stop_signal(partial(_stop_for_signal, reactor))
         tune_process()
         try:
             self._server = self._build(reactor)
