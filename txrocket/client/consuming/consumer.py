@@ -236,9 +236,17 @@ class Consumer(Client):
         del self._leaving[queue]
 
     async def _hand_over(self, reader: Reader) -> None:
-        await reader.commit()
+        await self._commit(reader)
+
+    def _is_ours(self, queue: Queue) -> bool:
+        """False while another member may have a queue that we have a reader for."""
+        return True
 
     # Offsets
+
+    async def _commit(self, reader: Reader) -> None:
+        if self._is_ours(reader.queue):  # or this could undo the progress of its new owner
+            await reader.commit()
 
     def _commit_soon(self, delay_s: float = IDLE_COMMIT_S) -> None:
         if self._is_active:
@@ -251,7 +259,7 @@ class Consumer(Client):
             self._commits.run().addErrback(lambda failure: log.debug("Commit: %s", failure.value))
 
     async def _commit_all(self) -> None:
-        await all_of(reader.commit() for reader in list(self._readers.values()))
+        await all_of(map(self._commit, list(self._readers.values())))
         self._positions.flush()
 
     def _move_offsets(self, _: requests.MoveOffsets, call: Call) -> Command:

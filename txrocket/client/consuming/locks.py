@@ -1,5 +1,6 @@
 """An orderly consumer's locks on its queues."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Final
 
@@ -14,23 +15,29 @@ from txrocket.wire.bodies import LockedQueues, QueuesToLock
 RENEW_S: Final = 10
 # Half of the broker's lease, so that a handler begun now has time to end.
 TRUSTED_S: Final = 30
+_REFUSED: Final = -math.inf
 
 
 class Locks:
-    """`on_renewal` is told which queues turn out to be another's, or to have been."""
+    """Takes locks from the brokers, and renews them until they are released.
+
+    A lock is lost when a broker refuses to renew it, or when no renewal has been answered for
+    `TRUSTED_S`. A late answer does not bring it back, because another member may have had the
+    queue meanwhile. `on_loss` is told of lost locks at each renewal, until they are released.
+    """
 
     def __init__(
         self,
         session: Session,
         routes: Routes,
         group: str,
-        on_renewal: Callable[[list[Queue]], None],
+        on_loss: Callable[[list[Queue]], None],
     ) -> None:
         self._session = session
         self._routes = routes
         self._group = session.on_wire(group)
-        self._on_renewal = on_renewal
-        self._asked_s: dict[Queue, float] = {}
+        self._on_loss = on_loss
+        self._asked_s: dict[Queue, float] = {}  # when each lock's latest grant was asked for
         self.renewer = Repeater(
             session.clock, RENEW_S, lambda: quietly(self._renew(), "Renewing locks")
         )
@@ -46,17 +53,16 @@ class Locks:
         return granted
 
     async def _renew(self) -> None:
+        self._report_losses()
         asked_s = self._session.clock.seconds()
-        # One that has lapsed may have been another's meanwhile, so its reader must start anew.
-        lost = [queue for queue in self._asked_s if not self.holds(queue)]
         for queue, is_ours in (await self._ask(filter(self.holds, self._asked_s))).items():
-            if not is_ours:
-                lost.append(queue)
-            elif queue in self._asked_s:
-                self._asked_s[queue] = asked_s
-        for queue in lost:
-            self._asked_s.pop(queue, None)
-        self._on_renewal(lost)
+            if self.holds(queue):
+                self._asked_s[queue] = max(asked_s, self._asked_s[queue]) if is_ours else _REFUSED
+        self._report_losses()
+
+    def _report_losses(self) -> None:
+        if lost := [queue for queue in self._asked_s if not self.holds(queue)]:
+            self._on_loss(lost)
 
     async def release(self, queue: Queue) -> None:
         if self._asked_s.pop(queue, None) is not None:

@@ -20,7 +20,7 @@ from txrocket.client.consuming.locks import Locks
 from txrocket.client.consuming.positions import Place
 from txrocket.client.consuming.reader import Reader
 from txrocket.remoting.dispatch import Call
-from txrocket.runtime.timing import Alarm, now_ms, within
+from txrocket.runtime.timing import Alarm, now_ms
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire import fastjson, requests
 from txrocket.wire.frames import Command, response
@@ -103,13 +103,14 @@ class PushConsumer(Consumer):
         )
         self._handler_timeout_s = handler_timeout
         self._tracer = Tracer(session, self._routes, self._presence, group) if trace else None
-        self._locks = Locks(session, self._routes, group, self._locks_renewed)
+        self._locks = Locks(session, self._routes, group, self._locks_lost)
         self._needs_locks = orderly and not broadcast
         self._ready: dict[Reader, None] = {}  # those with messages, in the order of their turns
         self._busy: Counter[Reader] = Counter()
         self._calls_open = 0
         self._resting: dict[Reader, Alarm] = {}
         self._awaiting_calls = Waiters()
+        self._is_patient = True  # until a stop has waited STOP_PATIENCE_S for the handlers
         self._dispatcher = Alarm(self._clock, self._dispatch)
         session.handlers.add(requests.ConsumeDirectly, self._consume_directly)
 
@@ -119,7 +120,12 @@ class PushConsumer(Consumer):
         await super()._start()
 
     async def _stop(self) -> None:
-        await super()._stop()
+        patience = Alarm(self._clock, self._lose_patience)
+        patience.set(STOP_PATIENCE_S)
+        try:
+            await super()._stop()
+        finally:
+            patience.clear()
         self._locks.renewer.stop()
         self._dispatcher.clear()
         if self._tracer:
@@ -131,30 +137,34 @@ class PushConsumer(Consumer):
     def _holds_lock(self, queue: Queue) -> bool:
         return self._locks.holds(queue)
 
-    def _locks_renewed(self, lost: list[Queue]) -> None:
+    def _is_ours(self, queue: Queue) -> bool:
+        return not self._needs_locks or self._locks.holds(queue)
+
+    def _locks_lost(self, lost: list[Queue]) -> None:
+        """A new reader takes each queue up at the group's offset, which another may have moved."""
         for queue in lost:
-            if reader := self._readers.pop(queue, None):  # its offset is no longer ours to commit
-                reader.stop()
+            if queue in self._readers:
+                self._give_up(queue)
                 self._rebalance_soon()
 
     async def _hand_over(self, reader: Reader) -> None:
         if resting := self._resting.pop(reader, None):
             resting.clear()
         if self._orderly or not self._is_active:
-            idle = Deferred.fromCoroutine(self._idle(reader))
-            if not await (idle if self._is_active else within(self._clock, STOP_PATIENCE_S, idle)):
+            while self._busy[reader] and self._is_patient:
+                await self._awaiting_calls.wait()
+            if self._busy[reader]:
                 log.warning("Stopping with a handler of %s still at work", reader.queue)
-                await reader.commit()
+                await self._commit(reader)
                 return  # its lock is left to lapse
         try:
-            await reader.commit()
+            await self._commit(reader)
         finally:
             await self._locks.release(reader.queue)
 
-    async def _idle(self, reader: Reader) -> bool:
-        while self._busy[reader]:
-            await self._awaiting_calls.wait()
-        return True
+    def _lose_patience(self) -> None:
+        self._is_patient = False
+        self._awaiting_calls.wake_all()
 
     def _messages_arrived(self, reader: Reader) -> None:
         if reader.buffer:
@@ -177,7 +187,7 @@ class PushConsumer(Consumer):
     def _may_handle(self, reader: Reader) -> bool:
         if not self._orderly:
             return True
-        return not self._busy[reader] and (self._broadcast or self._locks.holds(reader.queue))
+        return not self._busy[reader] and self._is_ours(reader.queue)
 
     def _call(self, reader: Reader, messages: list[ReceivedMessage]) -> None:
         traced = self._tracer.handling(messages) if self._tracer else None
