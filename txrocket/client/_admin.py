@@ -262,7 +262,11 @@ class Admin(Client):
         return await self._view({queue.broker for queue in await self.queues(topic)}, message_id)
 
     async def _view(self, brokers: Iterable[str], offset_id: str) -> ReceivedMessage | None:
-        """Only these brokers are asked, whatever address the id holds."""
+        """Only these brokers are asked, whatever address the id holds.
+
+        The id is compared with the record's own, not with the broker's address: a record keeps its
+        store host through promotions and changes of address, but its offset may be used again.
+        """
         log_offset = log_offset_of_id(offset_id)
         for broker in () if log_offset is None else brokers:
             address, request = self._routes.replica(broker), requests.ViewMessage(log_offset or 0)

@@ -261,6 +261,7 @@ class PushConsumer(Consumer):
             self._session.on_wire(self._group),
             _DEAD_LETTER_LEVEL if is_spent else 0,
             max_reconsume_times=self._max_retries,
+            origin_msg_id=message.message_id,
         )
         try:
             await self._session.call(self._routes.master(message.queue.broker), request)

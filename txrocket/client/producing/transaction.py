@@ -76,26 +76,31 @@ class CheckBacks:
         self._session = session
         self._group = session.on_wire(group)
         self._check = check
-        self._under_way: set[int] = set()
+        self._under_way: set[tuple[int, str]] = set()
         session.handlers.add(CheckTransaction, self._asked)
 
     def _asked(self, request: CheckTransaction, call: Call) -> Command:
-        if request.commit_log_offset not in self._under_way:  # a slow check is not begun twice
-            self._under_way.add(request.commit_log_offset)
-            checking = quietly(
-                self._answer(request, call), f"Checking transaction {request.msg_id}"
-            )
-            checking.addCallback(lambda _: self._under_way.discard(request.commit_log_offset))
-        return response()
-
-    async def _answer(self, request: CheckTransaction, call: Call) -> None:
         record = decode_record(call.command.body)
         topic = self._session.off_wire(record.topic)
-        verdict = await outcome_of(
-            self._check, self._session.received(record, Queue(topic, "", record.queue_id))
-        )
+        half = self._session.received(record, Queue(topic, "", record.queue_id))
+        # Apache's request names no message if that has no unique id.
+        message_id = request.msg_id or half.message_id
+        # Another broker may have another message at the same offset.
+        key = request.commit_log_offset, message_id
+        if key not in self._under_way:  # a slow check is not begun twice
+            self._under_way.add(key)
+            checking = quietly(
+                self._answer(request, call, half, message_id), f"Checking transaction {message_id}"
+            )
+            checking.addCallback(lambda _: self._under_way.discard(key))
+        return response()
+
+    async def _answer(
+        self, request: CheckTransaction, call: Call, half: ReceivedMessage, message_id: str
+    ) -> None:
+        verdict = await outcome_of(self._check, half)
         offsets = request.tran_state_table_offset, request.commit_log_offset
-        end = end_request(self._group, *offsets, request.msg_id, verdict is True)
+        end = end_request(self._group, *offsets, message_id, verdict is True)
         if not isinstance(verdict, bool):
             end.commit_or_rollback = 0  # unknown
         end.from_transaction_check = True
