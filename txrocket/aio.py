@@ -13,15 +13,15 @@ from typing_extensions import Self, Unpack
 
 from txrocket import client
 from txrocket._errors import NotRunning
-from txrocket._faces.face import Face
-from txrocket._faces.loop import Loop
-from txrocket._faces.options import Options, ProducerOptions, PullOptions, PushOptions
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, Queue, SendResult
 from txrocket.client._lifecycle import Client
 from txrocket.client.consuming.consumer import Subscriptions
 from txrocket.client.consuming.push import Handler
 from txrocket.client.producing.transaction import verdict_on_exit
+from txrocket.client.threaded.base import ThreadedClient
+from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.reactor_thread import ReactorThread
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
 
@@ -30,7 +30,7 @@ _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
 
-class _Async(Face[_C]):
+class _Async(ThreadedClient[_C]):
     async def start(self) -> None:
         starting = self._begin()
         try:
@@ -52,14 +52,16 @@ class _Async(Face[_C]):
         await asyncio.wrap_future(self._end(is_clean=kind is None))
 
 
-def _on_this_loop(loop: Loop, callback: Callable[[Any], Any]) -> Callable[[Any], Deferred[Any]]:
+def _on_this_loop(
+    reactor_thread: ReactorThread, callback: Callable[[Any], Any]
+) -> Callable[[Any], Deferred[Any]]:
     callers_loop = asyncio.get_running_loop()
 
     async def call(argument: object) -> Any:
         result = callback(argument)
         return await result if inspect.isawaitable(result) else result
 
-    return lambda argument: loop.deferred_of(
+    return lambda argument: reactor_thread.deferred_of(
         asyncio.run_coroutine_threadsafe(call(argument), callers_loop)
     )
 
@@ -68,9 +70,9 @@ def _awaits(
     method: Callable[Concatenate[_C, _P], Deferred[_T]],
 ) -> Callable[Concatenate[_Async[_C], _P], Coroutine[Any, Any, _T]]:
     @functools.wraps(method)
-    async def call(face: _Async[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+    async def call(threaded: _Async[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
         return await asyncio.wrap_future(
-            face._submit(lambda its: method(its, *arguments, **keywords))
+            threaded._submit(lambda its: method(its, *arguments, **keywords))
         )
 
     return call
@@ -86,10 +88,10 @@ class Producer(_Async[client.Producer]):
         | None = None,
         **options: Unpack[ProducerOptions],
     ) -> None:
-        def make(loop: Loop) -> client.Producer:
-            check = check_transaction and _on_this_loop(loop, check_transaction)
+        def make(reactor_thread: ReactorThread) -> client.Producer:
+            check = check_transaction and _on_this_loop(reactor_thread, check_transaction)
             return client.Producer(
-                namesrv, group, check_transaction=check, reactor=loop.reactor, **options
+                namesrv, group, check_transaction=check, reactor=reactor_thread.reactor, **options
             )
 
         super().__init__(make)
@@ -135,12 +137,12 @@ class PushConsumer(_Async[client.PushConsumer]):
         **options: Unpack[PushOptions],
     ) -> None:
         super().__init__(
-            lambda loop: client.PushConsumer(
+            lambda reactor_thread: client.PushConsumer(
                 namesrv,
                 group,
                 subscriptions,
-                _on_this_loop(loop, handler),
-                reactor=loop.reactor,
+                _on_this_loop(reactor_thread, handler),
+                reactor=reactor_thread.reactor,
                 **options,
             )
         )
@@ -163,8 +165,8 @@ class PullConsumer(_Async[client.PullConsumer]):
         **options: Unpack[PullOptions],
     ) -> None:
         super().__init__(
-            lambda loop: client.PullConsumer(
-                namesrv, group, subscriptions, reactor=loop.reactor, **options
+            lambda reactor_thread: client.PullConsumer(
+                namesrv, group, subscriptions, reactor=reactor_thread.reactor, **options
             )
         )
 
@@ -188,7 +190,7 @@ class PullConsumer(_Async[client.PullConsumer]):
     async def __aiter__(self) -> AsyncIterator[ReceivedMessage]:
         while messages := await self.poll(max_messages=1):
             yield messages[0]
-            if self._loop is None:
+            if self._reactor_thread is None:
                 return
 
     commit = _awaits(client.PullConsumer.commit)
@@ -205,7 +207,9 @@ class PullConsumer(_Async[client.PullConsumer]):
 
 class Admin(_Async[client.Admin]):
     def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
-        super().__init__(lambda loop: client.Admin(namesrv, reactor=loop.reactor, **options))
+        super().__init__(
+            lambda reactor_thread: client.Admin(namesrv, reactor=reactor_thread.reactor, **options)
+        )
 
     brokers = _awaits(client.Admin.brokers)
     topics = _awaits(client.Admin.topics)

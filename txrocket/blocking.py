@@ -19,15 +19,15 @@ from typing_extensions import Self, Unpack
 
 from txrocket import client
 from txrocket._errors import InvalidArgument, NotRunning
-from txrocket._faces.face import Face
-from txrocket._faces.loop import Loop
-from txrocket._faces.options import Options, ProducerOptions, PullOptions, PushOptions
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, Queue, SendResult
 from txrocket.client._lifecycle import Client
 from txrocket.client.consuming.consumer import Subscriptions
 from txrocket.client.consuming.push import Handler
 from txrocket.client.producing.transaction import verdict_on_exit
+from txrocket.client.threaded.base import ThreadedClient
+from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.reactor_thread import ReactorThread
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
 
@@ -53,7 +53,7 @@ def _wait(future: Future[_T]) -> _T:
         raise
 
 
-class _Blocking(Face[_C]):
+class _Blocking(ThreadedClient[_C]):
     _callback_threads: ThreadPoolExecutor | None = None
 
     def start(self) -> None:
@@ -68,7 +68,7 @@ class _Blocking(Face[_C]):
         self._finish(is_clean=True)
 
     def _finish(self, is_clean: bool) -> None:
-        is_ours = self._loop is not None and not self._loop.is_inherited
+        is_ours = self._reactor_thread is not None and not self._reactor_thread.is_inherited
         if thread := self._end(is_clean).result():
             thread.join()
         if is_ours and self._callback_threads:
@@ -76,10 +76,10 @@ class _Blocking(Face[_C]):
             self._callback_threads.shutdown(wait=False, cancel_futures=True)
 
     def _in_threads(
-        self, loop: Loop, callback: Callable[[Any], _T], count: int
+        self, reactor_thread: ReactorThread, callback: Callable[[Any], _T], count: int
     ) -> Callable[[Any], Deferred[_T]]:
         threads = self._callback_threads = ThreadPoolExecutor(max(count, 1), "txrocket-callback")
-        return lambda argument: loop.deferred_of(threads.submit(callback, argument))
+        return lambda argument: reactor_thread.deferred_of(threads.submit(callback, argument))
 
     def __enter__(self) -> Self:
         self.start()
@@ -95,8 +95,8 @@ def _blocks(
     method: Callable[Concatenate[_C, _P], Deferred[_T]],
 ) -> Callable[Concatenate[_Blocking[_C], _P], _T]:
     @functools.wraps(method)
-    def call(face: _Blocking[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
-        return _wait(face._submit(lambda its: method(its, *arguments, **keywords)))
+    def call(threaded: _Blocking[_C], /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        return _wait(threaded._submit(lambda its: method(its, *arguments, **keywords)))
 
     return call
 
@@ -110,10 +110,10 @@ class Producer(_Blocking[client.Producer]):
         check_transaction: Callable[[ReceivedMessage], bool | None] | None = None,
         **options: Unpack[ProducerOptions],
     ) -> None:
-        def make(loop: Loop) -> client.Producer:
-            check = check_transaction and self._in_threads(loop, check_transaction, 4)
+        def make(reactor_thread: ReactorThread) -> client.Producer:
+            check = check_transaction and self._in_threads(reactor_thread, check_transaction, 4)
             return client.Producer(
-                namesrv, group, check_transaction=check, reactor=loop.reactor, **options
+                namesrv, group, check_transaction=check, reactor=reactor_thread.reactor, **options
             )
 
         super().__init__(make)
@@ -158,11 +158,13 @@ class PushConsumer(_Blocking[client.PushConsumer]):
         handler: Handler,
         **options: Unpack[PushOptions],
     ) -> None:
-        def make(loop: Loop) -> client.PushConsumer:
+        def make(reactor_thread: ReactorThread) -> client.PushConsumer:
             # With spares, as a call that has timed out keeps its thread until it returns.
-            in_thread = self._in_threads(loop, handler, 2 * options.get("concurrency", 20))
+            in_thread = self._in_threads(
+                reactor_thread, handler, 2 * options.get("concurrency", 20)
+            )
             return client.PushConsumer(
-                namesrv, group, subscriptions, in_thread, reactor=loop.reactor, **options
+                namesrv, group, subscriptions, in_thread, reactor=reactor_thread.reactor, **options
             )
 
         if inspect.iscoroutinefunction(handler):
@@ -187,8 +189,8 @@ class PullConsumer(_Blocking[client.PullConsumer]):
         **options: Unpack[PullOptions],
     ) -> None:
         super().__init__(
-            lambda loop: client.PullConsumer(
-                namesrv, group, subscriptions, reactor=loop.reactor, **options
+            lambda reactor_thread: client.PullConsumer(
+                namesrv, group, subscriptions, reactor=reactor_thread.reactor, **options
             )
         )
 
@@ -209,7 +211,7 @@ class PullConsumer(_Blocking[client.PullConsumer]):
     def __iter__(self) -> Iterator[ReceivedMessage]:
         while messages := self.poll(max_messages=1):
             yield from messages
-            if self._loop is None:
+            if self._reactor_thread is None:
                 return
 
     commit = _blocks(client.PullConsumer.commit)
@@ -226,7 +228,9 @@ class PullConsumer(_Blocking[client.PullConsumer]):
 
 class Admin(_Blocking[client.Admin]):
     def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
-        super().__init__(lambda loop: client.Admin(namesrv, reactor=loop.reactor, **options))
+        super().__init__(
+            lambda reactor_thread: client.Admin(namesrv, reactor=reactor_thread.reactor, **options)
+        )
 
     brokers = _blocks(client.Admin.brokers)
     topics = _blocks(client.Admin.topics)

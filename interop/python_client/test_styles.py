@@ -61,7 +61,7 @@ def test_a_consumer_that_nobody_refers_to_keeps_working(address, producer, topic
     def start():
         consumer = blocking.PushConsumer(address, group, {topic: "*"}, inbox)
         consumer.start()
-        return consumer._loop, weakref.ref(consumer._client)
+        return consumer._reactor_thread, weakref.ref(consumer._client)
 
     loop, its_client = start()
     gc.collect()

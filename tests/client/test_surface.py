@@ -8,7 +8,7 @@ import pytest
 from twisted.internet.testing import MemoryReactorClock
 
 from txrocket import InvalidArgument, Message, NotRunning, aio, blocking, client
-from txrocket._faces import options
+from txrocket.client.threaded import options
 from txrocket.wire.addresses import split_address
 
 ADDRESS = "127.0.0.1:1"  # never dialled
@@ -22,7 +22,7 @@ def test_importing_brings_in_no_server_and_no_global_reactor():
     assert not unwanted.intersection(modules)
 
 
-@pytest.mark.parametrize("face", [aio, blocking])
+@pytest.mark.parametrize("style", [aio, blocking])
 @pytest.mark.parametrize(
     ("name", "typed"),
     [
@@ -32,15 +32,15 @@ def test_importing_brings_in_no_server_and_no_global_reactor():
         ("Admin", options.Options),
     ],
 )
-def test_a_face_has_every_method_and_option(face, name, typed):
+def test_each_style_has_every_method_and_option(style, name, typed):
     def methods(module):
         return {each for each in dir(getattr(module, name)) if not each.startswith("_")}
 
     def parameters(module):
         return set(inspect.signature(getattr(module, name)).parameters)
 
-    assert methods(face) == methods(client)
-    assert parameters(face) - {"options"} | set(typed.__annotations__) == parameters(client) - {
+    assert methods(style) == methods(client)
+    assert parameters(style) - {"options"} | set(typed.__annotations__) == parameters(client) - {
         "reactor"
     }
 

@@ -1,1 +1,1 @@
-"""What `txrocket.aio` and `txrocket.blocking` are made of. Private to txrocket."""
+"""A former place of `txrocket.client.threaded`."""

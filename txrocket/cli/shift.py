@@ -13,10 +13,10 @@ import click
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import RocketError
-from txrocket._faces.loop import Loop
 from txrocket._values import Credentials, Tls
 from txrocket.cli.output import Output
 from txrocket.client._deferreds import log, outcome_of
+from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.display.text import plain
 from txrocket.ops.operator import Operator
 
@@ -56,15 +56,17 @@ class Shift(ExitStack):
         self.output = output
 
     def start(self) -> None:
-        self._loop = Loop()
-        self.callback(self._loop.close)
-        self.reactor = self._loop.reactor
+        self._reactor_thread = ReactorThread()
+        self.callback(self._reactor_thread.close)
+        self.reactor = self._reactor_thread.reactor
         self.operator = Operator(self.namesrv, reactor=self.reactor, **self.options)
         self.wait(self.operator.start)
         self.callback(self.wait, self.operator.stop)
 
     def wait(self, action: Callable[..., Awaitable[_T]], *arguments: object) -> _T:
-        future = self._loop.submit(lambda: Deferred.fromCoroutine(outcome_of(action, *arguments)))
+        future = self._reactor_thread.submit(
+            lambda: Deferred.fromCoroutine(outcome_of(action, *arguments))
+        )
         try:
             result: _T = future.result()
         finally:

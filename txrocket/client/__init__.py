@@ -1,6 +1,6 @@
 """The client for Twisted programs, whose methods return Deferreds.
 
-`txrocket.aio` and `txrocket.blocking` are faces of these same classes.
+`txrocket.aio` and `txrocket.blocking` run these same classes on a reactor in a thread.
 """
 
 from txrocket.client._admin import Admin, Broker, Lag, Member

@@ -121,7 +121,7 @@ class PullConsumer(Consumer):
         self._last_poll_from = 0
 
     def _undo_poll(self) -> None:
-        """For a face whose caller was interrupted, and so never saw what the poll returned."""
+        """For a caller in another thread that was interrupted before it saw the poll's result."""
         while len(self._given) > self._last_poll_from:
             reader, messages = self._given.pop()
             reader.put_back(messages)

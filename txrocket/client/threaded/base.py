@@ -1,4 +1,4 @@
-"""Owns one client on the private reactor, for callers in other threads."""
+"""Starting, stopping and calling a Twisted client from other threads."""
 
 import os
 import threading
@@ -9,8 +9,8 @@ from typing import Any, Generic, TypeVar
 from twisted.internet.defer import Deferred, succeed
 
 from txrocket._errors import NotRunning
-from txrocket._faces.loop import Loop
 from txrocket.client._lifecycle import Client
+from txrocket.client.threaded.reactor_thread import ReactorThread
 
 _C = TypeVar("_C", bound=Client)
 _T = TypeVar("_T")
@@ -27,13 +27,20 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_new_lock)
 
 
-class Face(Generic[_C]):
+class ThreadedClient(Generic[_C]):
+    """Owns one Twisted client on the shared `ReactorThread`, for callers in any other thread.
+
+    Each start makes a new client, and holds the thread until the matching stop. Whatever changes
+    the client is handed to the reactor, in the order of the calls, and gives a `Future` that
+    subclasses wait for in their own way. A forked child never uses its parent's client.
+    """
+
     # A child's own producer is what a forking server wants. A consumer would be a surprise.
     _restarts_after_fork = True
 
-    def __init__(self, make_client: Callable[[Loop], _C]) -> None:
+    def __init__(self, make_client: Callable[[ReactorThread], _C]) -> None:
         self._make_client = make_client
-        self._loop: Loop | None = None
+        self._reactor_thread: ReactorThread | None = None
 
     @property
     def client_id(self) -> str:
@@ -41,37 +48,41 @@ class Face(Generic[_C]):
 
     def _begin(self) -> Future[None]:
         with _lock:
-            if self._loop and not self._loop.is_inherited:
+            if self._reactor_thread and not self._reactor_thread.is_inherited:
                 raise NotRunning(f"this {type(self).__name__} is running already")
-            loop = Loop.acquire()
+            reactor_thread = ReactorThread.acquire()
             try:
-                self._client = self._make_client(loop)
+                self._client = self._make_client(reactor_thread)
             except BaseException:
-                loop.release()
+                reactor_thread.release()
                 raise
-            self._loop = loop
-            self._starting = loop.submit(self._client.start)
+            self._reactor_thread = reactor_thread
+            self._starting = reactor_thread.submit(self._client.start)
             return self._starting
 
-    def _running(self) -> tuple[Loop, _C]:
+    def _running(self) -> tuple[ReactorThread, _C]:
         with _lock:
-            if self._loop and self._loop.is_inherited and self._restarts_after_fork:
+            if (
+                self._reactor_thread
+                and self._reactor_thread.is_inherited
+                and self._restarts_after_fork
+            ):
                 self._begin()
-            if self._loop is None or self._loop.is_inherited:
+            if self._reactor_thread is None or self._reactor_thread.is_inherited:
                 raise NotRunning(
                     f"this {type(self).__name__} is not running in this process; "
                     "use it in a `with` block, or call start()"
                 )
-            return self._loop, self._client
+            return self._reactor_thread, self._client
 
     def _submit(self, action: Callable[[_C], Deferred[_T]]) -> Future[_T]:
         with _lock:  # so that nothing is handed to a reactor that is about to stop
-            loop, client = self._running()
+            reactor_thread, client = self._running()
             if self._starting.done():
-                return loop.submit(lambda: action(client))
+                return reactor_thread.submit(lambda: action(client))
             started = self._starting
-            return loop.submit(
-                lambda: loop.deferred_of(started).addCallback(lambda _: action(client))
+            return reactor_thread.submit(
+                lambda: reactor_thread.deferred_of(started).addCallback(lambda _: action(client))
             )
 
     def _tell(self, action: Callable[[_C], None]) -> None:
@@ -83,18 +94,18 @@ class Face(Generic[_C]):
         ended: Future[threading.Thread | None] = Future()
         ended.set_running_or_notify_cancel()  # a stop goes on even if its caller is interrupted
         with _lock:
-            loop, self._loop = self._loop, None
-        if loop is None or loop.is_inherited:
+            reactor_thread, self._reactor_thread = self._reactor_thread, None
+        if reactor_thread is None or reactor_thread.is_inherited:
             ended.set_result(None)
             return ended
 
         def finish(stopping: Future[Any]) -> None:
-            thread = loop.release()
+            thread = reactor_thread.release()
             if error := stopping.exception():
                 ended.set_exception(error)
             else:
                 ended.set_result(thread)
 
         client = self._client
-        loop.submit(lambda: client._exit(is_clean)).add_done_callback(finish)
+        reactor_thread.submit(lambda: client._exit(is_clean)).add_done_callback(finish)
         return ended

@@ -1,4 +1,4 @@
-"""The keyword arguments that the faces pass on, for type checkers and editors."""
+"""The keyword arguments that threaded clients pass on, for type checkers and editors."""
 
 from collections.abc import Iterable
 from os import PathLike
