@@ -4,7 +4,7 @@ import click
 
 from txrocket._errors import RocketError
 from txrocket.cli import options
-from txrocket.cli.shift import Shift, on_cluster
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.display.text import counted
 from txrocket.ops.backlog import Spread
 
@@ -29,17 +29,19 @@ def backlog() -> None:
 @click.option("--by-key", is_flag=True, help="Keep the messages of each first key in order.")
 @options.yes
 @on_cluster
-def spread(shift: Shift, topic: str, group: str, factor: int, by_key: bool, yes: bool) -> None:
+def spread(
+    invocation: Invocation, topic: str, group: str, factor: int, by_key: bool, yes: bool
+) -> None:
     """Move the group's unread messages to a temporary topic. Run it again to resume."""
-    job = Spread(shift.operator, topic, group)
-    count = shift.wait(job.plan)
-    shift.confirm(
+    job = Spread(invocation.operator, topic, group)
+    count = invocation.wait(job.plan)
+    invocation.confirm(
         f"Copy {counted(count, 'message')} to {job.topic}, and move {group} past them?", yes
     )
-    queues = shift.wait(job.prepare, factor)
-    with shift.output.progress("Spreading", count) as advance:
-        shift.wait(job.run, queues, by_key, advance)
-    shift.output.result(
+    queues = invocation.wait(job.prepare, factor)
+    with invocation.output.progress("Spreading", count) as advance:
+        invocation.wait(job.run, queues, by_key, advance)
+    invocation.output.result(
         {"forwarded": count, "topic": job.topic, "queues": len(queues), "group": job.drain_group},
         f"Forwarded {counted(count, 'message')} to the {len(queues)} queues of {job.topic}.",
         f"Drain it with up to {len(queues)} consumers of group {job.drain_group}, and then run:",
@@ -52,11 +54,11 @@ def spread(shift: Shift, topic: str, group: str, factor: int, by_key: bool, yes:
 @_group
 @options.yes
 @on_cluster
-def finish(shift: Shift, topic: str, group: str, yes: bool) -> None:
+def finish(invocation: Invocation, topic: str, group: str, yes: bool) -> None:
     """Delete the temporary topic, if it has been drained."""
-    job = Spread(shift.operator, topic, group)
-    if left := shift.wait(job.left_to_drain):
+    job = Spread(invocation.operator, topic, group)
+    if left := invocation.wait(job.left_to_drain):
         raise RocketError(f"{left:,} messages of {job.topic} have not been consumed yet")
-    shift.confirm(f"Delete the drained topic {job.topic}?", yes)
-    shift.wait(shift.operator.delete_topic, job.topic)
-    shift.output.result({"deleted": job.topic}, f"Deleted {job.topic}.")
+    invocation.confirm(f"Delete the drained topic {job.topic}?", yes)
+    invocation.wait(invocation.operator.delete_topic, job.topic)
+    invocation.output.result({"deleted": job.topic}, f"Deleted {job.topic}.")

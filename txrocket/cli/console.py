@@ -6,8 +6,8 @@ from typing import Any
 import click
 
 from txrocket._errors import RocketError
+from txrocket.cli.invocation import client_options, reaches_a_cluster
 from txrocket.cli.running import run_until_stopped
-from txrocket.cli.shift import client_options, reaches_a_cluster
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
 from txrocket.hosting.signals import hold_stop_signals
 from txrocket.ops.operator import Operator

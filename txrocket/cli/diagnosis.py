@@ -5,8 +5,8 @@ import time
 
 import click
 
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import table_lines
-from txrocket.cli.shift import Shift, on_cluster
 from txrocket.display.text import counted
 from txrocket.ops import explain as explaining
 from txrocket.ops import overview
@@ -18,10 +18,10 @@ from txrocket.ops.survey import take_survey
 
 @click.command()
 @on_cluster
-def cluster(shift: Shift) -> int:
+def cluster(invocation: Invocation) -> int:
     """List the brokers, with their rates and disks."""
-    rows = [facts.row for facts in shift.wait(overview.brokers, shift.operator)]
-    shift.output.table(rows, "No broker is registered.")
+    rows = [facts.row for facts in invocation.wait(overview.brokers, invocation.operator)]
+    invocation.output.table(rows, "No broker is registered.")
     return 1 if not rows or any(row.error for row in rows) else 0
 
 
@@ -39,18 +39,23 @@ def cluster(shift: Shift) -> int:
 @click.option("--totals", is_flag=True, help="Leave out the single queues.")
 @on_cluster
 def lag(
-    shift: Shift, group: str | None, topic: str | None, watch: bool, interval: float, totals: bool
+    invocation: Invocation,
+    group: str | None,
+    topic: str | None,
+    watch: bool,
+    interval: float,
+    totals: bool,
 ) -> None:
     """Show each group's backlog, its age, and how fast it is going."""
-    watcher = LagWatch(shift.operator, group, topic)
-    shift.wait(watcher.sample)
+    watcher = LagWatch(invocation.operator, group, topic)
+    invocation.wait(watcher.sample)
     while True:
         time.sleep(interval)
-        shift.wait(watcher.sample)
-        rows = [row for row in shift.wait(watcher.rows) if row.queue_id is None or not totals]
-        if watch and sys.stdout.isatty() and not shift.output.as_json:
+        invocation.wait(watcher.sample)
+        rows = [row for row in invocation.wait(watcher.rows) if row.queue_id is None or not totals]
+        if watch and sys.stdout.isatty() and not invocation.output.as_json:
             click.clear()
-        shift.output.table(rows, "No group has committed an offset.")
+        invocation.output.table(rows, "No group has committed an offset.")
         if not watch:
             return
 
@@ -59,11 +64,11 @@ def lag(
 @click.argument("id_or_key")
 @click.option("--topic", help="Look only there.")
 @on_cluster
-def explain(shift: Shift, id_or_key: str, topic: str | None) -> int:
+def explain(invocation: Invocation, id_or_key: str, topic: str | None) -> int:
     """Tell what became of a message, in each group."""
-    found = shift.wait(explaining.find_copies, shift.operator, id_or_key, topic)
+    found = invocation.wait(explaining.find_copies, invocation.operator, id_or_key, topic)
     for copies in found:
-        life = shift.wait(explaining.explain, shift.operator, copies)
+        life = invocation.wait(explaining.explain, invocation.operator, copies)
         lines = [f"{life.message_id} of topic {life.topic}: {life.state}"]
         lines += (f"  {step.at.astimezone():%Y-%m-%d %H:%M:%S}  {step.what}" for step in life.steps)
         if life.groups:
@@ -71,9 +76,9 @@ def explain(shift: Shift, id_or_key: str, topic: str | None) -> int:
         elif life.state == "in its topic":
             lines += "", "No group reads this topic."
         lines += "", *(f"Not known: {doubt}." for doubt in life.cannot_know)
-        shift.output.result(life, *lines)
+        invocation.output.result(life, *lines)
     if not found:
-        shift.output.note(
+        invocation.output.note(
             "txrocket: no stored message has that id or key. It was never stored, has expired, "
             "or is on a broker that is down"
         )
@@ -82,9 +87,9 @@ def explain(shift: Shift, id_or_key: str, topic: str | None) -> int:
 
 @click.command()
 @on_cluster
-def doctor(shift: Shift) -> int:
+def doctor(invocation: Invocation) -> int:
     """Look for the usual causes of trouble. Exits with 1 if it finds any."""
-    survey = shift.wait(take_survey, shift.operator)
+    survey = invocation.wait(take_survey, invocation.operator)
     findings = diagnose(survey)
     lines = [
         line
@@ -92,7 +97,7 @@ def doctor(shift: Shift) -> int:
         for line in (f"{f.kind}: {f.subject}", f"  {f.problem}", f"  {f.cure}", "")
     ]
     counts = f"{counted(len(survey.brokers), 'broker')} and {counted(len(survey.groups), 'group')}"
-    shift.output.result(
+    invocation.output.result(
         [f._asdict() for f in findings],
         *lines,
         f"Found {counted(len(findings), 'problem')} in {counts}.",
@@ -117,12 +122,16 @@ def doctor(shift: Shift) -> int:
     help="Sends at once.",
 )
 @on_cluster
-def bench(shift: Shift, count: int, size: int, in_flight: int) -> None:
+def bench(invocation: Invocation, count: int, size: int, in_flight: int) -> None:
     """Send and consume on a temporary topic. One Python process is often the limit."""
-    run = Bench(shift.operator, shift.namesrv, shift.options | {"reactor": shift.reactor})
+    run = Bench(
+        invocation.operator,
+        invocation.namesrv,
+        invocation.options | {"reactor": invocation.reactor},
+    )
     try:
-        with shift.output.progress("Sending, then consuming", 2 * count) as advance:
-            figures = shift.wait(run.run, count, size, in_flight, advance)
+        with invocation.output.progress("Sending, then consuming", 2 * count) as advance:
+            figures = invocation.wait(run.run, count, size, in_flight, advance)
     finally:
-        shift.wait(run.clean_up)
-    shift.output.result(figures, *table_lines([figures]))
+        invocation.wait(run.clean_up)
+    invocation.output.result(figures, *table_lines([figures]))

@@ -14,7 +14,7 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendStatus, Sql
 from txrocket.cli import options
-from txrocket.cli.shift import Shift, on_cluster
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.client.consuming.consumer import checked_expression
 from txrocket.display.message_json import as_json, shown_body
 from txrocket.filter.sql import SqlError, compile_sql
@@ -49,7 +49,7 @@ from txrocket.wire.names import TOOLS_GROUP
 @click.option("--order-key", help="Keep those with one such key in one queue.")
 @on_cluster
 def send(
-    shift: Shift,
+    invocation: Invocation,
     topic: str,
     body: str | None,
     order_key: str | None,
@@ -58,7 +58,7 @@ def send(
 ) -> int:
     """Send BODY, or else each line of standard input."""
     is_safe = True
-    with blocking.Producer(shift.namesrv, **shift.options) as producer:
+    with blocking.Producer(invocation.namesrv, **invocation.options) as producer:
         for where, data in [("", os.fsencode(body))] if body is not None else _input_lines():
             try:
                 message = Message(topic, data, delay_level=delay_level or 0, **labels)
@@ -71,7 +71,7 @@ def send(
                 "queue_id": sent.queue.id,
                 "queue_offset": sent.queue_offset,
             }
-            shift.output.result(
+            invocation.output.result(
                 {"status": sent.status.name, "message_id": sent.message_id, **place},
                 f"{sent.status.name} {sent.message_id} {sent.queue.broker}/{sent.queue.id}",
             )
@@ -104,7 +104,12 @@ def _input_lines() -> Iterator[tuple[str, bytes]]:
 @click.option("--sql", metavar="EXPRESSION", help="Only those whose properties match.")
 @on_cluster
 def tail(
-    shift: Shift, topic: str, start: Any, count: int | None, tags: tuple[str, ...], sql: str | None
+    invocation: Invocation,
+    topic: str,
+    start: Any,
+    count: int | None,
+    tags: tuple[str, ...],
+    sql: str | None,
 ) -> None:
     """Print a topic's messages as they come, without joining a group."""
     if tags and sql:
@@ -115,11 +120,11 @@ def tail(
         )
     except SqlError as error:
         raise click.BadParameter(str(error), param_hint="--sql") from None
-    shift.wait(shift.operator.queues, topic)  # which, unlike a consumer, creates no topic
+    invocation.wait(invocation.operator.queues, topic)  # which, unlike a consumer, creates no topic
     remaining = count or float("inf")
     # Broadcasting keeps its offsets to itself.
     with blocking.PullConsumer(
-        shift.namesrv, TOOLS_GROUP, broadcast=True, start_from=start, **shift.options
+        invocation.namesrv, TOOLS_GROUP, broadcast=True, start_from=start, **invocation.options
     ) as reader:
         reader.assign(reader.queues_of(topic), expression)
         while remaining:
@@ -128,7 +133,7 @@ def tail(
             )
             # Apache may start a message before the time.
             timely = [m for m in polled if not isinstance(start, datetime) or m.stored_at >= start]
-            shift.output.messages(timely)
+            invocation.output.messages(timely)
             remaining -= len(timely)
 
 
@@ -142,7 +147,7 @@ def tail(
 )
 @on_cluster
 def message(
-    shift: Shift,
+    invocation: Invocation,
     id_or_key: str | None,
     topic: str | None,
     since: datetime | None,
@@ -150,26 +155,28 @@ def message(
     count: int,
 ) -> int:
     """Show the messages with an id or a key, or those of a span of time."""
-    operator = shift.operator
+    operator = invocation.operator
     if id_or_key:
-        found = shift.wait(find_messages, operator, id_or_key, topic, since, until)
+        found = invocation.wait(find_messages, operator, id_or_key, topic, since, until)
     elif topic and since:
-        found = shift.wait(partial(operator.messages_by_time, topic, since, until, limit=count))
+        found = invocation.wait(
+            partial(operator.messages_by_time, topic, since, until, limit=count)
+        )
     else:
         raise click.UsageError("give an id or a key, or else --topic and --from")
     if not found:
-        shift.output.note("txrocket: no such message is stored")
-    elif len(found) == 1 and not shift.output.as_json:
+        invocation.output.note("txrocket: no such message is stored")
+    elif len(found) == 1 and not invocation.output.as_json:
         fields = {name: value for name, value in as_json(found[0]).items() if "body" not in name}
         fields |= {
             "keys": " ".join(found[0].keys),
             "stored_at": found[0].stored_at.astimezone(),
             "body": shown_body(found[0]),
         }
-        shift.output.result(
+        invocation.output.result(
             None,
             *(f"{name:18}{value}" for name, value in fields.items() if value not in (None, "", {})),
         )
     else:
-        shift.output.messages(found[:count])
+        invocation.output.messages(found[:count])
     return 0 if found else 1

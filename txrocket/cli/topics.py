@@ -3,8 +3,8 @@
 import click
 
 from txrocket.cli import options
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import table_lines
-from txrocket.cli.shift import Shift, on_cluster
 from txrocket.display.text import counted
 from txrocket.ops import changes, overview
 
@@ -24,21 +24,21 @@ def topic() -> None:
     "--all", "with_system", is_flag=True, help="With system, retry and dead-letter topics."
 )
 @on_cluster
-def list_(shift: Shift, with_system: bool) -> None:
+def list_(invocation: Invocation, with_system: bool) -> None:
     """List the topics."""
-    rows = shift.wait(overview.topics, shift.operator, with_system)
-    shift.output.table(rows, "There are no topics.")
+    rows = invocation.wait(overview.topics, invocation.operator, with_system)
+    invocation.output.table(rows, "There are no topics.")
 
 
 @topic.command()
 @click.argument("name")
 @on_cluster
-def show(shift: Shift, name: str) -> None:
+def show(invocation: Invocation, name: str) -> None:
     """Show a topic's queues and the groups that read it."""
-    rows = shift.wait(overview.queues, shift.operator, name)
-    groups = shift.wait(shift.operator.readers, name)
+    rows = invocation.wait(overview.queues, invocation.operator, name)
+    groups = invocation.wait(invocation.operator.readers, name)
     lines = *(table_lines(rows) if rows else ()), "", f"Read by: {', '.join(groups) or 'no group'}"
-    shift.output.result({"topic": name, "queues": rows, "groups": groups}, *lines)
+    invocation.output.result({"topic": name, "queues": rows, "groups": groups}, *lines)
 
 
 @topic.command()
@@ -46,10 +46,12 @@ def show(shift: Shift, name: str) -> None:
 @click.option("--queues", type=_QUEUES, default=8, show_default=True, help="On each broker.")
 @_brokers
 @on_cluster
-def create(shift: Shift, name: str, queues: int, brokers: tuple[str, ...]) -> None:
+def create(invocation: Invocation, name: str, queues: int, brokers: tuple[str, ...]) -> None:
     """Create a topic."""
-    wanted = shift.wait(changes.create_topic, shift.operator, name, queues, brokers or None)
-    shift.output.result(
+    wanted = invocation.wait(
+        changes.create_topic, invocation.operator, name, queues, brokers or None
+    )
+    invocation.output.result(
         {"created": name, "brokers": wanted},
         f"Created {name} on {', '.join(wanted)}.",
     )
@@ -64,7 +66,7 @@ def create(shift: Shift, name: str, queues: int, brokers: tuple[str, ...]) -> No
 @options.yes
 @on_cluster
 def update(
-    shift: Shift,
+    invocation: Invocation,
     name: str,
     queues: int | None,
     write_queues: int | None,
@@ -75,14 +77,16 @@ def update(
     """Change a topic. What is not given stays as it is."""
     if not (queues or write_queues or permission):
         raise click.UsageError("give --queues, --write-queues or --permission")
-    operator = shift.operator
-    held = shift.wait(changes.holders, operator, name, brokers or None)
+    operator = invocation.operator
+    held = invocation.wait(changes.holders, operator, name, brokers or None)
     if queues and any(its.read_queue_nums > queues for its in held.values()):
-        shift.confirm(
+        invocation.confirm(
             f"Stop reading the queues of {name} from {queues} on, whatever they hold?", yes
         )
-    shift.wait(changes.change_topic, operator, held, queues, write_queues or queues, permission)
-    shift.output.result(
+    invocation.wait(
+        changes.change_topic, operator, held, queues, write_queues or queues, permission
+    )
+    invocation.output.result(
         {"updated": name, "brokers": sorted(held)}, f"Updated {name} on {', '.join(held)}."
     )
 
@@ -91,9 +95,9 @@ def update(
 @click.argument("name")
 @options.yes
 @on_cluster
-def delete(shift: Shift, name: str, yes: bool) -> None:
+def delete(invocation: Invocation, name: str, yes: bool) -> None:
     """Delete a topic and its messages."""
-    count = sum(map(len, shift.wait(shift.operator.offsets, name).values()))
-    shift.confirm(f"Delete topic {name} and its {counted(count, 'message')}?", yes)
-    shift.wait(shift.operator.delete_topic, name)
-    shift.output.result({"deleted": name, "messages": count}, f"Deleted {name}.")
+    count = sum(map(len, invocation.wait(invocation.operator.offsets, name).values()))
+    invocation.confirm(f"Delete topic {name} and its {counted(count, 'message')}?", yes)
+    invocation.wait(invocation.operator.delete_topic, name)
+    invocation.output.result({"deleted": name, "messages": count}, f"Deleted {name}.")

@@ -15,7 +15,7 @@ import click
 
 from txrocket._errors import InvalidArgument, RocketError
 from txrocket.cli import options
-from txrocket.cli.shift import Shift, on_cluster
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.display.message_json import as_json
 from txrocket.display.text import counted, json_line
 from txrocket.ops.forward import Copy, Forwarder
@@ -34,20 +34,27 @@ _CHUNK_BYTES: Final = 4 * 1024 * 1024
 @options.yes
 @on_cluster
 def export(
-    shift: Shift, topic: str, file: str, since: datetime | None, until: datetime | None, yes: bool
+    invocation: Invocation,
+    topic: str,
+    file: str,
+    since: datetime | None,
+    until: datetime | None,
+    yes: bool,
 ) -> None:
     """Write a topic's messages to FILE, or standard output, as JSON Lines."""
-    span, count = Span(shift.operator, topic, since, until), 0
-    total = shift.wait(span.find)
+    span, count = Span(invocation.operator, topic, since, until), 0
+    total = invocation.wait(span.find)
     if Path(file).is_file():
-        shift.confirm(f"Overwrite {file}?", yes)
-    with _writing(file) as output, shift.output.progress("Exporting", total) as advance:
-        for page in shift.each(span.pages()):
+        invocation.confirm(f"Overwrite {file}?", yes)
+    with _writing(file) as output, invocation.output.progress("Exporting", total) as advance:
+        for page in invocation.each(span.pages()):
             output.write("".join(f"{json_line(as_json(message))}\n" for message in page).encode())
             count += len(page)
             advance(len(page))
     if file != "-":
-        shift.output.result({"exported": count}, f"Exported {counted(count, 'message')} to {file}.")
+        invocation.output.result(
+            {"exported": count}, f"Exported {counted(count, 'message')} to {file}."
+        )
 
 
 @contextmanager
@@ -73,12 +80,12 @@ def _writing(name: str) -> Iterator[IO[bytes]]:
 @click.option("--topic", help="Send all to this topic, not each to its own.")
 @options.rate
 @on_cluster
-def import_(shift: Shift, file: IO[bytes], topic: str | None, rate: float | None) -> None:
+def import_(invocation: Invocation, file: IO[bytes], topic: str | None, rate: float | None) -> None:
     """Send the messages of an export, or - for standard input. Every line is checked first."""
-    operator = shift.operator
+    operator = invocation.operator
     if not file.seekable():
-        shutil.copyfileobj(file, file := shift.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-    max_bytes = shift.wait(operator.max_message_bytes)
+        shutil.copyfileobj(file, file := invocation.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
+    max_bytes = invocation.wait(operator.max_message_bytes)
 
     def read() -> Iterator[tuple[str, Copy]]:
         file.seek(0)
@@ -89,14 +96,14 @@ def import_(shift: Shift, file: IO[bytes], topic: str | None, rate: float | None
     except InvalidArgument as error:
         raise InvalidArgument(f"{error}; nothing was sent") from None
     forwarder = Forwarder(operator, [], rate)
-    queues = {name: shift.wait(operator.writable_queues, name) for name in counts}
-    with shift.output.progress("Importing", counts.total()) as advance, _counted(forwarder):
+    queues = {name: invocation.wait(operator.writable_queues, name) for name in counts}
+    with invocation.output.progress("Importing", counts.total()) as advance, _counted(forwarder):
         for chunk in _chunks(read()):
             for name, copies in chunk.items():
                 forwarder.queues = queues[name]
-                shift.wait(forwarder.store, copies)
+                invocation.wait(forwarder.store, copies)
                 advance(len(copies))
-    shift.output.result(
+    invocation.output.result(
         {"imported": forwarder.count}, f"Imported {counted(forwarder.count, 'message')}."
     )
 
@@ -133,7 +140,7 @@ def _counted(forwarder: Forwarder) -> Iterator[None]:
 @options.yes
 @on_cluster
 def replay(
-    shift: Shift,
+    invocation: Invocation,
     topic: str,
     target: str | None,
     since: datetime | None,
@@ -145,27 +152,27 @@ def replay(
     """Send again what a topic holds of a span of time, or under some keys."""
     if not (since or until or keys):
         raise click.UsageError("give --from, --until or --key")
-    operator, target = shift.operator, target or topic
-    queues = shift.wait(operator.writable_queues, target)
+    operator, target = invocation.operator, target or topic
+    queues = invocation.wait(operator.writable_queues, target)
     span = Span(operator, topic, since, until)
     if keys:
-        found = shift.wait(span.with_keys, keys)
+        found = invocation.wait(span.with_keys, keys)
         if missing := set(keys) - {key for m in found for key in (*m.keys, m.message_id)}:
             raise InvalidArgument(
                 f"no message of {topic} has the key {quoted(min(missing))}; nothing was sent"
             )
         total, pages = len(found), iter([found])
     else:
-        total, pages = shift.wait(span.find), shift.each(span.pages())
-    shift.confirm(
+        total, pages = invocation.wait(span.find), invocation.each(span.pages())
+    invocation.confirm(
         f"Send up to {counted(total, 'message')} to every group that reads {target}?", yes
     )
     forwarder = Forwarder(operator, queues, rate)
-    with shift.output.progress("Replaying", total) as advance, _counted(forwarder):
+    with invocation.output.progress("Replaying", total) as advance, _counted(forwarder):
         for page in pages:
-            shift.wait(forwarder.store, copies_of(page))
+            invocation.wait(forwarder.store, copies_of(page))
             advance(len(page))
-    shift.output.result(
+    invocation.output.result(
         {"replayed": forwarder.count},
         f"Replayed {counted(forwarder.count, 'message')} to {target}.",
     )

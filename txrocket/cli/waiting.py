@@ -6,8 +6,8 @@ import click
 
 from txrocket._errors import InvalidArgument, RocketError
 from txrocket.cli import options
+from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import summary
-from txrocket.cli.shift import Shift, on_cluster
 from txrocket.display.message_json import as_json, shown_body
 from txrocket.display.text import counted
 from txrocket.ops import timers as timing
@@ -26,13 +26,13 @@ def timers() -> None:
 @click.option("--topic")
 @_count
 @on_cluster
-def list_timers(shift: Shift, topic: str | None, count: int | None) -> None:
+def list_timers(invocation: Invocation, topic: str | None, count: int | None) -> None:
     """List them, each with when it is due."""
-    pages = shift.each(timing.pending(shift.operator, topic))
+    pages = invocation.each(timing.pending(invocation.operator, topic))
     for due_at, message in islice(chain.from_iterable(pages), count):
         due = f"{due_at.astimezone():%Y-%m-%d %H:%M:%S}"
         line = f"{due} {message.topic} {message.message_id} {shown_body(message)}"
-        shift.output.result({"due_at": due_at, **as_json(message)}, line)
+        invocation.output.result({"due_at": due_at, **as_json(message)}, line)
 
 
 @timers.command()
@@ -40,14 +40,14 @@ def list_timers(shift: Shift, topic: str | None, count: int | None) -> None:
 @click.argument("message_id")
 @options.yes
 @on_cluster
-def cancel(shift: Shift, topic: str, message_id: str, yes: bool) -> None:
+def cancel(invocation: Invocation, topic: str, message_id: str, yes: bool) -> None:
     """See that a message is never delivered."""
-    shift.confirm(f"Cancel message {message_id} for good?", yes)
-    if not shift.wait(timing.cancel, shift.operator, topic, message_id):
+    invocation.confirm(f"Cancel message {message_id} for good?", yes)
+    if not invocation.wait(timing.cancel, invocation.operator, topic, message_id):
         raise RocketError(
             f"no message {quoted(message_id)} waits for its time in topic {quoted(topic)}"
         )
-    shift.output.result({"cancelled": message_id}, f"Cancelled {message_id}.")
+    invocation.output.result({"cancelled": message_id}, f"Cancelled {message_id}.")
 
 
 @click.group()
@@ -60,12 +60,12 @@ def dlq() -> None:
 @click.option("--all", "with_resent", is_flag=True, help="With those that have been resent.")
 @_count
 @on_cluster
-def list_dead(shift: Shift, group: str, with_resent: bool, count: int | None) -> None:
+def list_dead(invocation: Invocation, group: str, with_resent: bool, count: int | None) -> None:
     """List them, each with the topic that it was sent to."""
-    dead = DeadLetters(shift.operator, group)
-    shift.wait(dead.find, with_resent)
-    for message in islice(chain.from_iterable(shift.each(dead.pages())), count):
-        shift.output.result(as_json(message), f"{message.topic} {summary(message)}")
+    dead = DeadLetters(invocation.operator, group)
+    invocation.wait(dead.find, with_resent)
+    for message in islice(chain.from_iterable(invocation.each(dead.pages())), count):
+        invocation.output.result(as_json(message), f"{message.topic} {summary(message)}")
 
 
 @dlq.command()
@@ -73,19 +73,19 @@ def list_dead(shift: Shift, group: str, with_resent: bool, count: int | None) ->
 @click.argument("message_ids", nargs=-1)
 @options.yes
 @on_cluster
-def resend(shift: Shift, group: str, message_ids: tuple[str, ...], yes: bool) -> None:
+def resend(invocation: Invocation, group: str, message_ids: tuple[str, ...], yes: bool) -> None:
     """Resend those named, or all that have not been resent. No other group gets them."""
-    dead = DeadLetters(shift.operator, group)
-    count = shift.wait(dead.find, bool(message_ids))
+    dead = DeadLetters(invocation.operator, group)
+    count = invocation.wait(dead.find, bool(message_ids))
     if message_ids:
-        everything = chain.from_iterable(shift.each(dead.pages()))
+        everything = chain.from_iterable(invocation.each(dead.pages()))
         named = {m.message_id: m for m in everything if m.message_id in message_ids}
         if missing := set(message_ids) - set(named):
             raise InvalidArgument(f"group {group} has no dead letter {quoted(min(missing))}")
-        shift.wait(dead.resend, list(named.values()))
+        invocation.wait(dead.resend, list(named.values()))
         count = len(named)
     elif count:
-        shift.confirm(f"Give {counted(count, 'dead letter')} to group {group} again?", yes)
-        with shift.output.progress("Resending", count) as advance:
-            shift.wait(dead.resend_all, advance)
-    shift.output.result({"resent": count}, f"Resent {count:,} to group {group}.")
+        invocation.confirm(f"Give {counted(count, 'dead letter')} to group {group} again?", yes)
+        with invocation.output.progress("Resending", count) as advance:
+            invocation.wait(dead.resend_all, advance)
+    invocation.output.result({"resent": count}, f"Resent {count:,} to group {group}.")

@@ -46,8 +46,12 @@ _OPTIONS: Final = [
 ]
 
 
-class Shift(ExitStack):
-    """The operator works on a reactor in a thread, and the command waits for it."""
+class Invocation(ExitStack):
+    """One run of a command against a cluster: its options, its output and its operator.
+
+    The operator works on a reactor in a thread, so the command calls it only through `wait` and
+    `each`. Leaving the `with` block stops both.
+    """
 
     def __init__(self, namesrv: str, options: dict[str, Any], output: Output) -> None:
         super().__init__()
@@ -113,21 +117,21 @@ def reaches_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def on_cluster(command: Callable[..., int | None]) -> Callable[..., None]:
-    """Gives `command` a started `Shift` first. What it returns is the exit status."""
+    """Gives `command` a started `Invocation` first. What it returns is the exit status."""
 
     @functools.wraps(command)
     def run(namesrv: str, as_json: bool, **given: Any) -> None:
-        with Shift(namesrv, client_options(given), Output(as_json)) as shift:
+        with Invocation(namesrv, client_options(given), Output(as_json)) as invocation:
             log.addHandler(warnings := _Warnings(logging.WARNING))
-            shift.callback(log.removeHandler, warnings)
+            invocation.callback(log.removeHandler, warnings)
             try:
-                shift.start()
-                status = command(shift, **given)
+                invocation.start()
+                status = command(invocation, **given)
             except BrokenPipeError:  # as after `| head`
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
                 status = 128 + signal.SIGPIPE
             except (RocketError, OSError) as error:
-                shift.output.note(f"txrocket: {error}")
+                invocation.output.note(f"txrocket: {error}")
                 status = 1
             except KeyboardInterrupt:
                 status = 128 + signal.SIGINT
