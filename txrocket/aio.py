@@ -9,18 +9,21 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from twisted.internet.defer import Deferred
-from typing_extensions import Self, Unpack
+from typing_extensions import Self
 
 from txrocket import client
 from txrocket._errors import NotRunning
 from txrocket._received import ReceivedMessage
-from txrocket._values import Message, Queue, SendResult
+from txrocket._values import Message, SendResult
 from txrocket.client._lifecycle import Client
-from txrocket.client.consuming.consumer import Subscriptions
-from txrocket.client.consuming.push import Handler
 from txrocket.client.producing.transaction import verdict_on_exit
 from txrocket.client.threaded.base import ThreadedClient
-from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.clients import (
+    ThreadedAdmin,
+    ThreadedProducer,
+    ThreadedPullConsumer,
+    ThreadedPushConsumer,
+)
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
@@ -51,19 +54,18 @@ class _Async(ThreadedClient[_C]):
     ) -> None:
         await asyncio.wrap_future(self._end(is_clean=kind is None))
 
+    def _off_reactor(
+        self, reactor_thread: ReactorThread, callback: Callable[[Any], Any], most_calls: int
+    ) -> Callable[[Any], Deferred[Any]]:
+        callers_loop = asyncio.get_running_loop()
 
-def _on_this_loop(
-    reactor_thread: ReactorThread, callback: Callable[[Any], Any]
-) -> Callable[[Any], Deferred[Any]]:
-    callers_loop = asyncio.get_running_loop()
+        async def call(argument: object) -> Any:
+            result = callback(argument)
+            return await result if inspect.isawaitable(result) else result
 
-    async def call(argument: object) -> Any:
-        result = callback(argument)
-        return await result if inspect.isawaitable(result) else result
-
-    return lambda argument: reactor_thread.deferred_of(
-        asyncio.run_coroutine_threadsafe(call(argument), callers_loop)
-    )
+        return lambda argument: reactor_thread.deferred_of(
+            asyncio.run_coroutine_threadsafe(call(argument), callers_loop)
+        )
 
 
 def _awaits(
@@ -78,23 +80,8 @@ def _awaits(
     return call
 
 
-class Producer(_Async[client.Producer]):
-    def __init__(
-        self,
-        namesrv: str | None = None,
-        group: str = "txrocket-producer",
-        *,
-        check_transaction: Callable[[ReceivedMessage], Awaitable[bool | None] | bool | None]
-        | None = None,
-        **options: Unpack[ProducerOptions],
-    ) -> None:
-        def make(reactor_thread: ReactorThread) -> client.Producer:
-            check = check_transaction and _on_this_loop(reactor_thread, check_transaction)
-            return client.Producer(
-                namesrv, group, check_transaction=check, reactor=reactor_thread.reactor, **options
-            )
-
-        super().__init__(make)
+class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] | bool | None]):
+    """Sends messages. `check_transaction` may be a coroutine function."""
 
     queues = _awaits(client.Producer.queues)
     send = _awaits(client.Producer.send)
@@ -123,56 +110,12 @@ class Producer(_Async[client.Producer]):
                 await asyncio.wrap_future(self._submit(lambda _: transaction._end(verdict)))
 
 
-class PushConsumer(_Async[client.PushConsumer]):
+class PushConsumer(_Async[client.PushConsumer], ThreadedPushConsumer):
     """Runs up to `concurrency` calls of `handler`. Returning acknowledges; raising retries."""
 
-    _restarts_after_fork = False
 
-    def __init__(
-        self,
-        namesrv: str | None,
-        group: str,
-        subscriptions: Subscriptions,
-        handler: Handler,
-        **options: Unpack[PushOptions],
-    ) -> None:
-        super().__init__(
-            lambda reactor_thread: client.PushConsumer(
-                namesrv,
-                group,
-                subscriptions,
-                _on_this_loop(reactor_thread, handler),
-                reactor=reactor_thread.reactor,
-                **options,
-            )
-        )
-
-    @property
-    def queues(self) -> list[Queue]:
-        return self._running()[1].queues
-
-
-class PullConsumer(_Async[client.PullConsumer]):
+class PullConsumer(_Async[client.PullConsumer], ThreadedPullConsumer):
     """What a poll returned counts as handled when the next begins, or on a clean exit."""
-
-    _restarts_after_fork = False
-
-    def __init__(
-        self,
-        namesrv: str | None,
-        group: str,
-        subscriptions: Subscriptions | None = None,
-        **options: Unpack[PullOptions],
-    ) -> None:
-        super().__init__(
-            lambda reactor_thread: client.PullConsumer(
-                namesrv, group, subscriptions, reactor=reactor_thread.reactor, **options
-            )
-        )
-
-    @property
-    def queues(self) -> list[Queue]:
-        return self._running()[1].queues
 
     async def poll(
         self, timeout: float | None = None, max_messages: int = 256
@@ -198,18 +141,9 @@ class PullConsumer(_Async[client.PullConsumer]):
     assign = _awaits(client.PullConsumer.assign)
     seek = _awaits(client.PullConsumer.seek)
 
-    def pause(self, *queues: Queue) -> None:
-        self._tell(lambda its: its.pause(*queues))
 
-    def resume(self, *queues: Queue) -> None:
-        self._tell(lambda its: its.resume(*queues))
-
-
-class Admin(_Async[client.Admin]):
-    def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
-        super().__init__(
-            lambda reactor_thread: client.Admin(namesrv, reactor=reactor_thread.reactor, **options)
-        )
+class Admin(_Async[client.Admin], ThreadedAdmin):
+    """Manages topics and groups, and finds messages."""
 
     brokers = _awaits(client.Admin.brokers)
     topics = _awaits(client.Admin.topics)

@@ -15,18 +15,22 @@ from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from twisted.internet.defer import Deferred
-from typing_extensions import Self, Unpack
+from typing_extensions import Self
 
 from txrocket import client
 from txrocket._errors import InvalidArgument, NotRunning
 from txrocket._received import ReceivedMessage
-from txrocket._values import Message, Queue, SendResult
+from txrocket._values import Message, SendResult
 from txrocket.client._lifecycle import Client
-from txrocket.client.consuming.consumer import Subscriptions
 from txrocket.client.consuming.push import Handler
 from txrocket.client.producing.transaction import verdict_on_exit
 from txrocket.client.threaded.base import ThreadedClient
-from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.clients import (
+    ThreadedAdmin,
+    ThreadedProducer,
+    ThreadedPullConsumer,
+    ThreadedPushConsumer,
+)
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
@@ -75,10 +79,12 @@ class _Blocking(ThreadedClient[_C]):
             # Not waited for: any that are still at work have outstayed the client's patience.
             self._callback_threads.shutdown(wait=False, cancel_futures=True)
 
-    def _in_threads(
-        self, reactor_thread: ReactorThread, callback: Callable[[Any], _T], count: int
-    ) -> Callable[[Any], Deferred[_T]]:
-        threads = self._callback_threads = ThreadPoolExecutor(max(count, 1), "txrocket-callback")
+    def _off_reactor(
+        self, reactor_thread: ReactorThread, callback: Callable[[Any], Any], most_calls: int
+    ) -> Callable[[Any], Deferred[Any]]:
+        threads = self._callback_threads = ThreadPoolExecutor(
+            max(most_calls, 1), "txrocket-callback"
+        )
         return lambda argument: reactor_thread.deferred_of(threads.submit(callback, argument))
 
     def __enter__(self) -> Self:
@@ -101,22 +107,8 @@ def _blocks(
     return call
 
 
-class Producer(_Blocking[client.Producer]):
-    def __init__(
-        self,
-        namesrv: str | None = None,
-        group: str = "txrocket-producer",
-        *,
-        check_transaction: Callable[[ReceivedMessage], bool | None] | None = None,
-        **options: Unpack[ProducerOptions],
-    ) -> None:
-        def make(reactor_thread: ReactorThread) -> client.Producer:
-            check = check_transaction and self._in_threads(reactor_thread, check_transaction, 4)
-            return client.Producer(
-                namesrv, group, check_transaction=check, reactor=reactor_thread.reactor, **options
-            )
-
-        super().__init__(make)
+class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
+    """Sends messages. `check_transaction` is called in a thread."""
 
     queues = _blocks(client.Producer.queues)
     send = _blocks(client.Producer.send)
@@ -145,58 +137,16 @@ class Producer(_Blocking[client.Producer]):
                 _wait(self._submit(lambda _: transaction._end(verdict)))
 
 
-class PushConsumer(_Blocking[client.PushConsumer]):
+class PushConsumer(_Blocking[client.PushConsumer], ThreadedPushConsumer):
     """Calls `handler` in up to `concurrency` threads. Returning acknowledges; raising retries."""
 
-    _restarts_after_fork = False
-
-    def __init__(
-        self,
-        namesrv: str | None,
-        group: str,
-        subscriptions: Subscriptions,
-        handler: Handler,
-        **options: Unpack[PushOptions],
-    ) -> None:
-        def make(reactor_thread: ReactorThread) -> client.PushConsumer:
-            # With spares, as a call that has timed out keeps its thread until it returns.
-            in_thread = self._in_threads(
-                reactor_thread, handler, 2 * options.get("concurrency", 20)
-            )
-            return client.PushConsumer(
-                namesrv, group, subscriptions, in_thread, reactor=reactor_thread.reactor, **options
-            )
-
+    def _check_handler(self, handler: Handler) -> None:
         if inspect.iscoroutinefunction(handler):
             raise InvalidArgument("a coroutine function needs txrocket.aio.PushConsumer")
-        super().__init__(make)
-
-    @property
-    def queues(self) -> list[Queue]:
-        return self._running()[1].queues
 
 
-class PullConsumer(_Blocking[client.PullConsumer]):
+class PullConsumer(_Blocking[client.PullConsumer], ThreadedPullConsumer):
     """What a poll returned counts as handled when the next begins, or on a clean exit."""
-
-    _restarts_after_fork = False
-
-    def __init__(
-        self,
-        namesrv: str | None,
-        group: str,
-        subscriptions: Subscriptions | None = None,
-        **options: Unpack[PullOptions],
-    ) -> None:
-        super().__init__(
-            lambda reactor_thread: client.PullConsumer(
-                namesrv, group, subscriptions, reactor=reactor_thread.reactor, **options
-            )
-        )
-
-    @property
-    def queues(self) -> list[Queue]:
-        return self._running()[1].queues
 
     def poll(self, timeout: float | None = None, max_messages: int = 256) -> list[ReceivedMessage]:
         """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
@@ -219,18 +169,9 @@ class PullConsumer(_Blocking[client.PullConsumer]):
     assign = _blocks(client.PullConsumer.assign)
     seek = _blocks(client.PullConsumer.seek)
 
-    def pause(self, *queues: Queue) -> None:
-        self._tell(lambda its: its.pause(*queues))
 
-    def resume(self, *queues: Queue) -> None:
-        self._tell(lambda its: its.resume(*queues))
-
-
-class Admin(_Blocking[client.Admin]):
-    def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
-        super().__init__(
-            lambda reactor_thread: client.Admin(namesrv, reactor=reactor_thread.reactor, **options)
-        )
+class Admin(_Blocking[client.Admin], ThreadedAdmin):
+    """Manages topics and groups, and finds messages."""
 
     brokers = _blocks(client.Admin.brokers)
     topics = _blocks(client.Admin.topics)

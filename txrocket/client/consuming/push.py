@@ -29,6 +29,7 @@ from txrocket.wire.records import decode_record
 
 Handler = Callable[[ReceivedMessage], object] | Callable[[list[ReceivedMessage]], object]
 
+DEFAULT_CONCURRENCY: Final = 20
 DEFAULT_MAX_RETRIES: Final = 16
 RETRY_IN_PLACE_S: Final = 1
 STOP_PATIENCE_S: Final = 30
@@ -54,7 +55,7 @@ class PushConsumer(Consumer):
         *,
         orderly: bool = False,
         broadcast: bool = False,
-        concurrency: int = 20,
+        concurrency: int = DEFAULT_CONCURRENCY,
         start_from: Place = "last",
         batch_size: int | None = None,
         max_retries: int | None = None,

@@ -46,6 +46,16 @@ class ThreadedClient(Generic[_C]):
     def client_id(self) -> str:
         return self._running()[1].client_id
 
+    def _off_reactor(
+        self, reactor_thread: ReactorThread, callback: Callable[[Any], Any], most_calls: int
+    ) -> Callable[[Any], Deferred[Any]]:
+        """Wraps a program's callback so that the reactor can call it, and it runs elsewhere.
+
+        It is called once for each start, in the starting thread. Up to `most_calls` calls of the
+        callback must be able to run at once.
+        """
+        raise NotImplementedError
+
     def _begin(self) -> Future[None]:
         with _lock:
             if self._reactor_thread and not self._reactor_thread.is_inherited:

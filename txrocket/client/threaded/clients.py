@@ -1,0 +1,104 @@
+"""What the blocking and the asyncio class of each client share: all that does not wait."""
+
+from collections.abc import Awaitable, Callable
+from typing import Final, Generic, TypeVar
+
+from typing_extensions import Unpack
+
+from txrocket._received import ReceivedMessage
+from txrocket._values import Queue
+from txrocket.client._admin import Admin
+from txrocket.client.consuming.consumer import Subscriptions
+from txrocket.client.consuming.pull import PullConsumer
+from txrocket.client.consuming.push import DEFAULT_CONCURRENCY, Handler, PushConsumer
+from txrocket.client.producing.producer import Producer
+from txrocket.client.threaded.base import ThreadedClient
+from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.reactor_thread import ReactorThread
+
+_CHECKS_AT_ONCE: Final = 4
+
+# What `check_transaction` may return, which is awaitable only under asyncio.
+_Checked = TypeVar("_Checked", bound=Awaitable[bool | None] | bool | None)
+
+
+class ThreadedProducer(ThreadedClient[Producer], Generic[_Checked]):
+    def __init__(
+        self,
+        namesrv: str | None = None,
+        group: str = "txrocket-producer",
+        *,
+        check_transaction: Callable[[ReceivedMessage], _Checked] | None = None,
+        **options: Unpack[ProducerOptions],
+    ) -> None:
+        def make(thread: ReactorThread) -> Producer:
+            check = check_transaction and self._off_reactor(
+                thread, check_transaction, _CHECKS_AT_ONCE
+            )
+            return Producer(
+                namesrv, group, check_transaction=check, reactor=thread.reactor, **options
+            )
+
+        super().__init__(make)
+
+
+class ThreadedPushConsumer(ThreadedClient[PushConsumer]):
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: Handler,
+        **options: Unpack[PushOptions],
+    ) -> None:
+        def make(thread: ReactorThread) -> PushConsumer:
+            # With spares, as a call that has timed out keeps its thread until it returns.
+            most_calls = 2 * options.get("concurrency", DEFAULT_CONCURRENCY)
+            handle = self._off_reactor(thread, handler, most_calls)
+            return PushConsumer(
+                namesrv, group, subscriptions, handle, reactor=thread.reactor, **options
+            )
+
+        self._check_handler(handler)
+        super().__init__(make)
+
+    def _check_handler(self, handler: Handler) -> None:
+        """Raises InvalidArgument for one that this style cannot call."""
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+
+class ThreadedPullConsumer(ThreadedClient[PullConsumer]):
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions | None = None,
+        **options: Unpack[PullOptions],
+    ) -> None:
+        super().__init__(
+            lambda thread: PullConsumer(
+                namesrv, group, subscriptions, reactor=thread.reactor, **options
+            )
+        )
+
+    @property
+    def queues(self) -> list[Queue]:
+        return self._running()[1].queues
+
+    def pause(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.pause(*queues))
+
+    def resume(self, *queues: Queue) -> None:
+        self._tell(lambda its: its.resume(*queues))
+
+
+class ThreadedAdmin(ThreadedClient[Admin]):
+    def __init__(self, namesrv: str | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(lambda thread: Admin(namesrv, reactor=thread.reactor, **options))
