@@ -1,7 +1,6 @@
 """What the two twistd plugins share: their options, and how a server becomes a service."""
 
 import os
-import signal
 import sys
 from collections.abc import Callable
 from functools import partial
@@ -15,6 +14,7 @@ from twisted.python import usage
 from txrocket._errors import StartError
 from txrocket.hosting.signals import on_first_stop_signal, release_signal
 from txrocket.hosting.tuning import tune_process
+from txrocket.runtime import twisted_internals
 from txrocket.settings.schema import Config
 from txrocket.settings.sources import Entry, read_assignment, read_conf_file
 
@@ -73,7 +73,7 @@ def _stop_for_signal(reactor: Any, number: int) -> None:
 
     def stop() -> None:
         reactor.addSystemEventTrigger("after", "shutdown", release_signal, number)
-        (reactor.sigInt if number == signal.SIGINT else reactor.sigTerm)(number)
+        twisted_internals.stop_as_if_signalled(reactor, number)
 
     reactor.callFromThread(stop)
 

@@ -10,6 +10,7 @@ from twisted.web.server import Request, Site
 from txrocket._errors import RocketError
 from txrocket.remoting.server import adopt, bind
 from txrocket.wire.addresses import LOOPBACK
+from txrocket.runtime import twisted_internals
 
 MAX_BODY_BYTES: Final = 64 * 1024
 
@@ -60,8 +61,7 @@ class _BoundedRequest(Request):
         self._body_bytes = MAX_BODY_BYTES + 1
         text = b'{"error":"a body has at most %d bytes"}\n' % MAX_BODY_BYTES
         head = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: %d\r\n\r\n" % len(text)
-        self.channel.write(head + text)
-        self.channel.loseConnection()
+        twisted_internals.answer_before_body(self, head + text)
 
     def process(self) -> None:
         if self._body_bytes <= MAX_BODY_BYTES:

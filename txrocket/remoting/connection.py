@@ -20,6 +20,7 @@ from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
+from txrocket.runtime import twisted_internals
 from txrocket.runtime.timing import Alarm
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
@@ -94,7 +95,7 @@ class Connection(Protocol):
         if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
         if self._writer.is_plain_tcp:
-            transport.bufferSize = transport.SEND_LIMIT = _BUFFER_BYTES
+            twisted_internals.set_buffer_size(transport, _BUFFER_BYTES)
         transport.registerProducer(self, streaming=True)
         self._last_traffic_s = self._clock.seconds()
         if self._idle_timeout_s:

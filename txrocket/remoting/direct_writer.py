@@ -2,6 +2,8 @@
 
 from twisted.internet import tcp
 
+from txrocket.runtime import twisted_internals
+
 
 class DirectWriter:
     """`transport.write` alone costs three more system calls, and lets other work go first."""
@@ -9,6 +11,8 @@ class DirectWriter:
     def __init__(self, transport: tcp.Connection) -> None:
         self._transport = transport
         self.is_plain_tcp = isinstance(transport, tcp.Connection)
+        if self.is_plain_tcp:
+            self._write_now = twisted_internals.immediate_writer(transport)
         self._has_backlog = False
 
     def write(self, data: bytes) -> int:
@@ -18,14 +22,14 @@ class DirectWriter:
             transport.write(data)
             return 0
         if not self._has_backlog:
-            sent = transport.writeSomeData(data)
+            sent = self._write_now(data)
             if sent == len(data):
                 return 0
             if isinstance(sent, int):
                 data = data[sent:]
         self._has_backlog = True
         transport.write(data)
-        transport.producerPaused = True  # so that its producer is resumed once it has drained
+        twisted_internals.resume_producer_when_drained(transport)
         return len(data)
 
     def note_drained(self) -> None:

@@ -12,6 +12,7 @@ from zope.interface import implementer
 
 from txrocket._errors import StartError
 from txrocket.remoting.tls import read_key
+from txrocket.runtime import twisted_internals
 from txrocket.runtime.timing import Alarm
 from txrocket.settings.server import ServerConfig
 
@@ -159,6 +160,5 @@ class Sniffer(Protocol):
         self._alarm.clear()
         self._on_done(self, True)
         protocol = self._tls.wrap(self._clock, self._build()) if is_tls else self._build()
-        self._socket.protocol = protocol
-        protocol.makeConnection(self._socket)
+        twisted_internals.switch_protocol(self._socket, protocol)
         protocol.dataReceived(data)

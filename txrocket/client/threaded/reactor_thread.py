@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from twisted.internet.defer import CancelledError, Deferred, maybeDeferred
 from twisted.python.failure import Failure
 
+from txrocket.runtime import twisted_internals
+
 _T = TypeVar("_T")
 
 
@@ -38,7 +40,7 @@ class ReactorThread:
             from twisted.internet.selectreactor import SelectReactor as Reactor
 
         self.reactor: Any = Reactor()
-        self.reactor._registerAsIOThread = False
+        twisted_internals.leave_io_thread_unclaimed(self.reactor)
         self._users = 0
         self.is_inherited = False
         self._thread = threading.Thread(target=self._run, name="txrocket", daemon=True)
@@ -68,7 +70,7 @@ class ReactorThread:
 
     def _run(self) -> None:
         self.reactor.run(installSignalHandlers=False)
-        self.reactor.waker.connectionLost(None)
+        twisted_internals.close_waker(self.reactor)
 
     def submit(self, function: Callable[[], Deferred[_T]]) -> Future[_T]:
         """Call it on the reactor. Cancelling the future cancels its Deferred."""
@@ -111,12 +113,7 @@ class ReactorThread:
         if reactor_thread:
             reactor_thread.is_inherited = True
             cls._inherited.append(reactor_thread)
-            for selectable in {
-                *reactor_thread.reactor.getReaders(),
-                *reactor_thread.reactor.getWriters(),
-            }:
-                with suppress(AttributeError, OSError):
-                    selectable.socket.close()
+            twisted_internals.close_inherited_sockets(reactor_thread.reactor)
 
 
 def _settle(outcome: Any, future: Future[Any]) -> None:
