@@ -29,6 +29,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "txrocket_only(reason): skipped against Apache's servers")
+    config.addinivalue_line("markers", "without_java: needs neither a JDK nor Maven")
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:
@@ -38,7 +39,7 @@ def pytest_runtest_setup(item: pytest.Item) -> None:
 
 
 def pytest_itemcollected(item: pytest.Item) -> None:
-    if MISSING_TOOLS and not os.environ.get("CI"):
+    if MISSING_TOOLS and not (os.environ.get("CI") or item.get_closest_marker("without_java")):
         item.add_marker(pytest.mark.skip(reason=MISSING_TOOLS_NOTICE))
 
 

@@ -10,9 +10,13 @@ from typing import Any
 _VERSION = 407
 _QUERY_CONSUMER_OFFSET = 14
 _UPDATE_AND_CREATE_TOPIC = 17
+_GET_ALL_TOPICS = 21
 _GET_MAX_OFFSET = 30
 _GET_ROUTE = 105
 _GET_CLUSTER_INFO = 106
+_GET_ALL_GROUPS = 201
+_LIST_TIMERS = 9001
+_CANCEL_TIMER = 9002
 
 
 class Refused(Exception):
@@ -77,6 +81,26 @@ def create_topic(broker: str, topic: str, read_queues: int, write_queues: int) -
         "order": "false",
     }
     _request(broker, _UPDATE_AND_CREATE_TOPIC, fields)
+
+
+def topics(broker: str) -> set[str]:
+    _, body = _request(broker, _GET_ALL_TOPICS, {})
+    return set(parse_fastjson(body.decode())["topicConfigTable"])
+
+
+def groups(broker: str) -> dict[str, Any]:
+    """The settings of each, by its name."""
+    _, body = _request(broker, _GET_ALL_GROUPS, {})
+    return parse_fastjson(body.decode())["subscriptionGroupTable"]
+
+
+def pending_timers(broker: str) -> int:
+    header, _ = _request(broker, _LIST_TIMERS, {})
+    return int(header["extFields"]["pendingCount"])
+
+
+def cancel_timer(broker: str, topic: str, message_id: str) -> None:
+    _request(broker, _CANCEL_TIMER, {"topic": topic, "msgId": message_id})
 
 
 def max_offset(broker: str, topic: str, queue_id: int) -> int:
