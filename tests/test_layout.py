@@ -9,8 +9,6 @@ from pathlib import Path
 PACKAGE = Path(__file__).parent.parent / "txrocket"
 PUBLIC_FOLDERS = {Path(), Path("client"), Path("testing")}
 MODULES = [path.relative_to(PACKAGE) for path in PACKAGE.rglob("*.py")]
-# Holds only the alias by which txrocket.testing imports ReactorThread.
-EXEMPT_FOLDERS = {"_faces"}
 
 
 def is_marked(name):
@@ -19,7 +17,7 @@ def is_marked(name):
 
 def test_no_folder_has_an_underscore():
     folders = {name for module in MODULES for name in module.parent.parts}
-    assert set(filter(is_marked, folders)) == EXEMPT_FOLDERS
+    assert set(filter(is_marked, folders)) == set()
 
 
 def test_only_modules_beside_public_ones_have_an_underscore():

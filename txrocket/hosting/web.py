@@ -9,8 +9,8 @@ from twisted.web.server import Request, Site
 
 from txrocket._errors import RocketError
 from txrocket.remoting.server import adopt, bind
-from txrocket.wire.addresses import LOOPBACK
 from txrocket.runtime import twisted_internals
+from txrocket.wire.addresses import LOOPBACK
 
 MAX_BODY_BYTES: Final = 64 * 1024
 

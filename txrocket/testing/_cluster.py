@@ -11,9 +11,9 @@ from twisted.internet.defer import Deferred
 from typing_extensions import Self
 
 from txrocket._errors import InvalidArgument, NotRunning
-from txrocket._faces.loop import Loop
 from txrocket._received import ReceivedMessage
 from txrocket.client._deferreds import outcome_of
+from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.runtime.disk import VolatileDisk
 from txrocket.settings.sources import Entry
 from txrocket.standalone import configure
@@ -49,7 +49,7 @@ class Cluster:
         self._broker_count = brokers
         texts = field_texts({**_SMALL_STORE, **(settings or {})})
         self._entries = [Entry(key, text, "settings") for key, text in texts.items()]
-        self._running: tuple[Loop, Stage] | None = None
+        self._running: tuple[ReactorThread, Stage] | None = None
         self._cleanup = ExitStack()
         self.faults = Faults(self._on_stage)
 
@@ -61,7 +61,7 @@ class Cluster:
             namesrv, brokers = configure(data, 0, 0, self._entries, self._broker_count)
             if warnings := brokers[0].warnings:
                 raise InvalidArgument(warnings[0].replace(" and is ignored", ""))
-            loop = Loop()
+            loop = ReactorThread()
             cleanup.callback(loop.close)
             self._running = loop, Stage(loop.reactor, namesrv, brokers, disk=VolatileDisk())
             cleanup.callback(setattr, self, "_running", None)
@@ -80,7 +80,7 @@ class Cluster:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _parts(self) -> tuple[Loop, Stage]:
+    def _parts(self) -> tuple[ReactorThread, Stage]:
         if self._running is None:
             raise NotRunning("this Cluster is not running; use `with`, or call start()")
         return self._running

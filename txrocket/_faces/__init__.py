@@ -1,1 +1,0 @@
-"""A former place of `txrocket.client.threaded`."""
