@@ -1,9 +1,11 @@
-"""The rule for underscores in the names of modules.
+"""Rules for the code's shape that import-linter cannot check.
 
 A leading underscore marks only a single-file module that lies beside public ones. Folders never
 have one, and neither do the modules inside a private folder.
 """
 
+import ast
+import re
 from pathlib import Path
 
 PACKAGE = Path(__file__).parent.parent / "txrocket"
@@ -22,3 +24,32 @@ def test_no_folder_has_an_underscore():
 
 def test_only_modules_beside_public_ones_have_an_underscore():
     assert {module.parent for module in MODULES if is_marked(module.name)} == PUBLIC_FOLDERS
+
+
+def attributes_in(module):
+    nodes = ast.walk(ast.parse((PACKAGE / module).read_text()))
+    return [node for node in nodes if isinstance(node, ast.Attribute)]
+
+
+def test_only_replication_reads_the_role():
+    readers = {
+        str(module.parent if "replication" in module.parts else module)
+        for module in MODULES
+        if module.parts[0] == "broker"
+        and any(node.attr in ("role", "promotion_wait_ms") for node in attributes_in(module))
+    }
+    assert readers == {"broker/replication", "broker/config.py"}
+
+
+def test_no_part_sets_an_attribute_of_a_part_that_it_holds():
+    """It asks the owner instead. Plain values, such as settings and messages, are filled in."""
+    values = re.compile(r"(self\.(config|_namesrv_config|_message|_factory)|message\._record)\.\w+")
+    set_through_another = {
+        f"{module}: {target}"
+        for module in MODULES
+        for node in attributes_in(module)
+        if isinstance(node.ctx, ast.Store)
+        and isinstance(node.value, ast.Attribute)
+        and not values.fullmatch(target := ast.unparse(node))
+    }
+    assert set_through_another == set()

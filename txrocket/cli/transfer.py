@@ -95,13 +95,12 @@ def import_(invocation: Invocation, file: IO[bytes], topic: str | None, rate: fl
         counts = Counter(its_topic for its_topic, _ in read())
     except InvalidArgument as error:
         raise InvalidArgument(f"{error}; nothing was sent") from None
-    forwarder = Forwarder(operator, [], rate)
+    forwarder = Forwarder(operator, rate)
     queues = {name: invocation.wait(operator.writable_queues, name) for name in counts}
     with invocation.output.progress("Importing", counts.total()) as advance, _counted(forwarder):
         for chunk in _chunks(read()):
             for name, copies in chunk.items():
-                forwarder.queues = queues[name]
-                invocation.wait(forwarder.store, copies)
+                invocation.wait(forwarder.store, queues[name], copies)
                 advance(len(copies))
     invocation.output.result(
         {"imported": forwarder.count}, f"Imported {counted(forwarder.count, 'message')}."
@@ -167,10 +166,10 @@ def replay(
     invocation.confirm(
         f"Send up to {counted(total, 'message')} to every group that reads {target}?", yes
     )
-    forwarder = Forwarder(operator, queues, rate)
+    forwarder = Forwarder(operator, rate)
     with invocation.output.progress("Replaying", total) as advance, _counted(forwarder):
         for page in pages:
-            invocation.wait(forwarder.store, copies_of(page))
+            invocation.wait(forwarder.store, queues, copies_of(page))
             advance(len(page))
     invocation.output.result(
         {"replayed": forwarder.count},

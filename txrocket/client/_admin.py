@@ -11,7 +11,6 @@ from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
 from txrocket.client._deferreds import all_of, deferred
 from txrocket.client._lifecycle import Client
-from txrocket.client._routes import MASTER_ID
 from txrocket.client.consuming.positions import Place, checked_place, offset_at
 from txrocket.loops import loops
 from txrocket.runtime.timing import epoch_ms
@@ -29,7 +28,7 @@ from txrocket.wire.bodies import (
 from txrocket.wire.codes import Perm, PullFlag, ResponseCode
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
-from txrocket.wire.names import TOOLS_GROUP
+from txrocket.wire.names import MASTER_ID, TOOLS_GROUP
 from txrocket.wire.properties import lookup_keys
 
 MOST_A_QUERY: Final = 64
@@ -79,7 +78,7 @@ class Admin(Client):
         self._require()
         reply = await self._session.call_name_server(requests.GetClusterInfo())
         table = fastjson.decode(reply.body, ClusterInfo).broker_addr_table
-        self._routes.brokers |= {name: data.broker_addrs for name, data in table.items()}
+        self._routes.note_brokers({name: data.broker_addrs for name, data in table.items()})
         return sorted(Broker(data.cluster, name, data.broker_addrs) for name, data in table.items())
 
     async def _masters(self, names: Iterable[str] | None = None) -> list[Broker]:

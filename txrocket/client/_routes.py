@@ -15,10 +15,10 @@ from txrocket.runtime.timing import Repeater
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import Route
 from txrocket.wire.codes import Perm, ResponseCode
+from txrocket.wire.names import MASTER_ID
 from txrocket.wire.requests import GetRoute
 
 REFRESH_S: Final = 30
-MASTER_ID: Final = 0
 
 
 class TopicQueues(NamedTuple):
@@ -34,8 +34,15 @@ class Routes:
         self.brokers: dict[str, dict[int, str]] = {}  # by name, then id
         self._fetches: dict[str, Coalesced[TopicQueues | None]] = {}
         self._refreshed_s: dict[str, float] = {}
-        self.on_change: Callable[[], object] = lambda: None
+        self._observers: list[Callable[[], object]] = []
         self.refresher = Repeater(session.clock, REFRESH_S, self._refresh_all)
+
+    def on_change(self, observer: Callable[[], object]) -> None:
+        self._observers.append(observer)
+
+    def note_brokers(self, brokers: dict[str, dict[int, str]], are_all: bool = False) -> None:
+        """Take in addresses that came from the cluster's list rather than from a route."""
+        self.brokers = brokers if are_all else self.brokers | brokers
 
     def fetch(self, topic: str) -> Deferred[TopicQueues | None]:
         """Ask now. None if there is no such topic; fails if no name server answers."""
@@ -80,7 +87,8 @@ class Routes:
         queues = self._queues(topic, route)
         if queues != self.known.get(topic):
             self.known[topic] = queues
-            self.on_change()
+            for observer in self._observers:
+                observer()
         return queues
 
     def _queues(self, topic: str, route: Route) -> TopicQueues:

@@ -31,11 +31,13 @@ class RoutePolicy:
 
 
 class Directory:
-    def __init__(self, config: NameServerConfig, table: RouteTable, kv: KvStore) -> None:
+    def __init__(
+        self, config: NameServerConfig, table: RouteTable, kv: KvStore, policy: RoutePolicy
+    ) -> None:
         self._config = config
         self._table = table
         self._kv = kv
-        self.policy = RoutePolicy()
+        self._policy = policy
 
     def serve(self, handlers: Handlers) -> None:
         handlers.add(requests.GetRoute, self._route)
@@ -53,12 +55,12 @@ class Directory:
         handlers.add(requests.ListUnitSubOnlyTopics, self._lister(_UNIT_FLAGS, TopicFlag.UNIT_SUB))
 
     def _shown(self, call: Call) -> Callable[[str], str]:
-        return partial(self.policy.address_for, call.connection)
+        return partial(self._policy.address_for, call.connection)
 
     async def _route(self, request: requests.GetRoute, call: Call) -> Command:
         route = self._table.route(request.topic, self._shown(call))
         if route is None and not request.only_existing:
-            await self.policy.provide_topic(request.topic)
+            await self._policy.provide_topic(request.topic)
             route = self._table.route(request.topic, self._shown(call))
         if route is None:
             raise Refusal(

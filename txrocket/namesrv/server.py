@@ -9,7 +9,7 @@ from txrocket._errors import StartError
 from txrocket.access.guard import Guard
 from txrocket.hosting.live_config import LiveConfig
 from txrocket.namesrv.config import NameServerConfig
-from txrocket.namesrv.directory import Directory
+from txrocket.namesrv.directory import Directory, RoutePolicy
 from txrocket.namesrv.kv import KvStore
 from txrocket.namesrv.registry import Registry
 from txrocket.namesrv.rights import OPEN_TO_ALL, admit_admins
@@ -40,6 +40,7 @@ class NameServer:
         machine: Machine | None = None,
         capacity: Capacity | None = None,
         front: Front = lambda handlers: handlers,
+        policy: RoutePolicy | None = None,
     ) -> None:
         self.config = config
         self._machine = machine or Machine.real(reactor)
@@ -48,7 +49,7 @@ class NameServer:
         self._monitor: Monitor | None = None
         self._kv = KvStore(self._machine, config.kv_path)
         self.registry = Registry(self._machine.clock, table, self._kv)
-        self.directory = Directory(config, table, self._kv)
+        self.directory = Directory(config, table, self._kv, policy or RoutePolicy())
         self.handlers = Handlers()
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)

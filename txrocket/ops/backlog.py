@@ -77,7 +77,7 @@ class Spread:
     async def run(
         self, queues: list[Queue], by_key: bool, on_progress: Callable[[int], None]
     ) -> None:
-        forwarder, turns = Forwarder(self._operator, queues), itertools.count()
+        forwarder, turns = Forwarder(self._operator), itertools.count()
         total = sum(map(len, self.unread.values()))
         run = min(max(total // (len(queues) * _TURNS), 1), _LONGEST_RUN)
 
@@ -92,7 +92,7 @@ class Spread:
             async with at_once:
                 async for records in self._chunks(queue):
                     await forwarder.store(
-                        [copy_of(record, lane(number, record)) for record in records]
+                        queues, [copy_of(record, lane(number, record)) for record in records]
                     )
                     await self._require_offline()
                     await self._operator.commit(self._group, queue, records[-1].queue_offset + 1)

@@ -49,7 +49,7 @@ async def send(operator: Operator, message: Message) -> None:
     encoder = Encoder("zlib", await operator.max_message_bytes())
     outgoing = encoder.single(message, operator.now_s)
     entry = BatchEntry(0, outgoing.body, outgoing.properties)
-    await Forwarder(operator, [queue]).store([Copy(0, entry, outgoing.sys_flag)])
+    await Forwarder(operator).store([queue], [Copy(0, entry, outgoing.sys_flag)])
 
 
 async def change_topic(

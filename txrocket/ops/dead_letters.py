@@ -55,7 +55,7 @@ class DeadLetters:
         for copy, message in zip(copies, messages, strict=True):
             copy.entry.properties[RETRY_TOPIC] = message.topic
         queues = await self._operator.writable_queues(RETRY_PREFIX + self._group)
-        await Forwarder(self._operator, queues).store(copies)
+        await Forwarder(self._operator).store(queues, copies)
 
     async def resend_all(self, on_progress: Callable[[int], None]) -> None:
         async for page in self.pages():

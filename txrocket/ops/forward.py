@@ -45,15 +45,14 @@ def copy_of(record: Record, lane: int) -> Copy:
 
 
 class Forwarder:
-    def __init__(self, operator: Operator, queues: list[Queue], per_s: float | None = None) -> None:
+    def __init__(self, operator: Operator, per_s: float | None = None) -> None:
         self._operator = operator
         self._sender = operator.sender()
-        self.queues = queues
         self._per_s = per_s
         self._began_s = operator.now_s
         self.count = 0
 
-    async def store(self, copies: list[Copy]) -> None:
+    async def store(self, queues: list[Queue], copies: list[Copy]) -> None:
         """Return when every one is safe. After an error, some may have been stored."""
         step = max(int(self._per_s / 10), 1) if self._per_s else max(len(copies), 1)
         for at in range(0, len(copies), step):
@@ -63,7 +62,7 @@ class Forwarder:
                 )
             by_queue: dict[Queue, list[Copy]] = {}
             for copy in (some := copies[at : at + step]):
-                by_queue.setdefault(self.queues[copy.lane % len(self.queues)], []).append(copy)
+                by_queue.setdefault(queues[copy.lane % len(queues)], []).append(copy)
             await a_few_at_a_time(self._store_in(queue, its) for queue, its in by_queue.items())
             self.count += len(some)
 

@@ -62,8 +62,11 @@ def queue_of(key: str) -> Queue:
 
 
 class Operator(Admin):
-    # Brokers that are known not to answer, by address, so that the others can still be asked.
-    passed_over: Collection[str] = ()
+    _passed_over: Collection[str] = ()
+
+    def pass_over(self, addresses: Collection[str]) -> None:
+        """Leave out the brokers that are known not to answer, so that the others can be asked."""
+        self._passed_over = addresses
 
     @property
     def now_s(self) -> float:
@@ -99,11 +102,13 @@ class Operator(Admin):
             for broker in await self.registered_brokers()
             if (
                 addresses := {
-                    n: a for n, a in broker.addresses.items() if a not in self.passed_over
+                    n: a for n, a in broker.addresses.items() if a not in self._passed_over
                 }
             )
         ]
-        self._routes.brokers = {broker.name: broker.addresses for broker in reachable}
+        self._routes.note_brokers(
+            {broker.name: broker.addresses for broker in reachable}, are_all=True
+        )
         return reachable
 
     async def call(

@@ -44,7 +44,7 @@ async def brokers(operator: Operator) -> list[BrokerFacts]:
         for broker_id, address in sorted(broker.addresses.items())
     ]
     facts = await all_of(_facts_of(operator, row) for row in rows)
-    operator.passed_over = {row.address for row in rows if row.error}
+    operator.pass_over({row.address for row in rows if row.error})
     return facts
 
 

@@ -60,10 +60,11 @@ class Standalone:
         hosts = first.bind_hosts or (default_bind_host(first.advertised_host),)
         self._namesrv_config.bind_hosts = hosts
         machine, front = hooks.machine(reactor, None), partial(hooks.front, None)
-        self.namesrv = NameServer(reactor, self._namesrv_config, machine, self._capacity, front)
-        self.namesrv.start()
         routes = _DevelopmentRoutes(self.brokers, first.advertised_host)
-        self.namesrv.directory.policy = routes
+        self.namesrv = NameServer(
+            reactor, self._namesrv_config, machine, self._capacity, front, routes
+        )
+        self.namesrv.start()
         for config in self._broker_configs:
             config.bind_hosts = hosts
             config.name_servers = (self.namesrv_address, *config.name_servers)

@@ -116,7 +116,7 @@ class Consumer(Client):
         await all_of(self._check_sql(queue) for queue in {q.topic: q for q in queues}.values())
         await self._positions.prepare(queues)
         await self._presence.beat_all()
-        self._routes.on_change = self._rebalance_soon
+        self._routes.on_change(self._rebalance_soon)
         self._committer.set(COMMIT_S)
         await self._rebalances.run()
 

@@ -12,7 +12,7 @@ from txrocket._received import ReceivedMessage
 from txrocket._values import Queue, Sql
 from txrocket.client._deferreds import log, quietly, sleep
 from txrocket.client._presence import Presence
-from txrocket.client._routes import MASTER_ID, Routes
+from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.client.consuming.positions import GroupPositions
 from txrocket.filter.tags import parse_tags
@@ -20,6 +20,7 @@ from txrocket.loops import loops
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.frames import Command
+from txrocket.wire.names import MASTER_ID
 from txrocket.wire.properties import TAGS
 from txrocket.wire.requests import Pull
 

@@ -73,9 +73,11 @@ class Producer(Client):
         self._encoder = Encoder(compression, max_message_bytes)
         heartbeat = HeartbeatData(session.client_id, [], [ProducerData(session.on_wire(group))])
         self._presence = Presence(session, self._routes, lambda: heartbeat)
-        self._sender = Sender(session, self._routes, self._presence, group, avoid_slow_brokers)
         self._tracer = Tracer(session, self._routes, self._presence, group) if trace else None
-        self._sender.on_stored = self._tracer.sent if self._tracer else None
+        on_stored = self._tracer.sent if self._tracer else None
+        self._sender = Sender(
+            session, self._routes, self._presence, group, avoid_slow_brokers, on_stored
+        )
         self._in_flight = 0
         self._awaiting_turn, self._awaiting_idle = Waiters(), Waiters()
         self._awaiting_reply: dict[str, Deferred[ReceivedMessage]] = {}

@@ -9,14 +9,14 @@ from typing import Final
 from txrocket._errors import NotSupported, TopicNotFound
 from txrocket._values import Queue, SendResult
 from txrocket.client._presence import Presence
-from txrocket.client._routes import MASTER_ID, Routes
+from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.client.producing.outgoing import Outgoing
 from txrocket.remoting.connection import Connection
 from txrocket.runtime.timing import now_ms
 from txrocket.wire import properties as p
 from txrocket.wire.frames import Command
-from txrocket.wire.names import TEMPLATE_TOPIC
+from txrocket.wire.names import MASTER_ID, TEMPLATE_TOPIC
 from txrocket.wire.requests import SendBatch, SendV2
 
 NEW_TOPIC_QUEUES: Final = 4
@@ -32,7 +32,13 @@ _LONGEST_AVOIDED_S: Final = 600
 
 class Sender:
     def __init__(
-        self, session: Session, routes: Routes, presence: Presence, group: str, avoid_slow: bool
+        self,
+        session: Session,
+        routes: Routes,
+        presence: Presence,
+        group: str,
+        avoid_slow: bool,
+        on_stored: Callable[[Outgoing, list[SendResult], int], None] | None = None,
     ) -> None:
         self._session = session
         self.clock = session.clock
@@ -43,7 +49,7 @@ class Sender:
         self._avoided_until_s: dict[str, float] = {}
         self._turns: dict[str, itertools.count[int]] = {}
         self._provisional: dict[str, list[Queue]] = {}
-        self.on_stored: Callable[[Outgoing, list[SendResult], int], None] | None = None
+        self._on_stored = on_stored
 
     def known_queues(self, topic: str) -> list[Queue]:
         route = self._routes.known.get(topic)
@@ -84,8 +90,8 @@ class Sender:
     ) -> None:
         if self._avoid_slow:
             self._note_latency(results[0].queue.broker, self.clock.seconds() - attempted_s)
-        if self.on_stored:
-            self.on_stored(outgoing, results, int(began_s * 1000))
+        if self._on_stored:
+            self._on_stored(outgoing, results, int(began_s * 1000))
 
     def note_failure(self, queue: Queue) -> None:
         self._note_latency(queue.broker, _LONGEST_AVOIDED_S)

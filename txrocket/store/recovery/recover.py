@@ -151,7 +151,7 @@ class _Recovery:
         replay = Replay(self._contents, plan)
         for count, item in enumerate(scan, 1):
             if isinstance(item, Damage):
-                replay.has_seen_damage = True
+                replay.note_damage()
                 report_damage(self._files, item.start, item.end - item.start)
             else:
                 replay.add(item)

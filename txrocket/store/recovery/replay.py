@@ -41,7 +41,10 @@ class Replay:
         self._plan = plan
         self._doubted: dict[ConsumeQueue, tuple[int, tuple[int, int, int]]] = {}
         self._last_entries: dict[ConsumeQueue, tuple[int, int, int]] = {}
-        self.has_seen_damage = False
+        self._has_seen_damage = False
+
+    def note_damage(self) -> None:
+        self._has_seen_damage = True
 
     def add(self, found: Found) -> None:
         record, plan, contents = found.record, self._plan, self._contents
@@ -95,7 +98,7 @@ class Replay:
         return 0 < offset - queue.end <= room // MIN_RECORD_BYTES
 
     def _jump(self, queue: ConsumeQueue, offset: int, entry: tuple[int, int, int]) -> None:
-        began_before_log = queue.start == queue.end and not self.has_seen_damage
+        began_before_log = queue.start == queue.end and not self._has_seen_damage
         if began_before_log or not self._can_fill(queue, offset, entry):
             queue.files.remove_from(0)
             queue.begin_at(offset)
@@ -104,7 +107,7 @@ class Replay:
             self._append(queue, entry)
 
     def _pass_over(self, queue: ConsumeQueue, offset: int, entry: tuple[int, int, int]) -> None:
-        self.has_seen_damage = True
+        self._has_seen_damage = True
         _log.error(
             "The record at log offset {log_offset} is damaged and is left out: it claims offset "
             "{offset} of {key[0]} queue {key[1]}, which is at {end}",
