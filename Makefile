@@ -34,6 +34,8 @@ scale: .venv/installed
 
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation --count 10000
+	$(BIN)/python -m tests.simulation roles --count 2000
+	$(BIN)/python -m tests.simulation truncations --count 10000
 
 kills: .venv/installed
 	$(BIN)/python -m tests.live.kills --rounds 100

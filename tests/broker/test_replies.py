@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.broker import Rig, send_request
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 
 TOPIC = "DefaultCluster_REPLY_TOPIC"
 
@@ -50,3 +51,17 @@ def test_a_requester_that_reconnected_is_found_on_its_new_connection(rig, client
     old.hang_up()
     client.begin(reply_request(), b"pong")
     assert len(new.requests(326)) == 1
+
+
+@pytest.mark.parametrize(
+    "spoilt",
+    [
+        send_request(TOPIC, 0, {"REPLY_TO_CLIENT": "p1"}, requests.SendReplyV2, sys_flag=4),
+        send_request(TOPIC, 0, {"REPLY_TO_CLIENT": "p1", "DELAY": "1"}, requests.SendReplyV2),
+    ],
+    ids=["a transaction's flag", "a delay"],
+)
+def test_a_reply_that_would_not_be_seen_as_asked_is_refused(client, spoilt):
+    client.join_producers()
+    assert client.call(spoilt, b"pong").code == ResponseCode.MESSAGE_ILLEGAL
+    assert client.requests(requests.PushReply.code) == []

@@ -6,21 +6,17 @@ import pytest
 
 from tests.support.broker import ROOT, Rig, pull_request, send_request
 from tests.support.disk import SimulatedDisk
-from tests.support.network import AS_SLAVE, Pair
+from tests.support.network import AS_MASTER, AS_SLAVE, Pair, log_of
+from txrocket.runtime.errors import StoreUnavailable
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
-
-AS_MASTER = {"brokerRole": "ASYNC_MASTER", "brokerId": 0}
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.errors import BadRequest
 
 
 @pytest.fixture
 def pair():
     return Pair(Rig())
-
-
-def log_of(rig):
-    folder = ROOT / "commitlog"
-    return {name: rig.disk.open(folder / name).read(0, 65536) for name in rig.disk.names(folder)}
 
 
 def replace_slave(pair, slave):
@@ -224,6 +220,38 @@ def test_a_diverged_log_is_said_once_and_is_neither_added_to_nor_served(pair, lo
     assert "start it empty" in complaint
     assert log_of(pair.slave) == before
     assert pair.slave.client.pull().code == 14
+    assert pair.slave.killed().client.pull().code == 14
+
+
+FAILURES = [StoreUnavailable("reading the store failed (Input/output error)"), BadRequest("no")]
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_master_that_fails_to_answer_has_not_shown_a_difference(pair, log, monkeypatch, failure):
+    def fail(*_):
+        raise failure
+
+    pair.master.client.send()
+    pair.settle()
+    pair.cut()
+    with monkeypatch.context() as patch:
+        patch.setattr(pair.master.core.store.lookup, "stored_at", fail)
+        pair.advance(2)
+        assert (log.lines("error"), pair.slave.client.bodies()) == ([], [b"hello"])
+    pair.master.client.send(b"more")
+    pair.advance(1)
+    assert pair.slave.client.bodies() == [b"hello", b"more"]
+
+
+def test_a_record_that_is_not_yet_synced_here_is_no_difference(pair, log):
+    pair.slave.machine.syncer.is_held = True
+    pair.master.client.send()
+    pair.settle()
+    pair.cut()
+    pair.advance(2)
+    pair.slave.machine.syncer.is_held = False
+    pair.advance(1)
+    assert (log.lines("error"), pair.slave.client.bodies()) == ([], [b"hello"])
 
 
 def test_a_log_that_has_expired_on_the_master_is_said(pair, log):
@@ -233,6 +261,7 @@ def test_a_log_that_has_expired_on_the_master_is_said(pair, log):
     pair.master.expire_old_files()
     pair.advance(1)
     assert f"goes from {pair.master.log_start} to" in log.lines("error")[-1]
+    assert pair.slave.client.bodies() == [b"hello"]  # it is behind, not different
 
 
 @pytest.mark.parametrize("file_bytes", [32768, 131072])
@@ -267,6 +296,19 @@ def test_a_file_is_kept_until_the_master_has_deleted_it():
     pair.master.config.retention_hours, pair.master.config.delete_hours = 0, range(24)
     pair.advance(20)
     assert pair.slave.log_start == pair.master.log_start > 0
+
+
+@pytest.mark.parametrize("failure", FAILURES)
+def test_a_master_that_fails_to_answer_has_not_deleted_a_file(monkeypatch, failure):
+    def fail(*_):
+        raise failure
+
+    every_hour = ";".join(map(str, range(24)))
+    pair = Pair(Rig(), Rig(**AS_SLAVE, fileReservedTime=0, deleteWhen=every_hour))
+    monkeypatch.setattr(pair.master.core.store.lookup, "stored_at", fail)
+    pair.master.client.send_numbered(3, size=40_000)
+    pair.advance(20)
+    assert (pair.slave.log_start, len(pair.slave.client.bodies())) == (0, 3)
 
 
 def test_a_promoted_slave_takes_over_what_waits(pair):
@@ -329,3 +371,31 @@ def test_a_group_that_comes_after_the_wait_is_still_sent_back(pair):
     assert client.committed() == 15
     promoted.advance(15 * 60)
     assert client.pull(offset=8, group="a-new-one").code == 0
+
+
+@pytest.mark.parametrize("how", ["restarted", "killed"])
+def test_the_fence_outlives_a_restart(pair, how):
+    pair.master.client.send_numbered(5)
+    pair.settle()
+    promoted = pair.slave.killed(**AS_MASTER)
+    promoted.advance(60)
+    new = promoted.client.send_numbered(10, start=100)
+    promoted.client.commit(promoted.client.committed(group="prompt"), group="prompt")
+    promoted.client.commit(12, group="prompt")
+    promoted.advance(5)
+
+    promoted = getattr(promoted, how)(later_s=3600)
+    assert promoted.client.bodies(offset=8, group="late") == new
+    assert promoted.client.bodies(offset=12, group="prompt") == new[7:]
+    promoted.advance(15 * 60)
+    assert promoted.killed().client.bodies(offset=8, group="later") == new[3:]
+
+
+def test_no_message_is_stored_until_the_fence_is_on_the_disk(pair):
+    promoted = pair.slave.killed(**AS_MASTER)
+    promoted.disk.fail("write", "txrocketRole")
+    promoted.advance(70)
+    assert promoted.client.call(send_request()).code == ResponseCode.SERVICE_NOT_AVAILABLE
+    promoted.disk.mend()
+    promoted.advance(1)
+    promoted.client.send()

@@ -4,15 +4,20 @@ import argparse
 import multiprocessing
 import sys
 import traceback
+from functools import partial
 
 from twisted.logger import globalLogBeginner, textFileLogObserver
 
 from tests.simulation.history import run_history
+from tests.simulation.role_changes import run_role_changes
+from tests.simulation.truncations import run_truncation
+
+KINDS = {"crashes": run_history, "roles": run_role_changes, "truncations": run_truncation}
 
 
-def outcome(seed):
+def outcome(kind, seed):
     try:
-        run_history(seed)
+        KINDS[kind](seed)
     except Exception:
         return f"seed {seed}: {traceback.format_exc(limit=-2)}"
     return None
@@ -24,6 +29,7 @@ def discard_log():
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
+    parser.add_argument("kind", nargs="?", choices=KINDS, default="crashes")
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--jobs", type=int, help="default: one for each core")
@@ -32,11 +38,13 @@ def main():
     if arguments.replay is not None:
         observer = textFileLogObserver(sys.stderr)
         globalLogBeginner.beginLoggingTo([observer], redirectStandardIO=False)
-        run_history(arguments.replay)
+        KINDS[arguments.kind](arguments.replay)
         return
     seeds, failed = range(arguments.first, arguments.first + arguments.count), 0
     with multiprocessing.Pool(arguments.jobs, discard_log) as pool:
-        for complaint in filter(None, pool.imap(outcome, seeds, chunksize=20)):
+        for complaint in filter(
+            None, pool.imap(partial(outcome, arguments.kind), seeds, chunksize=20)
+        ):
             print(complaint, flush=True)
             failed += 1
     print(f"{len(seeds) - failed} passed, {failed} failed")

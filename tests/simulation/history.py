@@ -31,25 +31,36 @@ def run_history(seed, ignores_sync=lambda path: False):
         _History(random, ignores_sync).run()
 
 
+def random_keys(random, sync_flush):
+    return {
+        "flushDiskType": "SYNC_FLUSH" if sync_flush else "ASYNC_FLUSH",
+        "mappedFileSizeCommitLog": random.choice((8192, 12_000, 32_768)),
+        "mappedFileSizeConsumeQueue": random.choice((60, 1200)),
+        "maxHashSlotNum": random.choice((3, 200)),
+        "maxIndexNum": random.choice((12, 90)),
+        "messageDelayLevel": " ".join(f"{seconds}s" for seconds in DELAYS_S),
+        "cleanResourceInterval": 3000,
+        "flushConsumerOffsetInterval": 2000,
+        "flushDelayOffsetInterval": 4000,
+        "transactionTimeOut": 2000,
+        "transactionCheckInterval": 5000,
+        "transactionCheckMax": 1000,
+    }
+
+
+def step_some(rig, random):
+    """Let the threads get a little further, in any order."""
+    for _ in range(random.choice((0, 1, 4, 12))):
+        if workers := rig.machine.busy_workers():
+            random.choice(workers).half_step()
+
+
 class _History:
     def __init__(self, random, ignores_sync):
         self._random = random
         self._ignores_sync = ignores_sync
         self._sync_flush = random.random() < 0.7
-        self._keys = {
-            "flushDiskType": "SYNC_FLUSH" if self._sync_flush else "ASYNC_FLUSH",
-            "mappedFileSizeCommitLog": random.choice((8192, 12_000, 32_768)),
-            "mappedFileSizeConsumeQueue": random.choice((60, 1200)),
-            "maxHashSlotNum": random.choice((3, 200)),
-            "maxIndexNum": random.choice((12, 90)),
-            "messageDelayLevel": " ".join(f"{seconds}s" for seconds in DELAYS_S),
-            "cleanResourceInterval": 3000,
-            "flushConsumerOffsetInterval": 2000,
-            "flushDelayOffsetInterval": 4000,
-            "transactionTimeOut": 2000,
-            "transactionCheckInterval": 5000,
-            "transactionCheckMax": 1000,
-        }
+        self._keys = random_keys(random, self._sync_flush)
         self._model = Model(self._sync_flush)
         self._workload = Workload(self._model, random)
         self._disk = SimulatedDisk()
@@ -95,14 +106,12 @@ class _History:
         return rig
 
     def _work(self, rig):
-        random, machine = self._random, rig.machine
+        random = self._random
         for _ in range(random.randint(10, 70)):
             if self._remains is not None:
                 return
             self._workload.act()
-            for _ in range(random.choice((0, 1, 4, 12))):
-                if workers := machine.busy_workers():
-                    random.choice(workers).half_step()
+            step_some(rig, random)
             if random.random() < 0.3:
                 rig.clock.advance(random.choice((0, 0.3, 1.1, 3.1)))
             self._workload.listen()
@@ -147,24 +156,26 @@ class _History:
             self._remains = self._disk.after_power_cut(self._random)
             self._model.lose_unsynced()
             self._model.may_repeat = True
-            if not self._sync_flush:
-                self._workload.forget_receipts()
         else:
             self._remains = self._disk.after_kill()
 
     def _check(self, rig, is_drained):
-        client, everything = rig.client, []
-        rig.disk.disk_usage = DiskUsage(1, 99)
-        queues = [(topic, queue) for topic in TOPICS for queue in range(QUEUES)]
-        for topic, queue in [*queues, (RETRY_TOPIC, 0)]:
-            start, end = client.offsets(topic, queue)
-            records = client.read_all(topic, queue, start) if end else []
-            committed = client.stored_offset(topic, queue)
-            self._model.check_queue(records, start, end, committed)
-            everything += records
-            if topic == "Orders":
-                self._workload.read_to[queue] = committed
-        self._model.check_nothing_lost(everything, is_drained)
-        for record in self._random.sample(everything, min(len(everything), 6)):
-            if record not in client.by_key(record.properties["KEYS"], record.topic, max_num=64):
-                raise Broken(f"{record.properties['KEYS']} is not found by its key")
+        check_broker(rig, self._model, self._workload, self._random, is_drained)
+
+
+def check_broker(rig, model, workload, random, is_drained):
+    client, everything = rig.client, []
+    rig.disk.disk_usage = DiskUsage(1, 99)
+    queues = [(topic, queue) for topic in TOPICS for queue in range(QUEUES)]
+    for topic, queue in [*queues, (RETRY_TOPIC, 0)]:
+        start, end = client.offsets(topic, queue)
+        records = client.read_all(topic, queue, start) if end else []
+        committed = client.stored_offset(topic, queue)
+        model.check_queue(records, start, end, committed)
+        everything += records
+        if topic == "Orders":
+            workload.read_to[queue] = committed
+    model.check_nothing_lost(everything, is_drained)
+    for record in random.sample(everything, min(len(everything), 6)):
+        if record not in client.by_key(record.properties["KEYS"], record.topic, max_num=64):
+            raise Broken(f"{record.properties['KEYS']} is not found by its key")

@@ -26,6 +26,12 @@ class Workload:
         self._waiting = {}
         self._is_deaf = False
 
+    def forget_places(self):
+        """For when acknowledged messages may have been cut from the log."""
+        for message in self._model.messages.values():
+            message.place, message.must_not_arrive, message.may_arrive = None, False, True
+            message.is_doomed = True
+
     def detach(self):
         """The broker has died: what it has said so far counts, and nothing after."""
         self.listen()
@@ -35,14 +41,19 @@ class Workload:
         for opaque in list(self._waiting) if not self._is_deaf else ():
             if reply := self._client.peek(opaque):
                 on_success = self._waiting.pop(opaque)
-                if reply.code == 0:
+                if reply.code == 0 and "slave" not in (reply.remark or ""):
                     on_success(reply)
 
     def _ask(self, request, body=b"", on_success=lambda reply: None):
         self._waiting[self._client.begin(request, body)] = on_success
 
     def act(self):
-        actions = {
+        actions = self._actions()
+        self._random.choices(list(actions), list(actions.values()))[0]()
+
+    def _actions(self):
+        """With their weights."""
+        return {
             self._send: 8,
             self._send_batch: 2,
             self._send_delayed: 2,
@@ -57,7 +68,6 @@ class Workload:
             self._change_disk_use: 0.7,
             self._sync: 1,
         }
-        self._random.choices(list(actions), list(actions.values()))[0]()
 
     def _new(self, place=None, **facts):
         random = self._random
@@ -126,17 +136,13 @@ class Workload:
             self._model.promise(message, must_arrive=decision == COMMIT)
             self._halves.append((message, receipt))
 
-        self._send_one(message, stored, TRAN_MSG="true", PGROUP="shop")
-
-    def forget_receipts(self):
-        """For when the places that they name may have been given to other messages."""
-        self._halves.clear()
+        self._send_one(message, stored, TRAN_MSG="true", PGROUP="shop", UNIQ_KEY=message.key)
 
     def _decide(self):
         if self._halves:
             message, receipt = self._random.choice(self._halves)  # often not for the first time
             message.may_arrive = self._decisions[message] == COMMIT
-            self._ask(decision_request(receipt, self._decisions[message]))
+            self._ask(decision_request(receipt, self._decisions[message], message.key))
 
     def answer_checks(self):
         for check in self._client.asked(requests.CheckTransaction.code):
@@ -144,7 +150,9 @@ class Workload:
             message.may_arrive = self._decisions[message] == COMMIT
             asked = requests.read_request(check, requests.CheckTransaction)
             offsets = asked.tran_state_table_offset, asked.commit_log_offset
-            self._ask(requests.EndTransaction("shop", *offsets, self._decisions[message]))
+            self._ask(
+                requests.EndTransaction("shop", *offsets, self._decisions[message], asked.msg_id)
+            )
 
     def _consume(self):
         queue = self._random.randrange(QUEUES)

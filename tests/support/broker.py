@@ -128,9 +128,9 @@ def log_offset(receipt):
     return int(receipt.fields["msgId"][-16:], 16)
 
 
-def decision_request(receipt, decision=8):
+def decision_request(receipt, decision=8, message_id=None):
     offsets = int(receipt.fields["queueOffset"]), log_offset(receipt)
-    return requests.EndTransaction("shop", *offsets, decision)
+    return requests.EndTransaction("shop", *offsets, decision, message_id)
 
 
 class Operations(Caller):

@@ -5,11 +5,17 @@ from twisted.internet.error import ConnectionRefusedError
 from twisted.internet.testing import StringTransportWithDisconnection
 from twisted.python.failure import Failure
 
-from tests.support.broker import Rig
+from tests.support.broker import ROOT, Rig
 from txrocket.remoting.connection import Connection
 
 REPLICATION_PORT = 10912
+AS_MASTER = {"brokerRole": "ASYNC_MASTER", "brokerId": 0}
 AS_SLAVE = {"brokerRole": "SLAVE", "brokerId": 1, "haMasterAddress": "127.0.0.1:10912"}
+
+
+def log_of(rig):
+    folder = ROOT / "commitlog"
+    return {name: rig.disk.read_all(folder / name) for name in rig.disk.names(folder)}
 
 
 class Socket(StringTransportWithDisconnection):
