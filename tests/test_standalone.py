@@ -15,6 +15,7 @@ from txrocket.standalone import Standalone, configure
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import split_address, unpack_host
 from txrocket.wire.bodies import ClusterInfo, Route
+from txrocket.wire.codes import ResponseCode
 
 
 class Session:
@@ -98,7 +99,9 @@ async def test_an_advertised_address_is_given_to_everyone(up):
 async def test_a_large_disk_that_is_91_percent_full_still_takes_sends(up, monkeypatch):
     monkeypatch.setattr(OsDisk, "usage", lambda *_: DiskUsage(2000 * 10**9, 200 * 10**9))
     await up.start()
-    assert (await up.call(await up.broker_for("Orders"), send_request())).code == 0
+    assert (
+        await up.call(await up.broker_for("Orders"), send_request())
+    ).code == ResponseCode.SUCCESS
 
 
 @pytest_twisted.ensureDeferred
@@ -108,7 +111,7 @@ async def test_the_vip_port_serves_all_but_pulls(up):
     await up.call(vip, send_request())
     with pytest.raises(Refusal) as refusal:
         await up.call(vip, pull_request())
-    assert refusal.value.code == 3
+    assert refusal.value.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED
 
 
 def test_each_key_goes_to_the_server_that_knows_it(tmp_path):

@@ -22,6 +22,7 @@ from txrocket.wire.bodies import (
     QueuesToLock,
     Subscription,
 )
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.recall import recall_handle
 from txrocket.wire.records import BatchEntry, encode_batch
 from txrocket.wire.signing import sign, signature
@@ -42,7 +43,7 @@ def rig(tmp_path):
 
 
 def is_denied(reply):
-    return reply.code == 1 and reply.remark.startswith("AclException")
+    return reply.code == ResponseCode.SYSTEM_ERROR and reply.remark.startswith("AclException")
 
 
 def least_request(code):
@@ -92,7 +93,7 @@ def test_a_change_to_a_field_or_the_body_spoils_the_signature(rig):
 def test_a_key_query_may_be_signed_in_either_of_apaches_ways(rig, unsigned):
     command = sign(r.QueryByKey("Orders", "k").command(), SHOP)
     command.fields["Signature"] = signature(command, SHOP.secret_key, unsigned)
-    assert rig.client.call(command).code == 22
+    assert rig.client.call(command).code == ResponseCode.QUERY_NOT_FOUND
 
 
 def heartbeat(group, topic):
@@ -180,7 +181,11 @@ def test_of_sends_that_come_together_only_the_denied_ones_are_refused(rig):
     topics = "Orders", "Inbox", "RMQ_SYS_TRACE_TOPIC"
     opaques, frames = zip(*(shop.frame(send_request(t), b"x") for t in topics), strict=True)
     shop.connection.dataReceived(b"".join(frames))
-    assert [shop.reply(opaque).code for opaque in opaques] == [0, 1, 0]
+    assert [shop.reply(opaque).code for opaque in opaques] == [
+        ResponseCode.SUCCESS,
+        ResponseCode.SYSTEM_ERROR,
+        ResponseCode.SUCCESS,
+    ]
 
 
 def test_sends_of_two_accounts_on_one_connection_are_each_judged_by_their_own(rig):
@@ -260,7 +265,7 @@ def test_a_name_server_can_keep_changes_to_admins(tmp_path):
             request
         )
 
-    assert ask(r.GetClusterInfo()).code == 0
+    assert ask(r.GetClusterInfo()).code == ResponseCode.SUCCESS
     for request in (r.UnregisterBroker("c", "b", 0, "a:1"), r.DeleteRoute("Orders")):
         assert [is_denied(ask(request, who)) for who in (None, SHOP, ADMIN)] == [True, True, False]
 

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.broker import ROOT, Rig, send_request
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import BatchEntry, encode_batch
 
 LEVELS_S = [1, 5, 10, 30, *range(60, 601, 60), 1200, 1800, 3600, 7200]
@@ -52,14 +53,20 @@ def test_level_0_is_no_delay_and_rubbish_or_a_batch_is_refused(client):
     assert "DELAY is 'soon'" in client.call(send_request(properties={"DELAY": "soon"})).remark
     for shared, own in (({"DELAY": "1"}, {}), ({}, {"DELAY": "1"}), ({}, {"TIMER_DELAY_MS": "1"})):
         batch = encode_batch([BatchEntry(0, b"x", own)])
-        assert client.call(send_request(properties=shared, batch=True), batch).code == 13
+        assert (
+            client.call(send_request(properties=shared, batch=True), batch).code
+            == ResponseCode.MESSAGE_ILLEGAL
+        )
     assert client.bodies() == [b"hello"]
 
 
 @pytest.mark.parametrize("properties", [{"a": "b" * 32500}, {}])
 def test_a_message_whose_copy_might_not_fit_is_refused_at_once(client, properties):
     body = b"" if properties else bytes(65536 - 400)
-    assert client.call(send_request(properties=properties | {"DELAY": "1"}), body).code == 13
+    assert (
+        client.call(send_request(properties=properties | {"DELAY": "1"}), body).code
+        == ResponseCode.MESSAGE_ILLEGAL
+    )
     client.ok(send_request(properties=properties), body)
 
 

@@ -7,6 +7,7 @@ from tests.support.broker import Rig, log_offset, send_request
 from tests.support.network import Socket
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.replication import REPORT, ChunkDecoder
 
 
@@ -85,7 +86,7 @@ def test_a_retry_is_answered_once_a_slave_has_it(rig):
     back = rig.client.begin(requests.SendBack(log_offset(rig.client.reply(opaque)), "billing"))
     assert rig.client.reply(back) is None
     slave.report(end_of(rig))
-    assert rig.client.reply(back).code == 0
+    assert rig.client.reply(back).code == ResponseCode.SUCCESS
 
 
 def test_only_what_is_synced_goes_out(rig):

@@ -12,11 +12,16 @@ from txrocket.wire.bodies import (
     ProducerData,
     TopicTable,
 )
+from txrocket.wire.codes import ResponseCode
 
 
 def members(client, group="billing"):
     reply = client.call(requests.ListMembers(group))
-    return [] if reply.code == 1 else fastjson.decode(reply.body, MemberList).consumer_id_list
+    return (
+        []
+        if reply.code == ResponseCode.SYSTEM_ERROR
+        else fastjson.decode(reply.body, MemberList).consumer_id_list
+    )
 
 
 def notices(client):

@@ -6,6 +6,7 @@ from tests.support.broker import ROOT, Rig, log_offset, send_request
 from txrocket.loops import loops
 from txrocket.wire import requests
 from txrocket.wire.addresses import pack_host
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import Record, encode_record
 
 
@@ -21,7 +22,7 @@ def test_offsets_outlive_a_stop_and_within_five_seconds_a_kill(rig, client):
 
 
 def test_a_new_group_starts_a_young_queue_from_0_and_an_old_one_where_it_likes():
-    for percent, code in ((40, 0), (0, 22)):
+    for percent, code in ((40, ResponseCode.SUCCESS), (0, ResponseCode.QUERY_NOT_FOUND)):
         client = Rig(accessMessageInMemoryMaxRatio=percent).client
         client.send_numbered(10)
         assert client.call(requests.QueryOffset("Orders", 0, "new")).code == code
@@ -38,7 +39,7 @@ def test_a_new_group_starts_a_young_queue_from_0_and_an_old_one_where_it_likes()
     ],
 )
 def test_a_senseless_commit_is_refused(client, bad):
-    assert client.call(bad).code == 1
+    assert client.call(bad).code == ResponseCode.SYSTEM_ERROR
     assert client.json(requests.GetAllOffsets()) == {"offsetTable": {}}
 
 
@@ -90,4 +91,4 @@ def test_a_message_is_viewed_by_its_id_and_nothing_else_is(client):
     (record,) = loops.decode_records(client.ok(requests.ViewMessage(log_offset(receipt))).body)
     assert record.body == b"real"
     for offset in (-1, 1, 88, 10**6, 2**62):
-        assert client.call(requests.ViewMessage(offset)).code == 1
+        assert client.call(requests.ViewMessage(offset)).code == ResponseCode.SYSTEM_ERROR

@@ -2,6 +2,7 @@ import pytest
 
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import MessageQueue
+from txrocket.wire.codes import ResponseCode
 
 
 def by_queue(body):
@@ -81,7 +82,16 @@ def test_a_reset_is_told_to_each_online_member(rig, client, ten_sent, after_ms, 
 
 
 def test_a_reset_with_nobody_online_is_left_to_the_caller(client, ten_sent):
-    assert client.call(requests.ResetOffsets("Orders", "billing", 0)).code == 206
-    assert client.call(requests.ResetOffsets("Orders", "stranger", 0)).code == 1
-    assert client.call(requests.ResetOffsets("Nothing", "billing", 0)).code == 1
+    assert (
+        client.call(requests.ResetOffsets("Orders", "billing", 0)).code
+        == ResponseCode.CONSUMER_NOT_ONLINE
+    )
+    assert (
+        client.call(requests.ResetOffsets("Orders", "stranger", 0)).code
+        == ResponseCode.SYSTEM_ERROR
+    )
+    assert (
+        client.call(requests.ResetOffsets("Nothing", "billing", 0)).code
+        == ResponseCode.SYSTEM_ERROR
+    )
     assert client.committed() == 6

@@ -5,6 +5,7 @@ from tests.support.broker import ROOT, Rig, bodies, pull_request, send_request
 from txrocket.broker.consuming import holds
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import BatchEntry, encode_batch
 
 
@@ -98,22 +99,26 @@ def test_refusals():
         GroupConfig("solo", consume_broadcast_enable=False),
     ):
         client.ok(requests.UpdateGroup(), fastjson.encode(group))
-    assert client.pull("Nothing", group="unknown").code == 26
-    assert client.pull("Nothing", group="off").code == 16
-    assert client.pull("Nothing").code == 17
-    assert client.pull("WriteOnly").code == 16
-    assert client.pull(queue=1).code == client.pull(queue=-1).code == 1
-    assert client.pull(tags="||").code == client.pull(tags="x" * 40_000).code == 23
-    assert client.pull(expression_type="XPATH").code == 1
-    assert client.pull(tags=None).code == 24
+    assert client.pull("Nothing", group="unknown").code == ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST
+    assert client.pull("Nothing", group="off").code == ResponseCode.NO_PERMISSION
+    assert client.pull("Nothing").code == ResponseCode.TOPIC_NOT_EXIST
+    assert client.pull("WriteOnly").code == ResponseCode.NO_PERMISSION
+    assert client.pull(queue=1).code == client.pull(queue=-1).code == ResponseCode.SYSTEM_ERROR
+    assert (
+        client.pull(tags="||").code
+        == client.pull(tags="x" * 40_000).code
+        == ResponseCode.SUBSCRIPTION_PARSE_FAILED
+    )
+    assert client.pull(expression_type="XPATH").code == ResponseCode.SYSTEM_ERROR
+    assert client.pull(tags=None).code == ResponseCode.SUBSCRIPTION_NOT_EXIST
     client.join(wants={"Other": "*"})
-    assert client.pull(tags=None).code == 24
+    assert client.pull(tags=None).code == ResponseCode.SUBSCRIPTION_NOT_EXIST
     client.join(version=5)
-    assert client.pull(tags=None, sub_version=6).code == 25
-    assert client.pull(tags=None, sub_version=5).code == 19
+    assert client.pull(tags=None, sub_version=6).code == ResponseCode.SUBSCRIPTION_NOT_LATEST
+    assert client.pull(tags=None, sub_version=5).code == ResponseCode.PULL_NOT_FOUND
     client.join("solo", message_model="BROADCASTING")
-    assert client.pull(group="solo", tags=None).code == 16
-    assert Rig(brokerPermission=2).client.pull().code == 16
+    assert client.pull(group="solo", tags=None).code == ResponseCode.NO_PERMISSION
+    assert Rig(brokerPermission=2).client.pull().code == ResponseCode.NO_PERMISSION
 
 
 def test_a_held_pull_returns_with_the_send_and_no_time_passing(rig, client):
@@ -166,7 +171,7 @@ def test_a_held_pull_commits_on_arrival_and_not_again(client):
     assert client.committed() == 2
     client.commit(5)
     client.send()
-    assert (client.reply(held).code, client.committed()) == (0, 5)
+    assert (client.reply(held).code, client.committed()) == (ResponseCode.SUCCESS, 5)
 
 
 def test_holds_go_with_their_connection(rig, client):
@@ -195,4 +200,4 @@ def test_holds_are_bounded(client, monkeypatch):
     monkeypatch.setattr(holds, "MAX_HOLDS", 1)
     client.create_topic()
     client.begin(pull_request(hold_s=15))
-    assert client.pull(hold_s=15).code == 2
+    assert client.pull(hold_s=15).code == ResponseCode.SYSTEM_BUSY

@@ -5,6 +5,7 @@ from twisted.python.failure import Failure
 from tests.support.broker import Rig
 from tests.support.name_server import FakeNameServer, attempts
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 
 
 def refuse(rig, host):
@@ -38,11 +39,11 @@ def test_creating_a_topic_waits_for_working_name_servers_but_not_for_ever():
     creating = rig.client.begin(requests.UpdateTopic("Quick", 1, 1))
     assert rig.client.reply(creating) is None
     server.take()
-    assert rig.client.reply(creating).code == 0
+    assert rig.client.reply(creating).code == ResponseCode.SUCCESS
 
     creating = rig.client.begin(requests.UpdateTopic("Slow", 1, 1))
     rig.advance(1)
-    assert rig.client.reply(creating).code == 0
+    assert rig.client.reply(creating).code == ResponseCode.SUCCESS
 
 
 def test_the_broker_serves_and_keeps_trying_while_its_name_server_is_down(log):

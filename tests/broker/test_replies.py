@@ -41,7 +41,7 @@ def test_the_sender_hears_if_the_requester_is(rig, client, how, cause):
         requester.answer(*requester.requests(326), code=1)
     rig.advance(10)
     reply = client.reply(sending)
-    assert (reply.code, cause in reply.remark) == (1, True)
+    assert (reply.code, cause in reply.remark) == (ResponseCode.SYSTEM_ERROR, True)
 
 
 def test_a_requester_that_reconnected_is_found_on_its_new_connection(rig, client):

@@ -3,6 +3,7 @@ import pytest
 from tests.support.broker import Rig, log_offset, send_request
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
+from txrocket.wire.codes import ResponseCode
 
 RETRY, DEAD = "%RETRY%billing", "%DLQ%billing"
 
@@ -18,7 +19,7 @@ def test_a_failing_message_backs_off_16_times_and_is_then_a_dead_letter():
     (record,) = client.read_all()
     for count, wait_s in enumerate([10, 30, *range(60, 601, 60), 1200, 1800, 3600, 7200], 1):
         failed_ms = rig.now_ms
-        assert send_back(client, record.log_offset).code == 0
+        assert send_back(client, record.log_offset).code == ResponseCode.SUCCESS
         rig.advance(wait_s + 1)
         (record,) = client.read_all(RETRY, offset=count - 1)
         assert (record.reconsume_times, record.store_timestamp_ms - failed_ms) == (
@@ -56,9 +57,12 @@ def test_a_groups_settings_give_the_limit_or_drop_retries(rig, client):
     offset = log_offset(client.send())
     for settings in ({"retry_max_times": 0}, {"retry_queue_nums": 0}):
         client.ok(requests.UpdateGroup(), fastjson.encode(GroupConfig("billing", **settings)))
-        assert send_back(client, offset).code == 0
+        assert send_back(client, offset).code == ResponseCode.SUCCESS
     rig.advance(60)
-    assert (client.bodies(DEAD), client.pull(RETRY).code) == ([b"hello"], 17)
+    assert (client.bodies(DEAD), client.pull(RETRY).code) == (
+        [b"hello"],
+        ResponseCode.TOPIC_NOT_EXIST,
+    )
 
 
 def test_a_send_to_the_retry_topic_is_delayed_or_when_spent_is_dead_at_once(rig, client):
@@ -87,11 +91,16 @@ def test_the_reply_waits_until_the_copy_is_safe(rig, client):
     waiting = client.begin(requests.SendBack(offset, "billing"))
     assert client.reply(waiting) is None
     rig.machine.syncer.is_held = False
-    assert client.reply(waiting).code == 0
+    assert client.reply(waiting).code == ResponseCode.SUCCESS
 
 
 def test_only_a_delivered_message_can_be_sent_back(client):
     half = client.send_half()
-    assert [send_back(client, offset).code for offset in (log_offset(half), 5, 10**9)] == [1, 1, 1]
-    assert send_back(Rig(autoCreateSubscriptionGroup="false").client, 0).code == 26
-    assert send_back(Rig(brokerPermission=4).client, 0).code == 16
+    assert [send_back(client, offset).code for offset in (log_offset(half), 5, 10**9)] == [
+        ResponseCode.SYSTEM_ERROR
+    ] * 3
+    assert (
+        send_back(Rig(autoCreateSubscriptionGroup="false").client, 0).code
+        == ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST
+    )
+    assert send_back(Rig(brokerPermission=4).client, 0).code == ResponseCode.NO_PERMISSION

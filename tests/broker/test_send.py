@@ -9,6 +9,7 @@ from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.store import appender
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id, unpack_host
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import ONEWAY, encode_frame
 from txrocket.wire.records import BatchEntry, encode_batch
 
@@ -82,7 +83,7 @@ def test_a_batch_becomes_records_that_keep_their_own_properties(client):
     ids=["empty", "cut", "large properties", "larger than a log file"],
 )
 def test_a_batch_with_any_fault_stores_nothing(client, body):
-    assert client.call(send_request(batch=True), body).code == 13
+    assert client.call(send_request(batch=True), body).code == ResponseCode.MESSAGE_ILLEGAL
     assert log_offset(client.send(b"next")) == 0
     assert client.bodies() == [b"next"]
 
@@ -109,13 +110,13 @@ def test_a_refused_send_names_the_cause_and_spares_its_neighbours(request_, size
     opaques, frames = zip(*(client.frame(*send) for send in sends), strict=True)
     client.connection.dataReceived(b"".join(frames))
     replies = [client.reply(opaque) for opaque in opaques]
-    assert [reply.code for reply in replies] == [0, code, 0]
+    assert [reply.code for reply in replies] == [ResponseCode.SUCCESS, code, ResponseCode.SUCCESS]
     assert cause in replies[1].remark
     assert client.bodies() == [bytes(1000), b"after"]
 
 
 def test_a_broker_name_that_is_no_topic_name_never_becomes_a_folder():
-    assert Rig(brokerName="..").client.call(send_request("..")).code == 1
+    assert Rig(brokerName="..").client.call(send_request("..")).code == ResponseCode.SYSTEM_ERROR
 
 
 def test_a_negative_queue_id_picks_a_write_queue(client):
@@ -127,7 +128,7 @@ def test_a_negative_queue_id_picks_a_write_queue(client):
 def test_a_read_only_broker_refuses_ordered_topics_alone():
     client = Rig(brokerPermission=4).client
     client.create_topic("Ordered", order=True)
-    assert client.call(send_request("Ordered")).code == 16
+    assert client.call(send_request("Ordered")).code == ResponseCode.NO_PERMISSION
     client.send()
 
 
@@ -137,7 +138,7 @@ def test_the_sends_of_one_read_cost_one_write_and_one_sync(rig, client):
     rig.disk.before = lambda operation, path: operations.append((operation, path.parent.name))
     opaques, frames = zip(*(client.frame(send_request(), b"x") for _ in range(10)), strict=True)
     client.connection.dataReceived(b"".join(frames))
-    assert [client.reply(opaque).code for opaque in opaques] == [0] * 10
+    assert [client.reply(opaque).code for opaque in opaques] == [ResponseCode.SUCCESS] * 10
     note_of_synced_end = "write", "store"
     assert operations == [("write", "commitlog"), ("sync", "commitlog"), note_of_synced_end]
 
@@ -147,7 +148,7 @@ def test_sends_that_arrive_during_a_sync_share_the_next(rig, client):
     syncs = []
     rig.disk.before = lambda operation, path: operation == "sync" and syncs.append(path)
     waiting = [(peer := rig.connect(), peer.begin(send_request())) for _ in range(9)]
-    assert [peer.reply(opaque).code for peer, opaque in waiting] == [0] * 9
+    assert [peer.reply(opaque).code for peer, opaque in waiting] == [ResponseCode.SUCCESS] * 9
     assert len(syncs) == 2
 
 
@@ -158,18 +159,22 @@ def test_under_sync_flush_nobody_hears_of_a_message_before_it_is_synced(rig, cli
     opaque = client.begin(send_request(properties=properties), b"new")
     assert client.reply(opaque) is None
     assert (client.bodies(), client.offsets()) == ([b"old"], (0, 1))
-    assert [client.pull(offset=offset).code for offset in (1, 2, 3)] == [19, 19, 21]
+    assert [client.pull(offset=offset).code for offset in (1, 2, 3)] == [
+        ResponseCode.PULL_NOT_FOUND,
+        ResponseCode.PULL_NOT_FOUND,
+        ResponseCode.PULL_OFFSET_MOVED,
+    ]
     end = len(client.pull().body)
-    assert client.call(requests.ViewMessage(end)).code == 1
+    assert client.call(requests.ViewMessage(end)).code == ResponseCode.SYSTEM_ERROR
     rig.machine.syncer.is_held = False
-    assert client.reply(opaque).code == 0
+    assert client.reply(opaque).code == ResponseCode.SUCCESS
     assert loops.decode_records(client.ok(requests.ViewMessage(end)).body)[0].body == b"new"
 
 
 def test_under_async_flush_the_reply_does_not_wait_and_a_sync_follows():
     rig = Rig(flushDiskType="ASYNC_FLUSH")
     rig.client.create_topic()
-    assert rig.client.peek(rig.client.begin(send_request(), b"quick")).code == 0
+    assert rig.client.peek(rig.client.begin(send_request(), b"quick")).code == ResponseCode.SUCCESS
     assert rig.killed().client.bodies() == [b"quick"]
     rig.advance(0.5)
     for seed in range(5):
@@ -184,20 +189,27 @@ def test_a_slow_sync_gets_code_10_with_the_usual_fields(rig, client):
     assert client.reply(first) is None
     rig.advance(1)
     reply = client.reply(first)
-    assert (reply.code, reply.fields["queueOffset"], client.reply(second)) == (10, "0", None)
+    assert (reply.code, reply.fields["queueOffset"], client.reply(second)) == (
+        ResponseCode.FLUSH_DISK_TIMEOUT,
+        "0",
+        None,
+    )
     rig.machine.syncer.is_held = False
-    assert client.reply(second).code == 0
+    assert client.reply(second).code == ResponseCode.SUCCESS
     assert client.bodies() == [b"slow", b"slower"]
 
 
 def test_a_failed_sync_fails_the_send_and_is_never_retried_into_a_success(rig, client, log):
     client.send(b"safe")
     rig.disk.fail("sync", "commitlog")
-    assert client.call(send_request(), b"lost").code == 14
+    assert client.call(send_request(), b"lost").code == ResponseCode.SERVICE_NOT_AVAILABLE
     rig.disk.mend()
     rig.advance(60)
     refusal = client.call(send_request(), b"later")
-    assert (refusal.code, "Input/output error" in refusal.remark) == (14, True)
+    assert (refusal.code, "Input/output error" in refusal.remark) == (
+        ResponseCode.SERVICE_NOT_AVAILABLE,
+        True,
+    )
     assert client.bodies() == [b"safe"]
     assert len(log.lines("critical")) == 1
 
@@ -207,7 +219,10 @@ def test_a_failed_write_refuses_its_sends_and_leaves_no_trace(rig, client):
     rig.disk.fail("write", "commitlog", errno.ENOSPC)
     batch = encode_batch([BatchEntry(0, b"refused", {})] * 9)
     refusal = client.call(send_request(batch=True), batch)
-    assert (refusal.code, "No space left" in refusal.remark) == (14, True)
+    assert (refusal.code, "No space left" in refusal.remark) == (
+        ResponseCode.SERVICE_NOT_AVAILABLE,
+        True,
+    )
     rig.disk.mend()
     assert client.send(b"refused").fields["queueOffset"] == "1"  # as long as each that failed
     assert rig.killed().client.bodies() == [b"before", b"refused"]
@@ -222,7 +237,7 @@ def test_a_disk_that_falls_behind_slows_producers_and_not_consumers(rig, client,
     assert producer.transport.producerState == "paused"
     assert client.bodies() == [b"old"]
     rig.machine.syncer.is_held = False
-    assert [producer.reply(opaque).code for opaque in opaques] == [0, 0, 0]
+    assert [producer.reply(opaque).code for opaque in opaques] == [ResponseCode.SUCCESS] * 3
 
 
 def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_one(monkeypatch):
@@ -254,4 +269,8 @@ def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_
     together = outcome()
     monkeypatch.setattr(loops, "make_records", lambda *_: [])
     assert together == outcome()
-    assert {code for code, _ in together[0].values()} == {0, 1, 13}
+    assert {code for code, _ in together[0].values()} == {
+        ResponseCode.SUCCESS,
+        ResponseCode.SYSTEM_ERROR,
+        ResponseCode.MESSAGE_ILLEGAL,
+    }

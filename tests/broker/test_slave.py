@@ -30,7 +30,7 @@ def test_the_log_is_copied_byte_for_byte_across_files(piece_bytes):
     pair = Pair(Rig(brokerRole="SYNC_MASTER", haTransferBatchSize=1000), piece_bytes=piece_bytes)
     bodies = [b"%d" % n * (n * 1000) for n in range(1, 13)]
     for body in bodies:
-        assert pair.send(send_request(properties={"KEYS": "k"}), body).code == 0
+        assert pair.send(send_request(properties={"KEYS": "k"}), body).code == ResponseCode.SUCCESS
     assert log_of(pair.slave) == log_of(pair.master)
     assert pair.slave.client.bodies() == bodies
     assert len(pair.slave.client.by_key("k")) == 12
@@ -41,7 +41,7 @@ def test_a_slave_refuses_to_write(pair):
     pair.settle()
     for request in (send_request(), requests.SendBack(0, "billing")):
         reply = pair.slave.client.call(request, b"x")
-        assert (reply.code, "slave" in reply.remark) == (14, True)
+        assert (reply.code, "slave" in reply.remark) == (ResponseCode.SERVICE_NOT_AVAILABLE, True)
 
 
 def test_under_sync_flush_it_reports_only_what_it_has_synced():
@@ -52,7 +52,7 @@ def test_under_sync_flush_it_reports_only_what_it_has_synced():
     assert pair.master.client.reply(opaque) is None
     pair.slave.machine.syncer.is_held = False
     pair.settle()
-    assert pair.master.client.reply(opaque).code == 0
+    assert pair.master.client.reply(opaque).code == ResponseCode.SUCCESS
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -113,7 +113,10 @@ def test_a_new_slave_tells_no_offset_until_it_has_the_log_and_then_does_at_once(
     if is_restarted:
         replace_slave(pair, pair.slave.restarted())
     refused = pair.slave.client.call(requests.CommitOffset("Orders", 0, "billing", 8))
-    assert (refused.code, "not yet copied" in refused.remark) == (14, True)
+    assert (refused.code, "not yet copied" in refused.remark) == (
+        ResponseCode.SERVICE_NOT_AVAILABLE,
+        True,
+    )
     asked = ask_for_offset(pair.slave)
     pair.advance(10)
     assert pair.slave.client.reply(asked) is None
@@ -145,7 +148,10 @@ def test_nor_does_it_when_promoted(half_copied):
     assert promoted.client.committed() == 0
     promoted.advance(60)
     promoted.client.send(queue=1)
-    assert promoted.client.call(requests.QueryOffset("Orders", 1, "billing")).code == 22
+    assert (
+        promoted.client.call(requests.QueryOffset("Orders", 1, "billing")).code
+        == ResponseCode.QUERY_NOT_FOUND
+    )
 
 
 def test_consumers_do_not_start_over_when_the_master_returns(pair):
@@ -219,8 +225,8 @@ def test_a_diverged_log_is_said_once_and_is_neither_added_to_nor_served(pair, lo
     assert "diverged" in complaint
     assert "start it empty" in complaint
     assert log_of(pair.slave) == before
-    assert pair.slave.client.pull().code == 14
-    assert pair.slave.killed().client.pull().code == 14
+    assert pair.slave.client.pull().code == ResponseCode.SERVICE_NOT_AVAILABLE
+    assert pair.slave.killed().client.pull().code == ResponseCode.SERVICE_NOT_AVAILABLE
 
 
 FAILURES = [StoreUnavailable("reading the store failed (Input/output error)"), BadRequest("no")]
@@ -345,9 +351,9 @@ def test_a_promoted_slave_corrects_consumers_before_it_reuses_offsets(pair):
     promoted = promoted.killed()  # which begins the wait anew
     client = promoted.client
     promoted.advance(59)
-    assert client.call(send_request(), b"early").code == 14
+    assert client.call(send_request(), b"early").code == ResponseCode.SERVICE_NOT_AVAILABLE
     moved = client.pull(offset=8)
-    assert (moved.code, moved.fields["nextBeginOffset"]) == (21, "2")
+    assert (moved.code, moved.fields["nextBeginOffset"]) == (ResponseCode.PULL_OFFSET_MOVED, "2")
     client.commit(8)
     assert client.committed() == client.committed(group="ahead") == 5
     promoted.advance(1)
@@ -364,13 +370,17 @@ def test_a_group_that_comes_after_the_wait_is_still_sent_back(pair):
     promoted.advance(60)
     new = client.send_numbered(10, start=100)
     client.commit(8)
-    assert client.pull(offset=8).code == 21
+    assert client.pull(offset=8).code == ResponseCode.PULL_OFFSET_MOVED
     assert client.bodies(offset=8) == new
-    assert client.pull(offset=8).code == client.pull(offset=8, group="TOOLS_CONSUMER").code == 0
+    assert (
+        client.pull(offset=8).code
+        == client.pull(offset=8, group="TOOLS_CONSUMER").code
+        == ResponseCode.SUCCESS
+    )
     client.commit(15)
     assert client.committed() == 15
     promoted.advance(15 * 60)
-    assert client.pull(offset=8, group="a-new-one").code == 0
+    assert client.pull(offset=8, group="a-new-one").code == ResponseCode.SUCCESS
 
 
 @pytest.mark.parametrize("how", ["restarted", "killed"])

@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.broker import Rig, log_offset, send_request
 from txrocket.wire import requests as r
+from txrocket.wire.codes import ResponseCode
 
 
 def table(client):
@@ -40,8 +41,8 @@ def test_what_was_never_counted_is_an_error_and_a_restart_counts_anew(rig, clien
     client.ok(r.SendBack(log_offset(client.send()), "billing"))
     rig.advance(10)
     assert statistic(client, "SNDBCK_PUT_NUMS", "Orders@billing")["statsMinute"]["sum"] == 1
-    assert client.call(r.GetStatistic("TOPIC_PUT_NUMS", "Other")).code == 1
-    assert client.call(r.GetStatistic("NO_SUCH_THING", "Orders")).code == 1
+    assert client.call(r.GetStatistic("TOPIC_PUT_NUMS", "Other")).code == ResponseCode.SYSTEM_ERROR
+    assert client.call(r.GetStatistic("NO_SUCH_THING", "Orders")).code == ResponseCode.SYSTEM_ERROR
     rig.advance(1)  # for the retry to be delivered
     restarted = rig.killed().client
     restarted.send()
@@ -111,4 +112,4 @@ def test_expired_files_go_when_asked_whatever_the_hour():
     ],
 )
 def test_asking_about_what_is_not_there_is_an_error(client, request_):
-    assert client.call(request_).code == 1
+    assert client.call(request_).code == ResponseCode.SYSTEM_ERROR

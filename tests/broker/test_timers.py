@@ -6,6 +6,7 @@ from tests.support.broker import ROOT, Rig, send_request
 from txrocket.broker.scheduling.timer_blocks import TimerBlocks
 from txrocket.loops import loops
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 
 DAY_S = 86400
 
@@ -58,7 +59,7 @@ def test_each_property_sets_the_time_to_the_millisecond(rig, client, properties,
 )
 def test_an_impossible_time_is_refused(client, properties, cause):
     reply = client.call(send_request(properties=properties))
-    assert (reply.code, cause in reply.remark) == (13, True)
+    assert (reply.code, cause in reply.remark) == (ResponseCode.MESSAGE_ILLEGAL, True)
 
 
 def test_the_heartbeat_response_says_that_there_are_timers(client):
@@ -126,7 +127,7 @@ def test_a_cancelled_timer_never_fires(rig, client, by, moved):
         "recall handle": requests.RecallMessage("Orders", receipt.fields["recallHandle"]),
     }[by]
     client.ok(cancel)
-    assert client.call(cancel).code == 22
+    assert client.call(cancel).code == ResponseCode.QUERY_NOT_FOUND
     rig = rig.after_power_cut(random.Random(0))
     assert pending(rig.client) == [b"kept"]
     rig.advance(101)
@@ -136,11 +137,16 @@ def test_a_cancelled_timer_never_fires(rig, client, by, moved):
 def test_only_a_waiting_message_of_that_topic_can_be_cancelled(rig, client):
     plain = client.send()
     send_in(client, 1, UNIQ_KEY="ID1")
-    assert client.call(requests.CancelTimer("Other", "ID1")).code == 22
-    assert client.call(requests.CancelTimer("Orders", plain.fields["msgId"])).code == 22
-    assert client.call(requests.RecallMessage("Orders", "rubbish")).code == 1
+    assert client.call(requests.CancelTimer("Other", "ID1")).code == ResponseCode.QUERY_NOT_FOUND
+    assert (
+        client.call(requests.CancelTimer("Orders", plain.fields["msgId"])).code
+        == ResponseCode.QUERY_NOT_FOUND
+    )
+    assert (
+        client.call(requests.RecallMessage("Orders", "rubbish")).code == ResponseCode.SYSTEM_ERROR
+    )
     rig.advance(2)
-    assert client.call(requests.CancelTimer("Orders", "ID1")).code == 22
+    assert client.call(requests.CancelTimer("Orders", "ID1")).code == ResponseCode.QUERY_NOT_FOUND
 
 
 def test_timers_move_out_of_files_that_expire(rig, client):
@@ -161,7 +167,7 @@ def test_the_timers_of_a_deleted_topic_go_with_it(rig, client):
     assert pending(client) == []
     rig.expire_old_files()
     rig.advance(100)
-    assert client.pull().code == 17
+    assert client.pull().code == ResponseCode.TOPIC_NOT_EXIST
 
 
 def test_blocks_keep_a_bounded_heap_however_often_their_times_change():

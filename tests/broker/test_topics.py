@@ -6,6 +6,7 @@ from tests.support.broker import ROOT, Rig, log_offset, send_request
 from tests.support.disk import SimulatedDisk
 from txrocket.wire import requests
 from txrocket.wire.bodies import TopicConfig, TopicTable
+from txrocket.wire.codes import ResponseCode
 
 
 def topics(client):
@@ -42,20 +43,20 @@ def test_a_send_creates_its_topic_from_the_template(rig, client, asked, made):
 def test_switching_auto_creation_off_works_on_a_store_that_had_it_on(rig):
     client = rig.restarted(autoCreateTopicEnable="false").client
     assert "TBW102" not in topics(client)
-    assert client.call(send_request()).code == 17
+    assert client.call(send_request()).code == ResponseCode.TOPIC_NOT_EXIST
 
 
 @pytest.mark.parametrize(
     "name", ["TBW102", "broker-a", "rmq_sys_x", "..", "a b", "订单", "x" * 128]
 )
 def test_system_topics_and_illegal_names_cannot_be_created_or_deleted(client, name):
-    assert client.call(requests.UpdateTopic(name, 1, 1)).code == 1
-    assert client.call(requests.DeleteTopic(name)).code == 1
+    assert client.call(requests.UpdateTopic(name, 1, 1)).code == ResponseCode.SYSTEM_ERROR
+    assert client.call(requests.DeleteTopic(name)).code == ResponseCode.SYSTEM_ERROR
 
 
 @pytest.mark.parametrize("count", [-1, 65537])
 def test_impossible_queue_counts_are_refused(client, count):
-    assert client.call(requests.UpdateTopic("Orders", count, 1)).code == 1
+    assert client.call(requests.UpdateTopic("Orders", count, 1)).code == ResponseCode.SYSTEM_ERROR
 
 
 def test_names_that_differ_in_case_stay_apart_or_are_refused(client):
@@ -79,7 +80,7 @@ def test_a_deleted_topic_takes_its_messages_and_offsets_for_good(rig, client, lo
     client.send(b"kept", "Other")
     client.commit(1)
     client.ok(requests.DeleteTopic("Orders"))
-    assert client.pull().code == 17
+    assert client.pull().code == ResponseCode.TOPIC_NOT_EXIST
     assert rig.disk.names(ROOT / "consumequeue") == ["Other", "rmq_sys_txrocket_deletions"]
     client.commit(1)  # a consumer that has not noticed yet
     assert client.send(b"new").fields["queueOffset"] == "0"
@@ -91,7 +92,7 @@ def test_a_deleted_topic_takes_its_messages_and_offsets_for_good(rig, client, lo
     client = rig.reopened(disk).client
     assert (client.bodies(), client.bodies(queue=1)) == ([b"new"], [])
     assert client.bodies("Other") == [b"kept"]
-    assert client.call(requests.ViewMessage(log_offset(old))).code == 1
+    assert client.call(requests.ViewMessage(log_offset(old))).code == ResponseCode.SYSTEM_ERROR
 
 
 def test_a_topic_takes_no_messages_while_it_is_being_deleted(rig, client):
@@ -100,7 +101,7 @@ def test_a_topic_takes_no_messages_while_it_is_being_deleted(rig, client):
     deleting = client.begin(requests.DeleteTopic("Orders"))
     assert "being deleted" in client.call(send_request()).remark
     rig.machine.housekeeper.is_held = False
-    assert client.reply(deleting).code == 0
+    assert client.reply(deleting).code == ResponseCode.SUCCESS
 
 
 def test_a_topic_takes_no_messages_until_its_deletion_is_on_disk(rig, client):
@@ -122,7 +123,7 @@ def test_topic_stats_use_queues_as_keys(rig, client):
         b'{"brokerName":"broker-a","queueId":0,"topic":"Orders"}:'
         b'{"lastUpdateTimestamp":%d,"maxOffset":3,"minOffset":0}' % rig.now_ms
     ) in body
-    assert client.call(requests.GetTopicStats("Nothing")).code == 17
+    assert client.call(requests.GetTopicStats("Nothing")).code == ResponseCode.TOPIC_NOT_EXIST
 
 
 def test_the_config_reads_back_as_the_broker_understood_it():

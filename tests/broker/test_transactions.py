@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from tests.support.broker import ROOT, Rig, decision_request, log_offset, send_request
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import decode_record
 
 COMMIT, ROLL_BACK, UNKNOWN = 8, 12, 0
@@ -32,9 +33,9 @@ def test_a_half_message_is_seen_only_once_committed(client):
     client.send(b"plain", queue=1)
     receipt = client.send_half(b"paid", queue=1, TAGS="tag", KEYS="key")
     assert (receipt.fields["queueId"], receipt.fields["queueOffset"]) == ("1", "0")
-    assert client.decide(receipt, UNKNOWN).code == 0
+    assert client.decide(receipt, UNKNOWN).code == ResponseCode.SUCCESS
     assert (client.bodies(queue=1), client.by_key("key")) == ([b"plain"], [])
-    assert client.decide(receipt, COMMIT).code == 0
+    assert client.decide(receipt, COMMIT).code == ResponseCode.SUCCESS
     (record,) = client.read_all(queue=1, tags="tag")
     assert (record.body, record.sys_flag) == (b"paid", 8)
     assert (record.prepared_log_offset, record.properties["TRAN_MSG"]) == (
@@ -86,7 +87,7 @@ def test_two_commits_that_both_wait_for_the_disk_make_one_copy(rig, client):
     receipt = client.send_half()
     rig.disk.is_cold = True
     commits = [client.begin(decision_request(receipt)) for _ in range(2)]
-    assert [client.reply(opaque).code for opaque in commits] == [0, 0]
+    assert [client.reply(opaque).code for opaque in commits] == [ResponseCode.SUCCESS] * 2
     assert client.bodies() == [b"half"]
 
 
@@ -102,7 +103,9 @@ def test_two_commits_that_both_wait_for_the_disk_make_one_copy(rig, client):
 def test_a_decision_must_match_its_half(client, wrong):
     client.send(b"plain")
     receipt = client.send_half()
-    assert client.call(replace(decision_request(receipt), **wrong)).code == 1
+    assert (
+        client.call(replace(decision_request(receipt), **wrong)).code == ResponseCode.SYSTEM_ERROR
+    )
     assert client.bodies() == [b"plain"]
 
 
@@ -114,7 +117,10 @@ def test_a_half_with_a_delay_level_is_delivered_once_on_commit(rig, client):
 
 def test_transactions_can_be_switched_off():
     client = Rig(rejectTransactionMessage="true").client
-    assert client.call(send_request(properties={"TRAN_MSG": "true"})).code == 16
+    assert (
+        client.call(send_request(properties={"TRAN_MSG": "true"})).code
+        == ResponseCode.NO_PERMISSION
+    )
 
 
 def test_any_producer_of_the_group_is_asked_and_a_late_commit_adds_nothing(rig, client):
@@ -170,7 +176,7 @@ def test_a_transaction_given_up_on_can_be_resumed_once(log):
     kept_id = offset_message_id(kept.store_host, kept.log_offset)
     assert kept_id in log.lines("warn")[-1]
     for wrong in (receipt.fields["msgId"], "rubbish"):
-        assert client.call(requests.ResumeCheck(wrong)).code == 1
+        assert client.call(requests.ResumeCheck(wrong)).code == ResponseCode.SYSTEM_ERROR
     for _ in range(2):
         client.ok(requests.ResumeCheck(kept_id))
     (check,) = checks_during(rig, 60)
@@ -212,4 +218,4 @@ def test_deleting_a_topic_ends_its_transactions(rig, client):
     client.send_half()
     client.ok(requests.DeleteTopic("Orders"))
     client.decide(receipt, COMMIT)
-    assert (checks_during(rig, 60), client.pull().code) == ([], 17)
+    assert (checks_during(rig, 60), client.pull().code) == ([], ResponseCode.TOPIC_NOT_EXIST)

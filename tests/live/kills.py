@@ -10,6 +10,7 @@ from random import Random
 
 from tests.support.broker import send_request
 from tests.support.live import LiveBroker
+from txrocket.wire.codes import ResponseCode
 
 QUEUES = 4
 IN_FLIGHT = 200
@@ -58,7 +59,7 @@ def _send_until_killed(client, numbers):
             ]
             waiting |= dict(zip(client.begin_all(sends), batch, strict=True))
             for reply in client.receive():
-                assert reply.code == 0, reply.remark
+                assert reply.code == ResponseCode.SUCCESS, reply.remark
                 number = waiting.pop(reply.opaque)
                 places[number] = number % QUEUES, int(reply.fields["queueOffset"])
     return places

@@ -8,6 +8,7 @@ from tests.live.kills import run_rounds
 from tests.live.soak import soak
 from tests.support.broker import bodies, pull_request, send_request
 from tests.support.live import LiveBroker, wait_until
+from txrocket.wire.codes import ResponseCode
 
 
 @pytest.mark.parametrize("flush", ["SYNC_FLUSH", "ASYNC_FLUSH"])
@@ -57,14 +58,16 @@ def test_a_full_file_system_refuses_sends_cleanly_and_recovers(
     def send():
         body = b"%d" % len(stored) + b"." * 10_000
         reply = client.call(send_request(properties={"KEYS": "key"}), body)
-        assert reply.code in (0, 14), reply.remark
-        stored.extend([body] * (reply.code == 0))
+        assert reply.code in (ResponseCode.SUCCESS, ResponseCode.SERVICE_NOT_AVAILABLE), (
+            reply.remark
+        )
+        stored.extend([body] * (reply.code == ResponseCode.SUCCESS))
         return reply
 
     with LiveBroker(small_disk, tmp_path / "log", **keys) as broker:
         broker.start()
         client = broker.connect()
-        while send().code == 0:
+        while send().code == ResponseCode.SUCCESS:
             pass
         wait_until(lambda: cause in (send().remark or ""))
         assert client.bodies() == stored
@@ -75,7 +78,7 @@ def test_a_full_file_system_refuses_sends_cleanly_and_recovers(
         assert client.bodies() == stored
 
         ballast.unlink()
-        wait_until(lambda: send().code == 0)
+        wait_until(lambda: send().code == ResponseCode.SUCCESS)
         broker.stop()
         broker.start()
         assert broker.connect().bodies() == stored

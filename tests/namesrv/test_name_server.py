@@ -9,6 +9,7 @@ from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.server import NameServer
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import DataVersion, Route, TopicConfig, TopicList, TopicTable
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.hashing import masked_crc
 from txrocket.wire.registration import encode_registration
@@ -37,7 +38,11 @@ class NameServerRig:
 
     def route(self, topic="Orders"):
         reply = self.client.call(requests.GetRoute(topic))
-        return None if reply.code == 17 else fastjson.decode(reply.body, Route)
+        return (
+            None
+            if reply.code == ResponseCode.TOPIC_NOT_EXIST
+            else fastjson.decode(reply.body, Route)
+        )
 
     def addresses(self, topic="Orders"):
         route = self.route(topic)
@@ -68,8 +73,8 @@ def test_the_key_form_of_a_route_follows_the_client(namesrv, version, standard_o
 
 
 def test_an_unknown_topic_gets_17_and_an_unknown_code_gets_3(namesrv):
-    assert namesrv.client.call(requests.GetRoute("Nothing")).code == 17
-    assert namesrv.client.call(Command(9999)).code == 3
+    assert namesrv.client.call(requests.GetRoute("Nothing")).code == ResponseCode.TOPIC_NOT_EXIST
+    assert namesrv.client.call(Command(9999)).code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -84,7 +89,10 @@ def test_a_route_lists_every_broker_with_the_topic(namesrv, compressed):
 
 def test_a_wrong_crc_is_refused_and_none_is_let_through(namesrv):
     body = encode_registration(TopicTable({"Orders": TopicConfig("Orders")}), False)
-    assert namesrv.client.call(requests.RegisterBroker(*identity(), body_crc32=5), body).code == 1
+    assert (
+        namesrv.client.call(requests.RegisterBroker(*identity(), body_crc32=5), body).code
+        == ResponseCode.SYSTEM_ERROR
+    )
     assert namesrv.route() is None
     namesrv.client.ok(requests.RegisterBroker(*identity()), body)
     assert namesrv.route() is not None
@@ -178,9 +186,9 @@ def test_acknowledged_keys_outlive_a_power_cut(namesrv):
     namesrv.client.ok(requests.DeleteKvConfig("space", "gone"))
     client = NameServerRig(namesrv.machine.disk.after_power_cut(random.Random(1))).client
     assert client.ok(requests.GetKvConfig("space", "kept")).fields == {"value": "值"}
-    assert client.call(requests.GetKvConfig("space", "gone")).code == 22
+    assert client.call(requests.GetKvConfig("space", "gone")).code == ResponseCode.QUERY_NOT_FOUND
     assert client.ok(requests.GetKvNamespace("space")).body == '{"table":{"kept":"值"}}'.encode()
-    assert client.call(requests.GetKvNamespace("other")).code == 22
+    assert client.call(requests.GetKvNamespace("other")).code == ResponseCode.QUERY_NOT_FOUND
 
 
 def test_a_key_that_cannot_be_saved_is_not_acknowledged(namesrv):

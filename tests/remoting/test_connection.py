@@ -7,6 +7,7 @@ from txrocket._errors import Refusal
 from txrocket.remoting import connection as connection_module
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import ONEWAY, Command, response
 from txrocket.wire.requests import GetKvConfig, GetRoute, Send
 
@@ -43,7 +44,7 @@ def test_a_response_mirrors_the_encoding_of_its_request(peer, binary):
 
 def test_an_unknown_code_gets_response_3(peer):
     reply = peer.call(Command(9999))
-    assert reply.code == 3
+    assert reply.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED
     assert "9999" in reply.remark
 
 
@@ -114,7 +115,7 @@ def test_a_response_too_large_for_a_frame_becomes_an_error(peer, handlers):
 def test_rubbish_closes_the_connection_after_the_good_requests_before_it(peer, log):
     opaque, frame = peer.frame(GetRoute("Orders"))
     peer.connection.dataReceived(frame + b"\xff" * 20)
-    assert peer.reply(opaque).code == 0
+    assert peer.reply(opaque).code == ResponseCode.SUCCESS
     assert not peer.transport.connected
     assert "Closing the connection with 127.0.0.1" in log.lines("warn")[0]
 

@@ -13,6 +13,7 @@ from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
 from txrocket.remoting.pool import ConnectionPool
 from txrocket.remoting.server import Server, bind, close_all, describe, port_of
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command, response
 from txrocket.wire.requests import GetRoute
 
@@ -82,7 +83,7 @@ async def test_host_names_and_ipv6_are_reached(pool, listen, host):
 async def test_failures_say_what_happened(pool, listen):
     with pytest.raises(Refusal) as refusal:
         await pool.call(listen(), Command(9999))
-    assert refusal.value.code == 3
+    assert refusal.value.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{port_of([deaf])}"

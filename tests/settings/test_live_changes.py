@@ -6,6 +6,7 @@ from tests.support.broker import send_request
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.settings.sources import read_conf_file, with_values
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.requests import GetAllTopics, UpdateBrokerConfig
 
 
@@ -18,7 +19,7 @@ def conf(rig, tmp_path):
 
 def test_a_change_takes_effect_and_is_saved(client, conf):
     client.ok(UpdateBrokerConfig(), b"MAXMESSAGESIZE=3 \nautoCreateTopicEnable=False")
-    assert client.call(send_request(), b"four").code == 13
+    assert client.call(send_request(), b"four").code == ResponseCode.MESSAGE_ILLEGAL
     assert "TBW102" not in client.json(GetAllTopics())["topicConfigTable"]
     assert conf.read_text() == "# Ours\nmaxMessageSize=3\nautoCreateTopicEnable=false\n"
 

@@ -5,6 +5,7 @@ from tests.support.broker import decision_request, log_offset, pull_request, sen
 from txrocket.loops import loops
 from txrocket.runtime.disk import DiskUsage
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import BatchEntry, decode_record, encode_batch
 
 COMMIT, ROLL_BACK = 8, 12
@@ -41,7 +42,7 @@ class Workload:
         for opaque in list(self._waiting) if not self._is_deaf else ():
             if reply := self._client.peek(opaque):
                 on_success = self._waiting.pop(opaque)
-                if reply.code == 0 and "slave" not in (reply.remark or ""):
+                if reply.code == ResponseCode.SUCCESS and "slave" not in (reply.remark or ""):
                     on_success(reply)
 
     def _ask(self, request, body=b"", on_success=lambda reply: None):

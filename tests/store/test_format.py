@@ -17,6 +17,7 @@ from txrocket._errors import StartError
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupTable, TopicTable
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import decode_record
 
 EXPECTED = json.loads((DATA / "apache-4.9.7.expected.json").read_text())
@@ -127,7 +128,7 @@ def test_a_topic_that_apache_deleted_stays_deleted():
     disk.remove(ROOT / "config/topics.json")
     disk.open(ROOT / "config/topics.json", create=True).write(0, json.dumps(table).encode())
     rig = Rig(disk, WRITTEN_S, **CONF)
-    assert rig.client.pull("audit_log").code == 17
+    assert rig.client.pull("audit_log").code == ResponseCode.TOPIC_NOT_EXIST
     assert rig.client.send(topic="audit_log").fields["queueOffset"] == "0"
 
 

@@ -8,6 +8,7 @@ from txrocket._errors import StartError
 from txrocket.store.derived import checkpoints
 from txrocket.store.recovery import recover as recovery
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import decode_record
 
 LOG = ROOT / "commitlog" / ("0" * 20)
@@ -139,7 +140,7 @@ def test_damage_is_logged_once_with_its_file_and_is_not_served_by_id(rig, client
     victim = log_offset(client.send(b"second"))
     rig.disk.overwrite(LOG, victim + 90, b"!")
     assert client.bodies() == client.bodies(group="other") == [b"first"]
-    assert client.call(requests.ViewMessage(victim)).code == 1
+    assert client.call(requests.ViewMessage(victim)).code == ResponseCode.SYSTEM_ERROR
     (line,) = log.lines("error")
     assert f"{LOG} at byte {victim}" in line
 

@@ -5,6 +5,7 @@ import pytest
 from tests.support.broker import ROOT, Rig, pull_request, send_request
 from txrocket.runtime.disk import DiskUsage
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 
 GB = 10**9
 
@@ -65,10 +66,13 @@ def test_queues_and_index_follow_the_log_and_a_late_reader_is_moved_up(then):
     rig.advance(5)
     first = kept[0].queue_offset
     reply = rig.client.pull(offset=0)
-    assert (reply.code, reply.remark) == (21, "OFFSET_TOO_SMALL")
+    assert (reply.code, reply.remark) == (ResponseCode.PULL_OFFSET_MOVED, "OFFSET_TOO_SMALL")
     assert reply.fields["nextBeginOffset"] == reply.fields["minOffset"] == str(first)
     assert rig.client.read_all() == kept
-    assert rig.client.call(requests.QueryOffset("Orders", 0, "new")).code == 22
+    assert (
+        rig.client.call(requests.QueryOffset("Orders", 0, "new")).code
+        == ResponseCode.QUERY_NOT_FOUND
+    )
     assert rig.disk.names(ROOT / "consumequeue/Orders/0")[0] == f"{first // 20 * 400:020}"
     assert len(rig.disk.names(ROOT / "index")) == 2
     assert rig.client.offsets("Quiet") == (1, 1)
@@ -83,7 +87,10 @@ def test_a_pull_whose_file_goes_while_it_reads_is_asked_to_try_again():
     fill(rig, 80)
     rig.machine.readers.is_held = False
     reply = rig.client.reply(pulling)
-    assert (reply.code, reply.remark) == (20, "MESSAGE_WAS_REMOVING")
+    assert (reply.code, reply.remark) == (
+        ResponseCode.PULL_RETRY_IMMEDIATELY,
+        "MESSAGE_WAS_REMOVING",
+    )
 
 
 def test_above_85_percent_young_files_go_one_by_one_with_a_count_of_the_unread(log):
@@ -108,7 +115,7 @@ def test_young_files_can_be_kept_whatever_the_disk(keys):
 def test_above_90_percent_sends_are_refused_with_the_key_and_resume_by_themselves(rig, client):
     fill(rig, 91, free_gb=200)
     refusal = client.call(send_request())
-    assert refusal.code == 14
+    assert refusal.code == ResponseCode.SERVICE_NOT_AVAILABLE
     assert "limit of 90 % (diskSpaceWarningLevelRatio in broker.conf)" in refusal.remark
     fill(rig, 90)
     client.send()

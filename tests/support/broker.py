@@ -15,7 +15,7 @@ from txrocket.settings.sources import Entry
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import pack_host
 from txrocket.wire.bodies import ConsumerData, HeartbeatData, ProducerData, Subscription
-from txrocket.wire.codes import PullFlag
+from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.properties import format_properties
 
 ROOT = Path("/data/store")
@@ -158,7 +158,7 @@ class Operations(Caller):
 
     def by_key(self, key, topic="Orders", **fields):
         reply = self.call(requests.QueryByKey(topic, key, **fields))
-        assert reply.code in (0, 22), reply.remark
+        assert reply.code in (ResponseCode.SUCCESS, ResponseCode.QUERY_NOT_FOUND), reply.remark
         return loops.decode_records(reply.body)
 
     def pull(self, *arguments, **keywords):
@@ -166,8 +166,14 @@ class Operations(Caller):
 
     def read_all(self, topic="Orders", queue=0, offset=0, **keywords):
         records = []
-        while (reply := self.pull(topic, queue, offset, **keywords)).code != 19:
-            assert reply.code in (0, 20, 21), reply.remark
+        while (
+            reply := self.pull(topic, queue, offset, **keywords)
+        ).code != ResponseCode.PULL_NOT_FOUND:
+            assert reply.code in (
+                ResponseCode.SUCCESS,
+                ResponseCode.PULL_RETRY_IMMEDIATELY,
+                ResponseCode.PULL_OFFSET_MOVED,
+            ), reply.remark
             records += loops.decode_records(reply.body)
             offset = int(reply.fields["nextBeginOffset"])
         return records

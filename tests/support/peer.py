@@ -8,6 +8,7 @@ from twisted.internet.testing import StringTransportWithDisconnection
 
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import RESPONSE, Command, encode_frame
 from txrocket.wire.signing import sign
 
@@ -17,7 +18,7 @@ _ports = itertools.count(40000)
 class Caller:
     def ok(self, request, body=b"", **header):
         reply = self.call(request, body, **header)
-        assert reply.code == 0, reply.remark
+        assert reply.code == ResponseCode.SUCCESS, reply.remark
         return reply
 
 

@@ -3,6 +3,7 @@ import pytest
 from tests.support.broker import Rig, bodies, pull_request, send_request
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import Subscription, SubscriptionCheck
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.records import BatchEntry, encode_batch
 
 
@@ -27,7 +28,7 @@ def test_sql_selects_by_default_from_a_pull_or_a_heartbeat(client):
     client.join(wants={"Orders": "a BETWEEN 0 AND 3"}, kind="SQL92")
     expected = [b"0", b"1", b"2", b"3"]
     assert client.bodies(tags=None) == client.bodies(**sql("a BETWEEN 0 AND 3")) == expected
-    assert check(client, "a BETWEEN 0 AND 3").code == 0
+    assert check(client, "a BETWEEN 0 AND 3").code == ResponseCode.SUCCESS
 
 
 def test_a_bad_expression_is_an_error_everywhere_and_never_a_match_for_all(client):
@@ -38,14 +39,16 @@ def test_a_bad_expression_is_an_error_everywhere_and_never_a_match_for_all(clien
         client.pull(tags=None),
         client.pull(**sql("a = 5 garbage")),
     ):
-        assert (reply.code, reply.body) == (23, b"")
+        assert (reply.code, reply.body) == (ResponseCode.SUBSCRIPTION_PARSE_FAILED, b"")
         assert "at character 7" in reply.remark
 
 
 def test_sql_can_be_switched_off():
     client = Rig(enablePropertyFilter="false").client
     client.send()
-    assert check(client, "a = 1").code == client.pull(**sql("a = 1")).code == 1
+    assert (
+        check(client, "a = 1").code == client.pull(**sql("a = 1")).code == ResponseCode.SYSTEM_ERROR
+    )
 
 
 def test_a_full_pull_leaves_the_next_match_for_the_next(client):
@@ -68,8 +71,11 @@ def test_other_clients_are_served_between_one_clients_scans(rig, client):
         *(scanner.frame(pull_request(**sql("a < 0"))) for _ in range(2)), strict=True
     )
     scanner.connection.dataReceived(b"".join(frames))
-    assert (scanner.peek(opaques[0]).code, scanner.peek(opaques[1])) == (20, None)
-    assert scanner.reply(opaques[1]).code == 20
+    assert (scanner.peek(opaques[0]).code, scanner.peek(opaques[1])) == (
+        ResponseCode.PULL_RETRY_IMMEDIATELY,
+        None,
+    )
+    assert scanner.reply(opaques[1]).code == ResponseCode.PULL_RETRY_IMMEDIATELY
 
 
 def test_a_held_pull_waits_for_a_message_that_its_sql_selects(client):
