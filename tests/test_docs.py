@@ -54,7 +54,7 @@ def test_every_request_code_is_listed(tmp_path, server):
     section = (DOCS / "compatibility.md").read_text().split(f"### {server}\n")[1].split("\n#")[0]
     served = {int(code) for _, codes in rows(section) for code in re.findall(r"\b\d{2,4}\b", codes)}
     write_rules(tmp_path)
-    broker = Rig(aclEnable="true", rocketmqHome=tmp_path).broker
+    broker = Rig(aclEnable="true", rocketmqHome=tmp_path).front_end
     handlers = (broker if server == "Broker" else NameServerRig().server).handlers
     assert served == handlers.codes
 
