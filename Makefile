@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: up test lint unit interop interop-apache bench scale simulate kills faults soak fuzz clean
+.PHONY: up test lint unit interop interop-apache bench overload scale simulate kills faults soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -28,6 +28,9 @@ interop-apache: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks --runs 3 --plot docs/performance.svg
+
+overload: .venv/installed
+	$(BIN)/python -m benchmarks.overload
 
 scale: .venv/installed
 	$(BIN)/python -m benchmarks.scale

@@ -8,7 +8,7 @@ import msgspec
 from twisted.logger import Logger
 
 from txrocket.loops import loops
-from txrocket.runtime.errors import QueueFileMissing
+from txrocket.runtime.errors import QueueFileMissing, StoreUnavailable
 from txrocket.store.commit_point import CommitPoint
 from txrocket.store.derived.contents import Contents
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey
@@ -48,6 +48,17 @@ class Slice(msgspec.Struct, gc=False):
 
     def records(self) -> list[Record]:
         return loops.decode_records(self.data)
+
+
+class ReadPlan(msgspec.Struct, gc=False):
+    log: CommitLog
+    places: bytes  # which records; two plans of one log with the same places read the same bytes
+    spans: list[tuple[int, int]]
+    size: int  # of all that will be in memory
+    next_offset: int
+    test: Callable[[dict[str, str]], bool] | None
+    max_count: int
+    max_bytes: int
 
 
 class Lookup:
@@ -135,6 +146,12 @@ class Lookup:
         selection: Selection = EVERYTHING,
     ) -> Slice:
         """Selected records from `offset` on: within both limits, yet never none for their sake."""
+        return await self.load(await self.plan(queue, offset, max_count, max_bytes, selection))
+
+    async def plan(
+        self, queue: ConsumeQueue, offset: int, max_count: int, max_bytes: int, selection: Selection
+    ) -> ReadPlan:
+        """The first half of `read`, for a caller who has to know its size in advance."""
         codes, test, max_scanned = selection
         scan_count = max_count if selection is EVERYTHING else max_scanned
         load_count, load_bytes = (scan_count, MAX_TESTED_BYTES) if test else (max_count, max_bytes)
@@ -144,15 +161,23 @@ class Lookup:
         places, next_offset = loops.pick_entries(
             entries, offset, codes, load_count, load_bytes, log.end, damaged
         )
-        bad_entries = len(damaged)
+        for log_offset, size in damaged:
+            self._report_damage(log_offset, size)
         spans = loops.join_places(places, log.files.file_bytes, _MAX_GAP_BYTES)
+        size = spans[0][1] if len(spans) == 1 else sum([size for _, size in spans])
+        return ReadPlan(log, places, spans, size, next_offset, test, max_count, max_bytes)
+
+    async def load(self, plan: ReadPlan) -> Slice:
+        log, spans = plan.log, plan.spans
+        if log is not self._log:
+            raise StoreUnavailable("the commit log was cut back during this read")
+        damaged: list[tuple[int, int]] = []
         read = await self._reader.read(log.files, spans)
-        found = Slice(*loops.gather_records(places, spans, read, damaged), next_offset)
-        if damaged:
-            for number, (log_offset, size) in enumerate(damaged):
-                if number < bad_entries or log_offset >= log.start:  # else it expired meanwhile
-                    self._report_damage(log_offset, size)
-        return _passing(test, found, max_count, max_bytes) if test else found
+        found = Slice(*loops.gather_records(plan.places, spans, read, damaged), plan.next_offset)
+        for log_offset, size in damaged:
+            if log_offset >= log.start:  # else it expired meanwhile
+                self._report_damage(log_offset, size)
+        return _passing(plan.test, found, plan.max_count, plan.max_bytes) if plan.test else found
 
     async def record(self, queue: ConsumeQueue, offset: int) -> Record | None:
         """None if it is damaged, expired or not there yet."""

@@ -1,0 +1,3 @@
+"""Many members, locks, timers and transactions at once, and a slow consumer."""
+
+CASES = []

@@ -1,0 +1,3 @@
+"""Large messages, stuck peers and many held pulls."""
+
+CASES = []

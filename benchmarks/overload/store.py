@@ -1,0 +1,3 @@
+"""Many queues and few open files."""
+
+CASES = []

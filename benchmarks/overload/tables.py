@@ -1,0 +1,3 @@
+"""Many topics, groups and offsets, and questions about all of them."""
+
+CASES = []
