@@ -2,6 +2,7 @@
 
 import pytest
 from twisted.internet.defer import Deferred, succeed
+from twisted.internet.task import Clock
 
 from tests.support.broker import STORE_HOST
 from txrocket import SendStatus
@@ -12,6 +13,7 @@ from txrocket.broker.consuming.retries import FailedMessage
 from txrocket.broker.publishing.admission import SendOptions
 from txrocket.broker.publishing.transactions import HalfMessage
 from txrocket.loops import loops
+from txrocket.runtime.budget import Budget
 from txrocket.store.batch import RecordBatch
 from txrocket.wire.bodies import HeartbeatData, ProducerData, TopicConfig
 from txrocket.wire.codes import MessageFlag
@@ -23,7 +25,7 @@ class Listener(Channel):
     has_room = True
 
     def __init__(self):
-        super().__init__("127.0.0.1", "a test")
+        super().__init__(clock := Clock(), Budget(clock), "127.0.0.1", "a test")
         self.heard = []
 
     def room(self):

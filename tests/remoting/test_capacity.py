@@ -6,11 +6,12 @@ from contextlib import ExitStack
 
 import pytest_twisted
 from twisted.internet import reactor
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, gatherResults
 
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
+from txrocket.remoting.receive_window import WIDE_BYTES
 from txrocket.remoting.server import Server, bind, port_of
 from txrocket.wire.frames import encode_frame, response
 from txrocket.wire.requests import GetClusterInfo, GetKvConfig, GetRoute
@@ -55,39 +56,36 @@ class Scene(ExitStack):
 
 @pytest_twisted.async_yield_fixture()
 async def scene():
-    with Scene(Capacity(max_connections=6, max_buffered_bytes=3 * MIB)) as scene:
+    with Scene(Capacity(reactor, max_connections=6)) as scene:
         yield scene
     await scene.pool.close()
     await scene.server.stop()
-    assert scene.capacity.buffered_bytes == 0
+    assert scene.capacity.memory.used == 0
 
 
 @pytest_twisted.ensureDeferred
-async def test_of_those_stuck_in_half_a_frame_the_oldest_large_one_is_closed(scene, log):
+async def test_a_large_frame_is_paid_for_and_a_small_one_is_free(scene):
     half_a_frame = struct.pack(">II", 8 * MIB, 2)
     await scene.raw_peer(half_a_frame)
-    large = [await scene.raw_peer(half_a_frame + bytes(MIB + 1000)) for _ in range(3)]
-    assert scene.dropped == large[:1]
-    assert large[0] in log.lines("warn")[0]
+    assert scene.capacity.memory.used == 0
+    await scene.raw_peer(half_a_frame + bytes(MIB))
+    assert scene.capacity.memory.most_used == 4 + 8 * MIB + WIDE_BYTES
+
+
+@pytest_twisted.ensureDeferred
+async def test_large_responses_arrive_whole_and_in_order(scene):
+    connection = await scene.pool.connect(f"127.0.0.1:{scene.port}")
+    asked = [kind.command() for kind in (GetClusterInfo(), GetRoute("t")) * 20]
+    replies = await gatherResults([connection.request(command, 60) for command in asked])
+    assert [reply.body for reply in replies] == [bytes(MIB), b""] * 20
 
 
 @pytest_twisted.ensureDeferred
 async def test_a_peer_that_never_reads_gets_only_what_its_socket_takes(scene):
     await scene.raw_peer(encode_frame(GetClusterInfo().command()) * 500)
     assert scene.large_responses < 20
-    assert 0 < scene.capacity.buffered_bytes < 3 * MIB
+    assert 0 < scene.capacity.memory.used < 3 * MIB
     assert scene.dropped == []
-
-
-@pytest_twisted.ensureDeferred
-async def test_requests_that_wait_count_with_their_headers(scene):
-    waiting = GetKvConfig("n", "k").command()
-    waiting.fields["ballast"] = "x" * MIB
-    frame = encode_frame(waiting)
-    peer = await scene.raw_peer(frame * 2)
-    assert scene.dropped == []
-    await scene.raw_peer(frame)
-    assert scene.dropped == [peer]
 
 
 @pytest_twisted.ensureDeferred

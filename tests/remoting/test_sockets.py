@@ -38,7 +38,7 @@ async def listen():
     """Starts a server that echoes bodies, and gives its address."""
     handlers = Handlers()
     handlers.add(GetRoute, lambda _, call: response(call.command.body, peer=call.connection.peer))
-    server = Server(reactor, handlers, 120, Capacity())
+    server = Server(reactor, handlers, 120, Capacity(reactor))
 
     def listen(host="127.0.0.1"):
         (sockets,) = bind([host], 0)

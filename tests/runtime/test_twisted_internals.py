@@ -152,17 +152,15 @@ def test_resume_producer_when_drained(reactor, link):
     assert protocol.told == ["resume"]
 
 
-def test_set_buffer_size(reactor, link):
+def test_set_read_size(reactor, link):
     protocol, ours = link
-    internals.set_buffer_size(protocol.transport, 4)
+    internals.set_read_size(protocol.transport, 4)
     ours.send(b"12345678")
     turn(reactor)
     assert protocol.reads == [b"1234"]
     protocol.transport.registerProducer(protocol, True)
     protocol.transport.write(b"abcdefgh")
     assert protocol.told == ["pause"]
-    turn(reactor)
-    assert ours.recv(8) == b"abcd"
 
 
 def test_switch_protocol(reactor, link):

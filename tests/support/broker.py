@@ -58,13 +58,14 @@ class Rig:
     def now_ms(self):
         return int(self.clock.seconds() * 1000)
 
-    def connect(self, ip="127.0.0.1", credentials=None):
+    def connect(self, ip="127.0.0.1", credentials=None, budget=None):
         return Client(
             self.front_end.dispatcher(),
             self.clock,
             self.settle,
             ip,
             credentials=credentials,
+            budget=budget,
         )
 
     def expire_old_files(self):

@@ -22,6 +22,11 @@ class Caller:
         return reply
 
 
+class _Transport(StringTransportWithDisconnection):
+    def abortConnection(self):
+        self.loseConnection()
+
+
 class Peer(Caller):
     def __init__(
         self,
@@ -31,14 +36,17 @@ class Peer(Caller):
         ip="127.0.0.1",
         idle_timeout_s=0,
         credentials=None,
+        budget=None,
     ):
         self._credentials = credentials
         self._settle = settle
         address = IPv6Address if ":" in ip else IPv4Address
-        self.transport = StringTransportWithDisconnection(
+        self.transport = _Transport(
             address("TCP", ip, 10911), address("TCP", ip, next(_ports) % 65536)
         )
-        self.connection = self.transport.protocol = Connection(handlers, clock, idle_timeout_s)
+        self.connection = self.transport.protocol = Connection(
+            handlers, clock, idle_timeout_s, budget
+        )
         self.connection.makeConnection(self.transport)
         self._opaques = itertools.count(1)
         self._decoder = FrameDecoder()

@@ -52,7 +52,7 @@ class BrokerServer:
         self._reactor = reactor
         self.config = config
         self._store_host = store_host
-        self._capacity = capacity or Capacity()
+        self._capacity = capacity or Capacity(reactor)
         self._machine = machine or Machine.real(reactor)
         self._front = front
 

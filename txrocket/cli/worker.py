@@ -31,7 +31,7 @@ def supervised_broker() -> None:
     orders = os.fdopen(os.dup(sys.stdin.fileno()))
     config, config_host, advertised_port = pickle.loads(bytes.fromhex(orders.readline()))
     config.advertised_host = config_host
-    broker = LocalBroker(reactor, config, advertised_port, Capacity(), ServerHooks())
+    broker = LocalBroker(reactor, config, advertised_port, Capacity(reactor), ServerHooks())
 
     def provide(topic: str) -> Any:
         return Deferred.fromCoroutine(broker.provide_topic(topic))

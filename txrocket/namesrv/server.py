@@ -44,7 +44,7 @@ class NameServer:
     ) -> None:
         self.config = config
         self._machine = machine or Machine.real(reactor)
-        self._reactor, self._capacity = reactor, capacity or Capacity()
+        self._reactor, self._capacity = reactor, capacity or Capacity(reactor)
         self._table = table = RouteTable()
         self._monitor: Monitor | None = None
         self._kv = KvStore(self._machine, config.kv_path)

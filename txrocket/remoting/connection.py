@@ -16,18 +16,19 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from txrocket._errors import RocketError
-from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
+from txrocket.remoting.receive_window import WIDE_BYTES, ReceiveWindow
+from txrocket.remoting.send_queue import PIECE_BYTES, SendQueue
 from txrocket.runtime import twisted_internals
+from txrocket.runtime.budget import PATIENCE_S, SMALL_BYTES, Budget
 from txrocket.runtime.timing import Alarm
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size
 
 if TYPE_CHECKING:
-    from txrocket.remoting.capacity import Capacity
     from txrocket.remoting.dispatch import Dispatcher
 
 IDLE_TIMEOUT_S: Final = 120
@@ -35,8 +36,8 @@ REQUEST_TIMEOUT_S: Final = 3
 MAX_OPEN_REQUESTS: Final = 65536
 MAX_UNANSWERED_BYTES: Final = 128 * 1024 * 1024
 
-# Twisted uses one figure for the size of a read and for the backlog that pauses a writer.
-_BUFFER_BYTES: Final = 256 * 1024
+# A run of sends counts as one.
+REQUESTS_A_TURN: Final = 128
 # So that the peer works on the first requests of a burst while we make the rest.
 _EARLY_WRITE_BYTES: Final = 64 * 1024
 _CLOSE_GRACE_S: Final = 1
@@ -50,6 +51,8 @@ class Connection(Protocol):
 
     While the peer does not read, or `pause` is in force, its requests wait in a backlog and
     the socket is left unread. Responses never wait, so two full ends cannot deadlock.
+
+    A server's connections are given its `budget`, and charge to it all that they keep in memory.
     """
 
     def __init__(
@@ -57,12 +60,13 @@ class Connection(Protocol):
         handlers: "Dispatcher",
         clock: IReactorTime,
         idle_timeout_s: float = IDLE_TIMEOUT_S,
-        capacity: "Capacity | None" = None,
+        budget: Budget | None = None,
     ) -> None:
         self._handlers = handlers
         self._clock = clock
-        self._capacity = capacity
-        self._buffered_bytes = self._backlog_bytes = self._unsent_bytes = 0
+        self._is_budgeted = budget is not None
+        self.budget = budget or Budget(clock)
+        self._backlog_bytes = 0
         self._idle_timeout_s = idle_timeout_s
         self._idle_alarm = Alarm(clock, self._close_if_idle)
         self._flush_alarm = Alarm(clock, self._flush)
@@ -78,7 +82,7 @@ class Connection(Protocol):
         self._output: list[bytes] = []
         self._output_bytes = 0
         self._awaiting_room: dict[Deferred[None], None] = {}
-        self._serving = self._transport_full = False
+        self._serving = self._is_closing = False
         self._reading = True
         self.is_open = False
         self.closed: Deferred[None] = Deferred()
@@ -91,11 +95,16 @@ class Connection(Protocol):
         self.peer_host = pack_host(self.peer_ip, peer.port)
         self.local_host = pack_host(self.local_ip, local.port)
         self.is_open = True
-        self._writer = DirectWriter(transport)
+        self._unsent = SendQueue(self._clock, transport, self.budget, self._sent_all, self.give_up)
         if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
-        if self._writer.is_plain_tcp:
-            twisted_internals.set_buffer_size(transport, _BUFFER_BYTES)
+        self._window = None
+        if self._is_budgeted:
+            self._window = ReceiveWindow(
+                self._clock, transport, self.budget, self._serve, self.give_up
+            )
+        else:
+            twisted_internals.set_read_size(transport, WIDE_BYTES)
         transport.registerProducer(self, streaming=True)
         self._last_traffic_s = self._clock.seconds()
         if self._idle_timeout_s:
@@ -109,9 +118,7 @@ class Connection(Protocol):
             self._loss = "was refused, as its certificate is for another name than was expected"
         elif not reason.check(ConnectionDone):
             self._loss = f"was lost: {reason.getErrorMessage() or repr(reason.value)}"
-        self._backlog.clear()
-        self._decoder = FrameDecoder()
-        self._account(is_moving=True)
+        self._free_memory()
         self._handlers.disconnected(self)
         self._requests.stop()
         for opaque in list(self._open):
@@ -127,24 +134,36 @@ class Connection(Protocol):
         if self.is_open:
             self._flush()
             self.is_open = False
-            self._socket.unregisterProducer()
-            self._socket.loseConnection()
+            self._is_closing = True
             self._idle_alarm.set(_CLOSE_GRACE_S)
+            if not self._unsent.is_busy:
+                self._sent_all()
 
     def abort(self) -> None:
         self.is_open = False
+        self._free_memory()
         self._socket.abortConnection()
 
-    def _account(self, is_moving: bool) -> None:
-        size = self.is_open and (
-            len(self._decoder.partial)
-            + self._backlog_bytes
-            + self._unanswered_bytes
-            + self._unsent_bytes
-        )
-        if self._capacity and (size or self._buffered_bytes):
-            self._buffered_bytes = size
-            self._capacity.note_buffered(self, size, is_moving)
+    def give_up(self) -> None:
+        """On a peer that holds memory and does nothing with it, while others wait for some."""
+        if self.is_open:
+            _log.warn(
+                "Closing the connection with {peer}, which holds memory that others wait for "
+                "and has made no progress for {patience_s} s",
+                peer=self.peer,
+                patience_s=PATIENCE_S,
+            )
+        self.abort()
+
+    def _free_memory(self) -> None:
+        self._backlog.clear()
+        self._decoder = FrameDecoder()
+        self.budget.charge(-self._backlog_bytes - self._unanswered_bytes)
+        self._backlog_bytes = self._unanswered_bytes = 0
+        self._unsent.close()
+        if self._window:
+            self._window.close()
+        self._window = None
 
     def _close_if_idle(self) -> None:
         remaining_s = self._last_traffic_s + self._idle_timeout_s - self._clock.seconds()
@@ -187,7 +206,7 @@ class Connection(Protocol):
             listener(error)
             return
         self._requests.add(command, timeout_s, listener)
-        if self._transport_full or self._held_back:
+        if self._unsent.is_busy or self._held_back:
             self._held_back[opaque] = command, frame
         else:
             self._write_request(command, frame)
@@ -229,9 +248,10 @@ class Connection(Protocol):
                 self._backlog.append(command)
             else:
                 self._conclude(command.opaque, command)
+        if self._window:
+            decoder = self._decoder
+            self._window.note_read(len(data), len(decoder.partial), decoder.needed, bool(commands))
         self._serve()
-        if self._buffered_bytes or self._decoder.partial:
-            self._account(is_moving=bool(commands))
         if damage and self.is_open:
             _log.warn("Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage)
             self.close()
@@ -240,19 +260,27 @@ class Connection(Protocol):
         """Work through the backlog, and answer all of it with one write."""
         if self._serving:
             return
-        self._serving = True
+        self._serving, backlog = True, self._backlog
         try:
-            while self._backlog and self.is_open and not (self._pauses or self._transport_full):
-                self._handlers.dispatch(self, self._backlog)
+            served = 0
+            while backlog and self.is_open and not (self._pauses or self._unsent.is_busy):
+                self._handlers.dispatch(self, backlog)
+                if (served := served + 1) == REQUESTS_A_TURN and backlog:
+                    self.yield_turn()
         finally:
             self._serving = False
         if self._output:
             self._flush()
-        if self._backlog or self._backlog_bytes:
-            self._backlog_bytes = sum(map(memory_size, self._backlog))
-            self._account(is_moving=not self._backlog)
-        if self.is_open and self._reading == bool(self._backlog):
+        if not self.is_open:
+            return
+        if bool(backlog) != bool(self._backlog_bytes):  # it only shrinks, as reading then stops
+            self.budget.charge((size := sum(map(memory_size, backlog))) - self._backlog_bytes)
+            self._backlog_bytes = size
+        window = self._window
+        if self._reading != (not backlog and (window is None or window.is_open)):
             self._reading = not self._reading
+            if window:
+                window.note_reading(self._reading)
             if self._reading:
                 self._socket.resumeProducing()
             else:
@@ -274,12 +302,15 @@ class Connection(Protocol):
 
     def count_unanswered(self, count: int, size: int) -> None:
         """Note requests that have begun to wait or, with negative figures, have ended."""
+        if not self.is_open:
+            return
         self._unanswered_count += count
         self._unanswered_bytes += size
-        self._account(is_moving=count < 0)
+        self.budget.charge(size)
         if (
             self._unanswered_count >= MAX_OPEN_REQUESTS
             or self._unanswered_bytes >= MAX_UNANSWERED_BYTES
+            or (self._unanswered_bytes > SMALL_BYTES and self.budget.is_tight)
         ):
             self.pause("unanswered")
         else:
@@ -289,14 +320,14 @@ class Connection(Protocol):
 
     @property
     def has_room(self) -> bool:
-        return not self._transport_full
+        return not self._unsent.is_busy
 
     def room(self) -> Deferred[None]:
         """Fire when the peer has read enough for more to be written; fail if it hangs up."""
         if not self.is_open:
             return fail(self._disconnected())
         room: Deferred[None] = Deferred(lambda _: self._awaiting_room.pop(room))
-        if self._transport_full:
+        if self._unsent.is_busy:
             self._awaiting_room[room] = None
         else:
             room.callback(None)
@@ -306,8 +337,14 @@ class Connection(Protocol):
         """Unless `at_once`, it goes with the other answers to the requests of this read."""
         self._output.append(frames)
         self._output_bytes += len(frames)
-        if at_once or not self._serving or self._output_bytes > _BUFFER_BYTES:
+        if at_once or not self._serving or self._output_bytes > PIECE_BYTES // 2:
             self._flush()
+
+    def write_shared(self, head: bytes, body: bytes) -> None:
+        """A frame whose body is large, and is not copied."""
+        self.write(head, at_once=True)
+        if self.is_open:
+            self._unsent.write(body)
 
     def _write_soon(self, frames: bytes) -> None:
         """With the other requests of this turn of the reactor, in one system call."""
@@ -325,25 +362,23 @@ class Connection(Protocol):
         if not (data and self.is_open):
             return
         self._last_traffic_s = self._clock.seconds()
-        was_full = self._transport_full
-        if kept := self._writer.write(data):
-            # No more can be there than was written to a transport that was not yet full.
-            self._unsent_bytes = kept + (
-                self._unsent_bytes if was_full else min(self._unsent_bytes, _BUFFER_BYTES)
-            )
-            self._account(is_moving=False)
+        self._unsent.write(data)
 
     def pauseProducing(self) -> None:
-        self._transport_full = True
+        self._unsent.note_blocked()
 
     def resumeProducing(self) -> None:
-        self._writer.note_drained()
-        self._transport_full = False
-        self._unsent_bytes = 0
-        self._account(is_moving=True)
-        while self._held_back and not self._transport_full:
+        self._last_traffic_s = self._clock.seconds()
+        self._unsent.note_drained()
+
+    def _sent_all(self) -> None:
+        if self._is_closing:
+            self._socket.unregisterProducer()
+            self._socket.loseConnection()
+            return
+        while self._held_back and self.has_room:
             self._write_request(*self._held_back.pop(next(iter(self._held_back))))
-        while self._awaiting_room and not self._transport_full:
+        while self._awaiting_room and self.has_room:
             room = next(iter(self._awaiting_room))
             del self._awaiting_room[room]
             room.callback(None)

@@ -3,7 +3,7 @@
 import types
 from collections import deque
 from collections.abc import Callable, Coroutine, Generator
-from typing import Any, NamedTuple, Protocol, TypeVar, cast
+from typing import Any, Final, NamedTuple, Protocol, TypeVar, cast
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -11,12 +11,26 @@ from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal, RocketError
 from txrocket.remoting.connection import Connection
+from txrocket.remoting.send_queue import PIECE_BYTES
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import Malformed
-from txrocket.wire.frames import ONEWAY, RESPONSE, Command, encode_frame, memory_size, response
+from txrocket.wire.frames import (
+    MAX_FRAME_BYTES,
+    MAX_HEADER_BYTES,
+    ONEWAY,
+    RESPONSE,
+    Command,
+    encode_frame,
+    encode_head,
+    memory_size,
+    response,
+)
 from txrocket.wire.requests import Request, read_request
 
 _log = Logger()
+
+# No client needs a request this large to wait, but one could fill the memory with them.
+_BALLAST_BYTES: Final = 64 * 1024
 
 _R = TypeVar("_R", bound=Request)
 
@@ -106,7 +120,7 @@ class Handlers:
         except Exception as error:
             outcome = error_response(command, error)
         if isinstance(outcome, Command):
-            connection.write(answer(command, outcome))
+            _write_answer(connection, command, outcome)
         else:
             _answer_later(connection, command, cast("Deferred[Command]", outcome))
 
@@ -122,6 +136,15 @@ def answer(request: Command, reply: Command) -> bytes:
         return answer(request, error_response(request, error))
 
 
+def _write_answer(connection: Connection, request: Command, reply: Command) -> None:
+    body = reply.body
+    if not PIECE_BYTES < len(body) < MAX_FRAME_BYTES - MAX_HEADER_BYTES or request.flag & ONEWAY:
+        connection.write(answer(request, reply))
+    else:
+        reply.opaque, reply.flag, reply.binary = request.opaque, RESPONSE, request.binary
+        connection.write_shared(encode_head(reply), body)
+
+
 def error_response(request: Command, problem: Exception | Failure) -> Command:
     """What a peer is told of `problem`. Our own faults go to the log and stay there."""
     error = problem.value if isinstance(problem, Failure) else problem
@@ -135,14 +158,23 @@ def error_response(request: Command, problem: Exception | Failure) -> Command:
 
 
 def _answer_later(connection: Connection, request: Command, pending: Deferred[Command]) -> None:
-    def finish(outcome: Command | Failure) -> None:
-        reply = error_response(request, outcome) if isinstance(outcome, Failure) else outcome
-        connection.write(answer(request, reply))
-        connection.count_unanswered(-1, -size)
-
     size = memory_size(request)
     connection.count_unanswered(1, size)
-    pending.addBoth(finish)
+    if size > _BALLAST_BYTES:
+        connection.budget.watch(pending, connection.give_up)
+    # Only what an answer needs is kept, as a broker may hold 100,000 requests.
+    asked = Command(request.code, opaque=request.opaque, flag=request.flag, binary=request.binary)
+    pending.addBoth(_finish, connection, asked, size, pending if size > _BALLAST_BYTES else None)
+
+
+def _finish(
+    outcome: Command | Failure, connection: Connection, request: Command, size: int, watched: object
+) -> None:
+    if watched:
+        connection.budget.unwatch(watched)
+    reply = error_response(request, outcome) if isinstance(outcome, Failure) else outcome
+    _write_answer(connection, request, reply)
+    connection.count_unanswered(-1, -size)
 
 
 def _start(coroutine: Coroutine[Any, Any, Command]) -> Command | Deferred[Command]:

@@ -7,7 +7,7 @@ from txrocket.wire.frames import PREFIX, Command
 class FrameDecoder:
     def __init__(self) -> None:
         self.partial = bytearray()
-        self._needed = 0
+        self.needed = 0  # the size of the frame that `partial` begins
 
     def feed(self, data: bytes, commands: list[Command] | None = None) -> list[Command]:
         """The frames that `data` completes, added to `commands` if that is given.
@@ -16,7 +16,7 @@ class FrameDecoder:
         """
         commands = [] if commands is None else commands
         if self.partial:
-            if len(self.partial) + len(data) < self._needed:
+            if len(self.partial) + len(data) < self.needed:
                 self.partial += data
                 return commands
             data, self.partial = b"".join((self.partial, data)), bytearray()
@@ -24,5 +24,5 @@ class FrameDecoder:
         if used < len(data):
             self.partial += memoryview(data)[used:]
             has_prefix = len(self.partial) >= PREFIX.size
-            self._needed = PREFIX.unpack_from(self.partial)[0] + 4 if has_prefix else PREFIX.size
+            self.needed = PREFIX.unpack_from(self.partial)[0] + 4 if has_prefix else PREFIX.size
         return commands

@@ -136,7 +136,9 @@ class Server(ServerFactory):
             self._capacity.release()
 
     def _build(self) -> Connection:
-        connection = Connection(self._handlers, self._reactor, self._idle_timeout_s, self._capacity)
+        connection = Connection(
+            self._handlers, self._reactor, self._idle_timeout_s, self._capacity.memory
+        )
         self._connections.add(connection)
         connection.closed.addCallback(lambda _: self._forget(connection))
         return connection

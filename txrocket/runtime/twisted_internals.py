@@ -68,12 +68,9 @@ def resume_producer_when_drained(transport: Any) -> None:
     transport.producerPaused = True
 
 
-def set_buffer_size(transport: Any, size_bytes: int) -> None:
-    """Sets the size of a read and of a write, and the backlog that pauses the producer.
-
-    With Twisted's smaller ones, a large frame takes several turns of the reactor.
-    """
-    transport.bufferSize = transport.SEND_LIMIT = size_bytes
+def set_read_size(transport: Any, size_bytes: int) -> None:
+    """Of the socket, also if TLS lies on it. It is the backlog that pauses the producer too."""
+    getattr(transport, "transport", transport).bufferSize = size_bytes
 
 
 def switch_protocol(transport: Any, protocol: Any) -> None:

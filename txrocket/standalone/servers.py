@@ -39,7 +39,7 @@ class Standalone:
         self._advertised_port = advertised_port
         self._uses_processes = hooks is None and len(broker_configs) > 1
         self._hooks = hooks or ServerHooks()
-        self._capacity = Capacity()  # one, as open files are the process's
+        self._capacity = Capacity(reactor)  # one, as memory and open files are the process's
         self.brokers: list[DevelopmentBroker] = []
 
     @property

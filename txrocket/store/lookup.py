@@ -223,13 +223,16 @@ class Lookup:
         start, end = self._log.start, self._log.end
         return await self._reader.run(partial(last_record, self._log.files, start, end))
 
+    async def size_at(self, log_offset: int) -> int:
+        """The most memory that reading the record there takes, and 0 if none can be there."""
+        if not self._log.start <= log_offset < self.committed_end:
+            return 0
+        size = int.from_bytes(await self._log.read(log_offset, 4), "big")
+        return size if size <= min(MAX_RECORD_BYTES, self.committed_end - log_offset) else 0
+
     async def stored_at(self, log_offset: int) -> memoryview | None:
         """The bytes there if they are a good record, whether or not a queue has it."""
-        if not self._log.start <= log_offset < self.committed_end:
-            return None
-        head = await self._log.read(log_offset, 4)
-        size = int.from_bytes(head, "big")
-        if not 0 < size <= min(MAX_RECORD_BYTES, self.committed_end - log_offset):
+        if not (size := await self.size_at(log_offset)):
             return None
         data = await self._log.read(log_offset, size)
         return data if loops.is_intact(data, log_offset) else None

@@ -65,12 +65,17 @@ def memory_size(command: Command) -> int:
 
 
 def encode_frame(command: Command) -> bytes:
+    return encode_head(command) + command.body
+
+
+def encode_head(command: Command) -> bytes:
+    """All of the frame that comes before its body."""
     header = _binary_header(command) if command.binary else _json_header(command)
     size = len(header) + len(command.body) + PREFIX.size
     if size > MAX_FRAME_BYTES or len(header) > MAX_HEADER_BYTES:
         raise Malformed(f"a frame of {size} bytes, {len(header)} of them header, is too large")
     mark = len(header) | (_BINARY_MARK if command.binary else 0)
-    return b"".join((PREFIX.pack(size - 4, mark), header, command.body))
+    return PREFIX.pack(size - 4, mark) + header
 
 
 def frame_json(header: bytes) -> bytes:

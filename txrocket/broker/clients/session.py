@@ -5,9 +5,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket.access.accounts import AccessDenied, Account
+from txrocket.broker.clients.read_allowance import ReadAllowance
+from txrocket.runtime.budget import Budget
 from txrocket.wire.bodies import MessageQueue
 from txrocket.wire.names import INTERNAL_TOPICS
 from txrocket.wire.properties import REAL_TOPIC
@@ -22,11 +25,14 @@ _log = Logger()
 class Channel(ABC):
     """The way back to a client, which each front end provides.
 
-    Membership of groups and held pulls belong to a channel, and end when it closes. Whatever is
+    Membership of groups and held pulls belong to a channel, and end when it closes. A service
+    that reads records for it first reserves their memory from its `allowance`.
+    Whatever is
     told to a client is one-way: one that does not take it is about to be gone anyway.
     """
 
-    def __init__(self, ip: str, peer: str) -> None:
+    def __init__(self, clock: IReactorTime, budget: Budget, ip: str, peer: str) -> None:
+        self.allowance = ReadAllowance(clock, budget, self)
         self.ip = ip
         self.peer = peer  # with its port, for people to read
         self._has_been_denied = False

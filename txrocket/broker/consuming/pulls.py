@@ -12,6 +12,7 @@ from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.filters import Filters
 from txrocket.broker.consuming.holds import Holds
+from txrocket.broker.consuming.shared_reads import SHARED_BYTES, SharedReads
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.groups import Groups
 from txrocket.broker.tables.topics import Topics
@@ -76,6 +77,7 @@ class Pulls:
         self._groups = groups
         self._members = members
         self._holds = holds
+        self._shared_reads = SharedReads(statistics.clock, lookup)
         self._filters = filters
         self._statistics = statistics
         self._term = term
@@ -91,7 +93,7 @@ class Pulls:
             result = PullResult(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
         else:
             began_s = statistics.clock.seconds()
-            result = await self._read(pull, pull.offset, selection)
+            result = await self._read(session.channel, pull, pull.offset, selection)
             statistics.note_read(began_s)
         if result.code == _NOTHING_YET and pull.hold_ms is not None:
             result = await self._hold(pull, pull.hold_ms, session.channel)
@@ -160,7 +162,9 @@ class Pulls:
             return self._filters.for_retries(group.subscriptions)
         return self._filters.compile(subscription.expression_type, subscription.sub_string)
 
-    async def _read(self, pull: Pull, offset: int, selection: Selection) -> PullResult:
+    async def _read(
+        self, channel: Channel, pull: Pull, offset: int, selection: Selection
+    ) -> PullResult:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
         if queue is None or (queue.visible_end == 0 and not 0 < offset <= queue.end):
             if offset:
@@ -177,9 +181,19 @@ class Pulls:
         max_count = max(min(pull.max_count, self._config.max_pull_count), 1)
         max_bytes = min(pull.max_bytes, self._config.max_pull_bytes)
         try:
-            found = await self._lookup.read(queue, offset, max_count, max_bytes, selection)
+            plan = await self._lookup.plan(queue, offset, max_count, max_bytes, selection)
         except QueueFileMissing:
             return PullResult(_NOTHING_YET, "OFFSET_FOUND_NULL", offset)
+        allowance, size = channel.allowance, plan.size
+        if size > SHARED_BYTES and plan.test is None:
+            found = await self._shared_reads.load(allowance, plan)
+        else:
+            if not allowance.try_reserve(size):
+                await allowance.reserve_in_turn(size)
+            try:
+                found = await self._lookup.load(plan)
+            finally:
+                allowance.release(size)
         if found.count:
             return PullResult(_FOUND, "FOUND", found.next_offset, found.data, found.count)
         if offset < queue.start:
@@ -200,12 +214,10 @@ class Pulls:
         try:
             while True:
                 has_grown = await hold.growth()
-                if not channel.has_room:
-                    await channel.room()
                 if self._term() is not term:  # the new one has not seen this offset
                     return PullResult(_ASK_AGAIN, "OFFSET_FOUND_NULL", pull.offset)
                 # Admitted anew, as the subscription or a permission may have changed.
-                result = await self._read(pull, offset, self._admit(pull))
+                result = await self._read(channel, pull, offset, self._admit(pull))
                 end = self._lookup.offsets(*key).stop
                 is_caught_up = result.code == _ASK_AGAIN and result.next_offset == end
                 if not (has_grown and (is_caught_up or result.code == _NOTHING_YET)):

@@ -44,14 +44,16 @@ class Queries:
         return ranges
 
     async def message_at(self, session: ClientSession, log_offset: int) -> memoryview:
-        data = self._found(await self._lookup.at_log_offset(log_offset), log_offset)
+        async with session.channel.allowance.reading(await self._lookup.size_at(log_offset)):
+            data = self._found(await self._lookup.at_log_offset(log_offset), log_offset)
         session.require_message(decode_record(data), SUB)
         return data
 
     async def record_at(self, session: ClientSession, log_offset: int) -> memoryview:
         """Even one that no queue has any more, for a slave to compare with its own."""
         session.require_admin()
-        return self._found(await self._lookup.stored_at(log_offset), log_offset)
+        async with session.channel.allowance.reading(await self._lookup.size_at(log_offset)):
+            return self._found(await self._lookup.stored_at(log_offset), log_offset)
 
     def _found(self, data: memoryview | None, log_offset: int) -> memoryview:
         if data is None:
@@ -78,7 +80,9 @@ class Queries:
             raise BadRequest("this broker keeps no keys (messageIndexEnable in broker.conf)")
         count = config.unique_query_count if max_count is None else max_count
         count = max(min(count, config.max_query_count), 1)
-        if found := await self._lookup.by_key(topic, key, times_ms, count, max_bytes):
+        async with session.channel.allowance.reading(max_bytes):
+            found = await self._lookup.by_key(topic, key, times_ms, count, max_bytes)
+        if found:
             return found
         raise Refusal(
             ResponseCode.QUERY_NOT_FOUND,

@@ -15,6 +15,7 @@ from txrocket.broker.tables.groups import Groups
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term_log import TermLog
 from txrocket.store.batch import RecordBatch
+from txrocket.store.writer import Commit
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupConfig
@@ -61,8 +62,13 @@ class Retries:
             raise _forbidden(f"{self._config.name} may not be written to (brokerPermission)")
         if group.retry_queue_nums <= 0:
             return "the group's retryQueueNums is 0, so the message is dropped"
-        failed = await self._find(session, failure)
+        async with session.channel.allowance.reading(
+            await self._log.lookup.size_at(failure.log_offset)
+        ):
+            commit = self._store_again(await self._find(session, failure), failure, group)
+        return await wait_for(commit, "the retry is stored")
 
+    def _store_again(self, failed: Record, failure: FailedMessage, group: GroupConfig) -> Commit:
         retry = replace(failed, reconsume_times=min(failed.reconsume_times + 1, _MAX_COUNT))
         retry.prepared_log_offset = 0
         retry.properties.setdefault(p.RETRY_TOPIC, failed.topic)
@@ -85,7 +91,7 @@ class Retries:
         self._sent_back.current[retry.properties[p.RETRY_TOPIC], failure.group].add(
             Tally(1, len(failed.body), 1)
         )
-        return await wait_for(commit, "the retry is stored")
+        return commit
 
     async def _find(self, session: ClientSession, failure: FailedMessage) -> Record:
         failed = await self._log.lookup.message_at(failure.log_offset)

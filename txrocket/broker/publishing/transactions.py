@@ -13,12 +13,14 @@ from txrocket.broker.scheduling.parking import Parking
 from txrocket.broker.scheduling.snapshots import HALVES
 from txrocket.broker.term_log import TermLog
 from txrocket.store.batch import RecordBatch
+from txrocket.store.writer import Commit
 from txrocket.wire import properties as p
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import HALF_TOPIC, UNDECIDED_TOPIC
 from txrocket.wire.records import Record, decode_record, goes_by
 
+_COUNT_A_PAGE: Final = 1000
 _BYTES_A_PAGE: Final = 4 * 1024 * 1024
 
 
@@ -45,12 +47,17 @@ class Transactions:
 
     async def end(self, session: ClientSession, named: HalfMessage, commits: bool) -> str | None:
         await self._ledger.loaded()
-        half = await self._find(session, named)
+        async with session.channel.allowance.reading(await self._lookup.size_at(named.log_offset)):
+            commit = self._close(await self._find(session, named), commits)
+        if commit:
+            return await wait_for(commit, "the transaction has ended")
+        remark = await wait_for(self._writer.latest_commit(), "it had ended already")
+        return remark or "the transaction had ended already, so nothing was changed"
+
+    def _close(self, half: Record, commits: bool) -> Commit | None:
         if not self._ledger.is_open(half.queue_offset):
-            remark = await wait_for(self._writer.latest_commit(), "it had ended already")
-            return remark or "the transaction had ended already, so nothing was changed"
-        commit = self._ledger.close(half.queue_offset, self._committed(half) if commits else [])
-        return await wait_for(commit, "the transaction has ended")
+            return None
+        return self._ledger.close(half.queue_offset, self._committed(half) if commits else [])
 
     async def _find(self, session: ClientSession, named: HalfMessage) -> Record:
         half = await self._lookup.message_at(named.log_offset)
@@ -79,10 +86,13 @@ class Transactions:
         session.require_admin()
         await self._ledger.caught_up()
         page = bytearray()
-        for transaction in list(islice(self._ledger.open.values(), max_count)):
-            page += await self._lookup.at_log_offset(transaction.log_offset) or b""
-            if len(page) > _BYTES_A_PAGE:
-                break
+        async with session.channel.allowance.reading(_BYTES_A_PAGE):
+            for transaction in list(
+                islice(self._ledger.open.values(), min(max_count, _COUNT_A_PAGE))
+            ):
+                page += await self._lookup.at_log_offset(transaction.log_offset) or b""
+                if len(page) > _BYTES_A_PAGE:
+                    break
         return bytes(page), len(self._ledger.open)
 
     async def resume_checks(self, session: ClientSession, offset_id: str) -> str | None:

@@ -9,6 +9,7 @@ from txrocket.broker.core import Core
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.frontends.remoting.sends import own_retry_limit
 from txrocket.broker.term import CurrentTerm
+from txrocket.remoting.dispatch import Outcome
 from txrocket.wire import requests
 from txrocket.wire.codes import PullFlag
 from txrocket.wire.errors import BadRequest
@@ -33,7 +34,7 @@ class ConsumingRequests:
         routes.add(requests.CommitOffset, self._commit_offset)
         routes.add(requests.SendBack, self._send_back)
 
-    async def _pull(self, request: requests.Pull, session: ClientSession, _: Command) -> Command:
+    def _pull(self, request: requests.Pull, session: ClientSession, _: Command) -> Outcome:
         flags = request.sys_flag
         if flags & PullFlag.CLASS_FILTER:
             raise BadRequest("this broker has no class filters; use tags or SQL92")
@@ -50,8 +51,11 @@ class ConsumingRequests:
             request.expression_type,
             request.sub_version,
         )
+        return self._answer_pull(session, pull)  # so that a held one does not keep its frame
+
+    async def _answer_pull(self, session: ClientSession, pull: Pull) -> Command:
         result = await self._pulls.pull(session, pull)
-        offsets = self._lookup.offsets(request.topic, request.queue_id)
+        offsets = self._lookup.offsets(pull.topic, pull.queue_id)
         fields = {
             "nextBeginOffset": str(result.next_offset),
             "minOffset": str(offsets.start),

@@ -19,12 +19,13 @@ from txrocket.wire.records import Record
 class Accepted:
     """The sends of one run that have been admitted, and their records."""
 
-    __slots__ = ("batch", "count", "others", "plain", "store_host")
+    __slots__ = ("_waiting_bytes", "batch", "count", "is_answered", "others", "plain", "store_host")
 
     def __init__(self, store_host: bytes) -> None:
         self.store_host = store_host
         self.batch = RecordBatch(is_new=True)
-        self.count = 0
+        self.count = self._waiting_bytes = 0
+        self.is_answered = False
         self.plain: list[tuple[list[Command], Sequence[Record]]] = []
         self.others: list[tuple[Command, Sequence[Record], int]] = []
 
@@ -39,6 +40,14 @@ class Accepted:
         self.batch.add(records)
         self.others.append((command, records, queue_id))
         self.count += 1
+
+    def note_waiting(self, size: int) -> None:
+        self._waiting_bytes = size
+
+    def note_answered(self) -> int:
+        """Returns the memory that they were counted with, if they had to wait."""
+        self.is_answered = True
+        return self._waiting_bytes
 
     def commands(self) -> list[Command]:
         plain = [command for commands, _ in self.plain for command in commands]

@@ -28,6 +28,7 @@ from txrocket.wire.requests import Send, SendBatch, SendV2, read_request, read_r
 StoreHost = Callable[[Connection], bytes]
 
 _KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
+_SEND_BYTES: Final = 2048  # roughly, beside its body
 _OWN_LIMIT_SINCE: Final = 121  # 3.4.9
 
 
@@ -74,9 +75,19 @@ class Sends:
                 if id(command) in admitted:
                     self._send(connection, [command])
         else:
+            if accepted.count and not accepted.is_answered:
+                self._count_waiting(connection, accepted, commands)
             if room:
                 connection.pause(room)
                 room.addCallback(lambda _: connection.resume(room))
+
+    def _count_waiting(
+        self, connection: Connection, accepted: Accepted, commands: list[Command]
+    ) -> None:
+        """Sends that wait for a disk or a slave keep their frames and their records in memory."""
+        size = 2 * sum([len(command.body) for command in commands]) + _SEND_BYTES * len(commands)
+        accepted.note_waiting(size)
+        connection.count_unanswered(accepted.count, size)
 
     def _admit(
         self,
@@ -90,8 +101,11 @@ class Sends:
         kind = _KINDS[commands[0].code]
         sends = None if kind is SendBatch else read_requests(commands, kind)
         while at < len(commands):
-            rules = admission.plain_rules(session)
-            if sends and (records := loops.make_records(commands, sends, at, *rules, *hosts)):
+            if sends and (
+                records := loops.make_records(
+                    commands, sends, at, *admission.plain_rules(session), *hosts
+                )
+            ):
                 start, at = at, at + len(records)
                 accepted.add_plain(commands[start:at], records)
                 continue
@@ -120,6 +134,8 @@ class Sends:
         else:
             connection.write(self._receipts.encode(outcome, accepted), at_once=True)
             self._statistics.note_sends(accepted.count, began_s)
+        if size := accepted.note_answered():
+            connection.count_unanswered(-accepted.count, -size)
 
     def _refuse(
         self, connection: Connection, commands: list[Command], problem: Exception | Failure

@@ -24,7 +24,7 @@ PUSH_TIMEOUT_S: Final = 10
 
 class RemotingChannel(Channel):
     def __init__(self, clock: IReactorTime, connection: Connection) -> None:
-        super().__init__(connection.peer_ip, connection.peer)
+        super().__init__(clock, connection.budget, connection.peer_ip, connection.peer)
         self._clock = clock
         self.connection = connection
 
