@@ -8,7 +8,7 @@ from twisted.python.failure import Failure
 
 from txrocket.cli.logs import log_to_stderr
 from txrocket.hosting.signals import on_first_stop_signal
-from txrocket.hosting.tuning import tune_process
+from txrocket.hosting.tuning import tune_server_process
 
 
 class Startable(Protocol):
@@ -36,7 +36,7 @@ def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None
 
     on_first_stop_signal(lambda number: reactor.callFromThread(signalled.callback, number))
     log_to_stderr()
-    tune_process()
+    tune_server_process(reactor)
     reactor.callWhenRunning(begin)
     reactor.run()
     for failure in failures:

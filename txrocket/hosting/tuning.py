@@ -4,6 +4,9 @@ import gc
 import resource
 from contextlib import suppress
 
+from twisted.internet.interfaces import IReactorTime
+
+from txrocket.hosting.collector import Collector, Heap
 from txrocket.runtime import twisted_internals
 
 
@@ -14,7 +17,12 @@ def tune_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     twisted_internals.skip_log_context_of_socket_events()
     gc.freeze()  # all that was imported lives for good, so collections can leave it alone
-    gc.set_threshold(10_000)
+    gc.set_threshold(10_000, 2)  # the middle generation stays small enough to collect in 10 ms
     # glibc gives large blocks back to the kernel at once, and so takes page faults on every
     # socket read, until it has seen a larger block freed.
     bytes(16 * 1024 * 1024)
+
+
+def tune_server_process(reactor: IReactorTime) -> None:
+    tune_process()
+    Collector(reactor, Heap()).checker.start()

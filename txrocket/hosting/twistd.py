@@ -13,7 +13,7 @@ from twisted.python import usage
 
 from txrocket._errors import StartError
 from txrocket.hosting.signals import on_first_stop_signal, release_signal
-from txrocket.hosting.tuning import tune_process
+from txrocket.hosting.tuning import tune_server_process
 from txrocket.runtime import twisted_internals
 from txrocket.settings.schema import Config
 from txrocket.settings.sources import Entry, read_assignment, read_conf_file
@@ -92,11 +92,12 @@ class ServerService(Service):
         self._build = build
 
     def startService(self) -> None:
-        from twisted.internet import reactor
+        from twisted.internet import reactor as global_reactor
 
+        reactor: Any = global_reactor
         if not self._options.is_debugged:  # where SIGINT is for the debugger
             on_first_stop_signal(partial(_stop_for_signal, reactor))
-        tune_process()
+        tune_server_process(reactor)
         try:
             self._server = self._build(reactor)
             self._server.start()
