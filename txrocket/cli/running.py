@@ -9,6 +9,7 @@ from twisted.python.failure import Failure
 from txrocket.cli.logs import log_to_stderr
 from txrocket.hosting.signals import on_first_stop_signal
 from txrocket.hosting.tuning import tune_server_process
+from txrocket.hosting.watchdog import Watchdog
 
 
 class Startable(Protocol):
@@ -24,10 +25,13 @@ def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None
 
     async def serve() -> None:
         await servers.start()
+        watchdog = Watchdog(reactor)
         try:
+            watchdog.start()
             ready()
             await signalled
         finally:
+            watchdog.stop()
             await servers.stop()
 
     def begin() -> None:

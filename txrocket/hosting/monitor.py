@@ -1,6 +1,7 @@
 """A server's own `/metrics` and `/health`."""
 
 import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from types import SimpleNamespace
 from typing import Any, Final
@@ -22,6 +23,7 @@ _log = Logger()
 
 METRICS_TYPE: Final = b"text/plain; version=0.0.4; charset=utf-8"
 _PROBE_S: Final = 0.1
+_RECENT_S: Final = 300  # longer than the time between two scrapes
 
 
 def gauge(name: str, text: str, value: float) -> Metric:
@@ -38,6 +40,24 @@ def exposition(metrics: Iterable[Metric]) -> bytes:
     return generate_latest(collector)
 
 
+class LongestStall:
+    """The longest of those that ended in the last `_RECENT_S`."""
+
+    def __init__(self) -> None:
+        self._stalls: deque[tuple[float, float]] = deque()  # end and length; each outdoes the next
+
+    def observe(self, now_s: float, length_s: float) -> None:
+        while self._stalls and self._stalls[-1][1] <= length_s:
+            self._stalls.pop()
+        self._stalls.append((now_s, length_s))
+        while self._stalls[0][0] < now_s - _RECENT_S:
+            self._stalls.popleft()
+
+    @property
+    def seconds(self) -> float:
+        return self._stalls[0][1] if self._stalls else 0
+
+
 class Monitor(Resource):
     """Creating one takes its port, and may raise StartError."""
 
@@ -51,6 +71,7 @@ class Monitor(Resource):
         config.metrics_port = port_of(self.sockets)
         _log.info("Metrics and health on port {port}", port=config.metrics_port)
         self._lateness = Histogram()
+        self._longest_stall = LongestStall()
         self._probe = Alarm(reactor, self._probed)
 
     def start(
@@ -69,11 +90,18 @@ class Monitor(Resource):
         self._probe.set(_PROBE_S)
 
     def _probed(self) -> None:
-        self._lateness.observe(max(self._reactor.seconds() - self._due_s, 0))
+        now_s = self._reactor.seconds()
+        self._lateness.observe(late_s := max(now_s - self._due_s, 0))
+        self._longest_stall.observe(now_s, late_s)
         self._send_probe()
 
     def _metrics(self) -> Iterator[Metric]:
         yield histogram("reactor_lag_seconds", "How late timers run.", self._lateness)
+        yield gauge(
+            "reactor_longest_stall_seconds",
+            "The latest that a timer ran in the last five minutes.",
+            self._longest_stall.seconds,
+        )
         yield gauge("connections", "Open now.", self._capacity.connections)
         yield gauge("healthy", "As /health says.", self._complaint() is None)
         yield from self._collect()

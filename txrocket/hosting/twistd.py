@@ -14,6 +14,7 @@ from twisted.python import usage
 from txrocket._errors import StartError
 from txrocket.hosting.signals import on_first_stop_signal, release_signal
 from txrocket.hosting.tuning import tune_server_process
+from txrocket.hosting.watchdog import Watchdog
 from txrocket.runtime import twisted_internals
 from txrocket.settings.schema import Config
 from txrocket.settings.sources import Entry, read_assignment, read_conf_file
@@ -107,8 +108,11 @@ class ServerService(Service):
             if self._options.parent and (pidfile := self._options.parent.get("pidfile")):
                 os.unlink(pidfile)
             raise _exit(error) from None
+        self._watchdog = Watchdog(reactor)
+        self._watchdog.start()
         Service.startService(self)
 
     def stopService(self) -> Deferred[None]:
         Service.stopService(self)
+        self._watchdog.stop()
         return Deferred.fromCoroutine(self._server.stop())
