@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tests.support.broker import ROOT, Rig, send_request
-from txrocket.broker.scheduling.timer_blocks import TimerBlocks
+from txrocket.broker.scheduling.timer_blocks import BLOCK_SIZE, LINE_LENGTH, TimerBlocks
 from txrocket.loops import loops
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
@@ -176,3 +176,34 @@ def test_blocks_keep_a_bounded_heap_however_often_their_times_change():
         blocks.add(offset, 10**6 - offset)
     assert (len(blocks), blocks.earliest()) == (2560, (10**6 - 2559, 9))
     assert len(blocks._heap) < 300
+
+
+@pytest.mark.parametrize("batch_bytes", [2**20, 10])
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_entries_read_do_not_depend_on_the_order_of_times(monkeypatch, is_shuffled, batch_bytes):
+    monkeypatch.setattr("txrocket.broker.scheduling.timers._BATCH_BYTES", batch_bytes)
+    rig = Rig(mappedFileSizeCommitLog=2**20, mappedFileSizeConsumeQueue=60_000)
+    waits_ms = [1000 + number // 2 for number in range(4 * BLOCK_SIZE)]
+    if is_shuffled:
+        random.Random(1).shuffle(waits_ms)
+    for number, wait_ms in enumerate(waits_ms):
+        rig.client.send(b"%d" % number, TIMER_DELAY_MS=str(wait_ms))
+    lookup, counts = rig.core.store.lookup, []
+    entries = lookup.entries
+    monkeypatch.setattr(lookup, "entries", lambda *a: counts.append(a[-1]) or entries(*a))
+    rig.clock.rightNow += 2
+    rig.settle()
+    looks = sum(count == BLOCK_SIZE for count in counts)
+    assert looks == len(waits_ms) // LINE_LENGTH
+    in_order = sorted(range(len(waits_ms)), key=waits_ms.__getitem__)
+    assert list(map(int, rig.client.bodies())) == in_order
+
+
+def test_only_a_block_that_is_due_keeps_a_line_and_that_is_short():
+    blocks = TimerBlocks({}, range(BLOCK_SIZE))
+    timers = [(100 + offset, offset) for offset in range(BLOCK_SIZE)]
+    blocks.line_up(0, timers, now_ms=99)
+    assert (blocks.earliest(), blocks.take_next(0)) == ((100, 0), None)
+    blocks.line_up(0, timers, now_ms=100)
+    assert list(iter(lambda: blocks.take_next(0), None)) == list(range(LINE_LENGTH))
+    assert blocks.earliest() == (100 + LINE_LENGTH, 0)

@@ -40,6 +40,7 @@ class Timers(State[TimersSnapshot]):
         self._writer = log.writer
         self._lookup = log.lookup
         self._parking = parking
+        self._due: dict[int, None] = {}  # offsets taken from their blocks, earliest first
         self.journal = Journal(log, TIMER_NOTES, saved, self)
         self._pump = self.journal.pump(self._step)
         self.journal.watch(TIMER_TOPIC, self._queue_grew)
@@ -91,7 +92,7 @@ class Timers(State[TimersSnapshot]):
             return None
         await self._read_messages(queue)
         await self._deliver_some(queue)
-        if self._messages_read < queue.visible_end:
+        if self._due or self._messages_read < queue.visible_end:
             return AT_ONCE
         earliest = self.pending.earliest()
         return earliest[0] if earliest else None
@@ -104,38 +105,25 @@ class Timers(State[TimersSnapshot]):
         self._messages_read = first + len(entries)
 
     async def _deliver_some(self, queue: ConsumeQueue) -> None:
-        looked_at: set[int] = set()
-        try:
-            due = await self._take_due(queue, looked_at)
-            if timers := await self._read(queue, iter(due)):
-                self._finish(timers, [c for _, r in timers if r for c in self._parking.release(r)])
-        except BaseException:
-            for block in looked_at:
-                self.pending.set_earliest(block, 0)
-            raise
-        for offset in due:  # those that did not fit in this batch
-            if offset in self.pending:
-                self.pending.add(offset, 0)
+        await self._take_due(queue)
+        if timers := await self._read(queue, iter(self._due)):
+            self._finish(timers, [c for _, r in timers if r for c in self._parking.release(r)])
+        # Those that did not fit in this batch lead the next.
+        self._due = {offset: None for offset in self._due if offset in self.pending}
 
-    async def _take_due(self, queue: ConsumeQueue, looked_at: set[int]) -> list[int]:
-        """The offsets of some timers that are due, earliest first."""
-        pending, now = self.pending, now_ms(self._clock)
-        taken: dict[int, None] = {}
-        for _ in range(_BLOCKS_A_STEP):
+    async def _take_due(self, queue: ConsumeQueue) -> None:
+        pending, due, now = self.pending, self._due, now_ms(self._clock)
+        looks = 0
+        while len(due) < _BATCH_COUNT and looks < _BLOCKS_A_STEP:
             earliest = pending.earliest()
-            if earliest is None or earliest[0] > now or len(taken) >= _BATCH_COUNT:
+            if earliest is None or earliest[0] > now:
                 break
-            looked_at.add(block := earliest[1])
-            waiting = [timer for timer in await self._dues(queue, block) if timer[1] not in taken]
-            pending.set_earliest(block, None)
-            # Only up to the earliest of any other block, to keep the order.
-            limit = min((now, block), pending.earliest() or (now, block))
-            for due_ms, offset in sorted(waiting):
-                if (due_ms, block) > limit or len(taken) >= _BATCH_COUNT:
-                    pending.set_earliest(block, due_ms)
-                    break
-                taken[offset] = None
-        return list(taken)
+            if (offset := pending.take_next(block := earliest[1])) is not None:
+                due[offset] = None
+            else:
+                looks += 1
+                timers = await self._dues(queue, block)
+                pending.line_up(block, [timer for timer in timers if timer[1] not in due], now)
 
     async def _dues(self, queue: ConsumeQueue, block: int) -> list[tuple[int, int]]:
         """The due time and offset of each pending timer of a block."""
