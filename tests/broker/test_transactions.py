@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from tests.support.broker import ROOT, Rig, decision_request, log_offset, send_request
+from txrocket.runtime.repeated_warnings import LINES_A_PERIOD
 from txrocket.wire import requests
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.codes import ResponseCode
@@ -219,3 +220,14 @@ def test_deleting_a_topic_ends_its_transactions(rig, client):
     client.ok(requests.DeleteTopic("Orders"))
     client.decide(receipt, COMMIT)
     assert (checks_during(rig, 60), client.pull().code) == ([], ResponseCode.TOPIC_NOT_EXIST)
+
+
+def test_many_given_up_are_all_kept_but_not_all_logged(log):
+    rig = Rig(transactionCheckMax=0)
+    for _ in range(LINES_A_PERIOD + 40):
+        rig.client.send_half()
+    rig.advance(61)
+    assert rig.client.offsets(UNDECIDED) == (0, LINES_A_PERIOD + 40)
+    rig.stop()
+    lines = [line for line in log.lines("warn") if "undecided" in line]
+    assert (len(lines), lines[-1][:7]) == (LINES_A_PERIOD + 1, "40 more")

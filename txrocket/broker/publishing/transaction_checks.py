@@ -14,6 +14,7 @@ from txrocket.broker.scheduling.pump import AT_ONCE, Pump
 from txrocket.broker.scheduling.snapshots import OpenTransaction
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term_log import TermLog
+from txrocket.runtime.repeated_warnings import RepeatedWarnings
 from txrocket.runtime.timing import now_ms
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id
@@ -45,6 +46,7 @@ class TransactionChecks:
         self._ledger = ledger
         self._round: list[int] = []  # the halves still to be looked at, last first
         self._next_round_ms = self._checks_sent = 0
+        self._warnings = RepeatedWarnings(log.clock, _log)
         self._pump = Pump(log.clock, log.writer, self._check_some)
 
     def start(self) -> None:
@@ -52,6 +54,7 @@ class TransactionChecks:
 
     async def stop(self) -> None:
         await self._pump.stop()
+        self._warnings.flush()
 
     async def check_now(self) -> int:
         """Run a round ahead of its time, and return how many checks it sent."""
@@ -118,7 +121,7 @@ class TransactionChecks:
         half.properties[p.CHECK_TIMES] = str(transaction.checks)
         kept = replace(half, topic=UNDECIDED_TOPIC)
         self._ledger.close(half.queue_offset, [kept])
-        _log.warn(
+        self._warnings.warn(
             "A transaction for topic {topic} is undecided, and {reason}; it is now {id} in {kept}",
             topic=half.properties[p.REAL_TOPIC],
             reason=reason,
