@@ -80,7 +80,8 @@ def test_a_held_pull_gets_a_message_that_is_then_given_up(rig, writes, session, 
 
 
 def test_a_transaction_is_checked_through_its_producers_channel(rig, writes, session, send):
-    rig.core.members.heartbeat(session, HeartbeatData("p", [], [ProducerData("shop")]), "GO", 1)
+    heartbeat = HeartbeatData("p", [], [ProducerData("shop")])
+    rig.machine.wait(rig.core.members.heartbeat(session, heartbeat, "GO", 1))
     send(message(TRAN_MSG="true"))
     rig.advance(61)
     [(half, shown)] = session.channel.heard

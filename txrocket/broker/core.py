@@ -85,7 +85,7 @@ class Core:
         self.summary = Summary(clock, lookup, topics, members, offsets, statistics)
         self._files = topics.file, groups.file, offsets.file, *self.snapshots.files
         self._repeaters = (
-            members.scanner,
+            members,
             statistics.sampler,
             Repeater(clock, config.offset_save_interval_ms / 1000, self._save_tables),
         )

@@ -1,6 +1,6 @@
 """Who is in each group now. Membership belongs to a channel, and heartbeats keep it alive."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from typing import Final
 
 import attrs
@@ -8,18 +8,17 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from txrocket.access.accounts import SUB
+from txrocket.broker.clients.consumer_group import ConsumerGroup, Member
+from txrocket.broker.clients.notices import Notices
 from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.groups import Groups
 from txrocket.broker.term import CurrentTerm
+from txrocket.runtime.chores import Chore, Chores
+from txrocket.runtime.repeated_warnings import RepeatedWarnings
+from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import Repeater
-from txrocket.wire.bodies import (
-    ClientConnection,
-    ConsumerData,
-    HeartbeatData,
-    ProducerData,
-    Subscription,
-)
+from txrocket.wire.bodies import ConsumerData, HeartbeatData, ProducerData
 from txrocket.wire.codes import TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import MAX_NAME_LENGTH, RETRY_PREFIX, is_topic_name
@@ -30,52 +29,10 @@ SCAN_INTERVAL_S: Final = 10
 EXPIRY_S: Final = 120
 MAX_GROUPS_A_CONNECTION: Final = 10_000
 
-
-@attrs.define(eq=False)
-class Member:
-    session: ClientSession
-    client_id: str
-    language: str
-    version: int
-    seen_s: float
-    subscriptions: dict[str, Subscription] = attrs.Factory(dict)
-
-    def __str__(self) -> str:
-        return f"{quoted(self.client_id)} at {self.channel.peer}"
-
-    @property
-    def channel(self) -> Channel:
-        return self.session.channel
-
-    def describe(self) -> ClientConnection:
-        return ClientConnection(self.channel.peer, self.client_id, self.language, self.version)
-
-    @property
-    def expressions(self) -> dict[str, str]:
-        return {topic: wanted.sub_string or "*" for topic, wanted in self.subscriptions.items()}
-
-
-@attrs.define
-class ConsumerGroup:
-    """All members are served by one table of subscriptions, whatever each asked for."""
-
-    latest: ConsumerData
-    members: dict[Channel, Member] = attrs.Factory(dict)
-    subscriptions: dict[str, Subscription] = attrs.Factory(dict)
-
-    def settle_subscriptions(self, topics: Iterable[str]) -> None:
-        """For each of `topics`, the subscription of the highest version wins."""
-        self.subscriptions = {
-            topic: max(offers, key=lambda subscription: subscription.sub_version)
-            for topic in topics
-            if (
-                offers := [
-                    m.subscriptions[topic]
-                    for m in self.members.values()
-                    if topic in m.subscriptions
-                ]
-            )
-        }
+# In units of about a microsecond. A look at one member or subscription costs one.
+COST_A_TURN: Final = 8000
+MEMBERSHIP_COST: Final = 20
+_CREATION_COST: Final = 100
 
 
 class Members:
@@ -93,37 +50,64 @@ class Members:
         self.clients: dict[str, Member] = {}  # by id, whatever their groups
         self._client_ids: dict[Channel, str] = {}
         self._joined: dict[Channel, set[str]] = {}  # the groups, of either kind, it may be in
-        self.scanner = Repeater(clock, SCAN_INTERVAL_S, self._expire)
+        self._notices = Notices(clock, self.consumers)
+        self._warnings = RepeatedWarnings(clock, _log)
+        self._departures = Chores(clock, COST_A_TURN)
+        self._scanner = Repeater(
+            clock, SCAN_INTERVAL_S, lambda: self._departures.add(self._expire())
+        )
+
+    def start(self) -> None:
+        self._scanner.start()
+
+    def stop(self) -> None:
+        self._scanner.stop()
+        self._departures.stop()
+        self._notices.stop()
+        self._warnings.flush()
 
     def has_given_up(self, group: str, topic: str) -> bool:
         """Whether the group is online, and reads other topics only."""
         online = self.consumers.get(group)
         return bool(online and online.subscriptions and topic not in online.subscriptions)
 
-    def heartbeat(
+    async def heartbeat(
         self, session: ClientSession, heartbeat: HeartbeatData, language: str, version: int
     ) -> None:
-        """Join the groups that it names, or stay in them."""
-        channel = session.channel
+        """Join the groups that it names, or stay in them.
+
+        The channel must be open at the call. If it closes half-way, the rest is left undone.
+        """
+        channel, pacer = session.channel, Pacer(self._clock, COST_A_TURN)
+        joined = self._joined.setdefault(channel, set())
         for consumer in heartbeat.consumer_data_set or ():
             session.require_group(consumer.group_name)
             for subscription in consumer.subscription_data_set or ():
                 session.require_topic(subscription.topic, SUB)
-        self._check_groups(heartbeat, self._joined.get(channel, set()))
+            await pacer.spend(1 + len(consumer.subscription_data_set or ()))
+        self._check_groups(heartbeat, joined)
         client = Member(session, heartbeat.client_id, language, version, self._clock.seconds())
+        steps = self._enrol(client, heartbeat, joined)
+        while channel in self._joined and (cost := next(steps, None)) is not None:
+            await pacer.spend(cost)
+
+    def _enrol(self, client: Member, heartbeat: HeartbeatData, joined: set[str]) -> Chore:
+        channel = client.channel
         self._forget_client(channel)
         self.clients[client.client_id], self._client_ids[channel] = client, client.client_id
-        joined = self._joined.setdefault(channel, set())
         for producer in heartbeat.producer_data_set or ():
             joined.add(producer.group_name)
             self.producers.setdefault(producer.group_name, {})[channel] = client
+            yield 1
         for consumer in heartbeat.consumer_data_set or ():
             joined.add(consumer.group_name)
             subscriptions = {
                 wanted.topic: wanted for wanted in consumer.subscription_data_set or ()
             }
+            is_new = consumer.group_name not in self._groups.by_name
             self._prepare_group(consumer)
             self._join(consumer, attrs.evolve(client, subscriptions=subscriptions))
+            yield MEMBERSHIP_COST + len(subscriptions) + is_new * _CREATION_COST
 
     def _check_groups(self, heartbeat: HeartbeatData, joined: set[str]) -> None:
         parts: list[ProducerData | ConsumerData] = [*(heartbeat.producer_data_set or ())]
@@ -144,16 +128,13 @@ class Members:
 
     def _join(self, consumer: ConsumerData, member: Member) -> None:
         name = consumer.group_name
-        group = self.consumers.setdefault(name, ConsumerGroup(consumer))
-        group.latest = consumer
+        if (group := self.consumers.get(name)) is None:
+            group = self.consumers[name] = ConsumerGroup(consumer)
         before = group.members.get(member.channel)
+        if group.put(consumer, member):
+            self._notify(name)
         if before is None or before.expressions != member.expressions:
-            _warn_of_clashes(name, group, member)
-        group.members[member.channel] = member
-        topics_before = set(group.subscriptions)
-        group.settle_subscriptions(member.subscriptions)
-        if before is None or topics_before != group.subscriptions.keys():
-            self._notify(name, group)
+            _warn_of_clashes(self._warnings, name, group, member)
 
     def unregister(
         self, session: ClientSession, producer_group: str | None, consumer_group: str | None
@@ -177,20 +158,31 @@ class Members:
 
     def disconnected(self, channel: Channel) -> None:
         self._forget_client(channel)
-        for name in self._joined.pop(channel, ()):
+        if names := self._joined.pop(channel, None):
+            self._departures.add(self._leave_all(names, channel))
+
+    def _leave_all(self, names: set[str], channel: Channel) -> Chore:
+        for name in names:
             self._leave_producers(name, channel)
             self._leave_consumers(name, channel)
+            yield MEMBERSHIP_COST
 
-    def _expire(self) -> None:
+    def _expire(self) -> Chore:
+        for name in list(self.producers):
+            yield from self._expire_among(self.producers.get(name, {}), name, self._leave_producers)
+        for name in list(self.consumers):
+            if group := self.consumers.get(name):
+                yield from self._expire_among(group.members, name, self._leave_consumers)
+
+    def _expire_among(
+        self, members: dict[Channel, Member], name: str, leave: Callable[[str, Channel], None]
+    ) -> Chore:
         oldest_s = self._clock.seconds() - EXPIRY_S
-        consumers = {name: group.members for name, group in self.consumers.items()}
-        for groups, leave in (
-            (dict(self.producers), self._leave_producers),
-            (consumers, self._leave_consumers),
-        ):
-            for name, members in groups.items():
-                for member in [member for member in members.values() if member.seen_s < oldest_s]:
-                    leave(name, member.channel)
+        for channel in [channel for channel, member in members.items() if member.seen_s < oldest_s]:
+            if channel in members and members[channel].seen_s < oldest_s:  # still, after a pause
+                leave(name, channel)
+            yield MEMBERSHIP_COST
+        yield 2 + len(members)
 
     def _leave_producers(self, name: str, channel: Channel) -> None:
         if self.producers.get(name, {}).pop(channel, None) and not self.producers[name]:
@@ -198,24 +190,20 @@ class Members:
 
     def _leave_consumers(self, name: str, channel: Channel) -> None:
         group = self.consumers.get(name)
-        if group is None or not group.members.pop(channel, None):
+        if group is None or channel not in group.members:
             return
+        group.remove(channel)
         if group.members:
-            # Those who stay should not be left with the filter of one who has gone.
-            newest = max(group.members.values(), key=lambda member: member.seen_s)
-            group.settle_subscriptions(newest.subscriptions)
-            self._notify(name, group)
+            self._notify(name)
         else:
             del self.consumers[name]
 
-    def _notify(self, name: str, group: ConsumerGroup) -> None:
-        """Have the members share out the queues now, rather than at their next 20 s round."""
+    def _notify(self, name: str) -> None:
         settings = self._groups.by_name.get(name)
         if settings and not settings.notify_consumer_ids_changed_enable:
             return
         if self._config.notify_members:
-            for member in list(group.members.values()):
-                member.channel.members_changed(name)
+            self._notices.group_changed(name)
 
     def client_ids(self, session: ClientSession, name: str) -> list[str]:
         session.require_group(name)
@@ -226,18 +214,19 @@ class Members:
         return list(dict.fromkeys(member.client_id for member in group.members.values()))
 
 
-def _warn_of_clashes(name: str, group: ConsumerGroup, member: Member) -> None:
-    others = [other for other in group.members.values() if other.channel is not member.channel]
-    if twin := next((other for other in others if other.client_id == member.client_id), None):
-        _log.warn(
+def _warn_of_clashes(
+    warnings: RepeatedWarnings, name: str, group: ConsumerGroup, member: Member
+) -> None:
+    if twin := group.twin_of(member):
+        warnings.warn(
             "Group {name} has two clients with one id, {twin} and {member}, so both will read "
             "the same queues; give each its own instanceName",
             name=quoted(name),
             twin=twin,
             member=member,
         )
-    if rival := next((other for other in others if other.expressions != member.expressions), None):
-        _log.warn(
+    if rival := group.rival_of(member):
+        warnings.warn(
             "Members of group {name} subscribe differently, so some will miss messages: "
             "{rival} wants {rival_wants}, and {member} wants {wants}",
             name=quoted(name),
@@ -249,6 +238,6 @@ def _warn_of_clashes(name: str, group: ConsumerGroup, member: Member) -> None:
 
 
 def _describe_wants(member: Member, other: Member) -> str:
-    differing = sorted(member.expressions.items() - other.expressions.items())[:5]
+    differing = sorted(member.wants - other.wants)[:5]
     wants = [f"{quoted(expression)} of {quoted(topic)}" for topic, expression in differing]
     return " and ".join(wants) or "fewer topics"

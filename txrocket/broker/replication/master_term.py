@@ -70,7 +70,7 @@ class MasterTerm(Term):
     def start(self) -> None:
         core, history = self._core, self._role_file.history
         core.offsets.give_up_unknown()
-        self._locks.sweeper.start()
+        self._locks.start()
         if history.was_slave:
             _log.warn("{refusal}", refusal=self._refusal)
             core.offsets.pull_back()
@@ -119,10 +119,10 @@ class MasterTerm(Term):
 
     async def stop(self, reason: str) -> None:
         self._log.writer.close(reason)
+        self._locks.stop(reason)
         await self._openings.idle()
         self._opener.clear()
         self._fence_expiry.clear()
-        self._locks.sweeper.stop()
         await self._table_admin.idle()
         if self._writes:
             await self._writes.stop()

@@ -1,12 +1,19 @@
 """A client's requests about its groups: heartbeats, members, filters and queue locks."""
 
-from typing import Final
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final, cast
+
+from twisted.internet.interfaces import IReactorTime
 
 from txrocket.broker.clients.members import Members
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.filters import Filters
+from txrocket.broker.frontends.remoting.long_bodies import decode_in_slices
 from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.frontends.remoting.sessions import RemotingChannel
 from txrocket.broker.term import CurrentTerm
+from txrocket.remoting.connection import Connection
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import (
     HeartbeatData,
@@ -22,7 +29,10 @@ MAX_HEARTBEAT_BYTES: Final = 4 * 1024 * 1024
 
 
 class ClientRequests:
-    def __init__(self, members: Members, filters: Filters, term: CurrentTerm) -> None:
+    def __init__(
+        self, clock: IReactorTime, members: Members, filters: Filters, term: CurrentTerm
+    ) -> None:
+        self._clock = clock
         self._members = members
         self._filters = filters
         self._term = term
@@ -35,11 +45,13 @@ class ClientRequests:
         routes.add(requests.LockQueues, self._lock)
         routes.add(requests.UnlockQueues, self._unlock)
 
-    def _heartbeat(self, _: object, session: ClientSession, command: Command) -> Command:
+    async def _heartbeat(self, _: object, session: ClientSession, command: Command) -> Command:
         if len(command.body) > MAX_HEARTBEAT_BYTES:
             raise BadRequest(f"a heartbeat has at most {MAX_HEARTBEAT_BYTES} bytes")
-        heartbeat = fastjson.decode(command.body, HeartbeatData)
-        self._members.heartbeat(session, heartbeat, command.language, command.version)
+        with _in_order(session) as connection:
+            heartbeat = await decode_in_slices(self._clock, command.body, HeartbeatData)
+            if connection.is_open:
+                await self._members.heartbeat(session, heartbeat, command.language, command.version)
         # Without this field a client must assume that a delivery time would be ignored.
         return response(timers=True)
 
@@ -61,12 +73,27 @@ class ClientRequests:
             self._filters.compile(subscription.expression_type, subscription.sub_string)
         return response()
 
-    def _lock(self, _: object, session: ClientSession, command: Command) -> Command:
-        wanted, locks = fastjson.decode(command.body, QueuesToLock), self._term().locks()
-        granted = locks.lock(session, wanted.consumer_group, wanted.client_id, wanted.mq_set)
+    async def _lock(self, _: object, session: ClientSession, command: Command) -> Command:
+        with _in_order(session):
+            wanted = await decode_in_slices(self._clock, command.body, QueuesToLock)
+            group, locks = wanted.consumer_group, self._term().locks()
+            granted = await locks.lock(session, group, wanted.client_id, wanted.mq_set)
         return response(fastjson.encode(LockedQueues(granted)))
 
-    def _unlock(self, _: object, session: ClientSession, command: Command) -> Command:
-        held = fastjson.decode(command.body, QueuesToLock)
-        self._term().locks().unlock(session, held.consumer_group, held.client_id, held.mq_set)
+    async def _unlock(self, _: object, session: ClientSession, command: Command) -> Command:
+        with _in_order(session):
+            held = await decode_in_slices(self._clock, command.body, QueuesToLock)
+            locks = self._term().locks()
+            await locks.unlock(session, held.consumer_group, held.client_id, held.mq_set)
         return response()
+
+
+@contextmanager
+def _in_order(session: ClientSession) -> Iterator[Connection]:
+    """Hold the client's later requests back, so that an unlock cannot overtake a long lock."""
+    connection = cast(RemotingChannel, session.channel).connection
+    connection.pause(reason := object())
+    try:
+        yield connection
+    finally:
+        connection.resume(reason)

@@ -35,7 +35,7 @@ class RemotingFrontEnd:
         for part in (
             Sends(core.config, core.statistics, term, store_host),
             ConsumingRequests(core, term),
-            ClientRequests(core.members, core.filters, term),
+            ClientRequests(core.machine.clock, core.members, core.filters, term),
             QueryRequests(core.queries, core.store.lookup),
             SchedulingRequests(core.snapshots, term),
             TopicRequests(core.topics, core.queries, term),

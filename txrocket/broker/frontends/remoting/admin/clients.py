@@ -6,7 +6,8 @@ from twisted.internet.defer import Deferred, gatherResults
 
 from txrocket._errors import Refusal, RocketError
 from txrocket.access.accounts import SUB
-from txrocket.broker.clients.members import Member, Members
+from txrocket.broker.clients.consumer_group import Member
+from txrocket.broker.clients.members import Members
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.frontends.remoting.routes import Routes

@@ -1,0 +1,40 @@
+"""Decodes a JSON body with long lists in slices."""
+
+from typing import Any, Final, TypeVar
+
+import msgspec
+from twisted.internet.interfaces import IReactorTime
+
+from txrocket.runtime.slices import in_slices, next_turn
+from txrocket.wire import fastjson
+from txrocket.wire.errors import Malformed
+
+_B = TypeVar("_B", bound=msgspec.Struct)
+
+SHORT_BYTES: Final = 256 * 1024
+ITEMS_A_TURN: Final = 2000
+_LEAST_ITEM_BYTES: Final = 8
+
+
+async def decode_in_slices(clock: IReactorTime, data: bytes, shape: type[_B]) -> _B:
+    """As `fastjson.decode`, but a long body has to be standard JSON."""
+    # Millions of tiny items are no list of ours, and would take much memory to cut apart.
+    if len(data) <= SHORT_BYTES or data.count(b",") * _LEAST_ITEM_BYTES > len(data):
+        return fastjson.decode(data, shape)
+    texts = _cut(data, dict[str, msgspec.Raw])
+    lists: dict[str, list[object]] = {}
+    for field in msgspec.structs.fields(shape):
+        if bytes(memoryview(texts.get(field.encode_name, b""))[:1]) == b"[":
+            await next_turn(clock)
+            items = _cut(texts[field.encode_name], list[msgspec.Raw])
+            texts[field.encode_name], lists[field.name] = msgspec.Raw(b"[]"), []
+            async for part in in_slices(clock, items, ITEMS_A_TURN):
+                lists[field.name] += fastjson.decode(fastjson.encode(part), field.type)
+    return msgspec.structs.replace(fastjson.decode(fastjson.encode(texts), shape), **lists)
+
+
+def _cut(data: bytes | msgspec.Raw, shape: Any) -> Any:
+    try:
+        return msgspec.json.decode(data, type=shape)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise Malformed(f"the JSON cannot be read: {error}") from None
