@@ -14,6 +14,7 @@ from txrocket.client._lifecycle import Client, State
 from txrocket.client._presence import Presence
 from txrocket.client.consuming.allocation import Allocate
 from txrocket.client.consuming.positions import GroupPositions, LocalPositions, Place
+from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.client.consuming.reader import ReadContext, Reader
 from txrocket.filter.tags import parse_tags
 from txrocket.remoting.dispatch import Call
@@ -56,6 +57,7 @@ class Consumer(Client):
         offsets_file: str | PathLike[str] | None,
         max_buffered: int,
         max_buffered_bytes: int,
+        max_total_buffered_bytes: int,
         namespace: str | None,
         credentials: Credentials | None,
         tls: Tls | bool | None,
@@ -65,6 +67,8 @@ class Consumer(Client):
         session, routes = self._session, self._routes
         if min(max_buffered, max_buffered_bytes) < 1:
             raise InvalidArgument("max_buffered and max_buffered_bytes must be above 0")
+        if max_total_buffered_bytes < 1:
+            raise InvalidArgument("max_total_buffered_bytes must be above 0")
         if offsets_file and not broadcast:
             raise InvalidArgument(
                 "offsets_file is for broadcast=True; brokers keep a group's offsets"
@@ -84,9 +88,10 @@ class Consumer(Client):
             else GroupPositions(session, routes, group, start_from)
         )
         self._presence = Presence(session, routes, self._heartbeat)
+        self._read_ahead = ReadAhead(self._clock, max_total_buffered_bytes)
         self._context = ReadContext(
             *(session, routes, self._presence, self._positions, group),
-            *(max_buffered, max_buffered_bytes, self._messages_arrived),
+            *(max_buffered, max_buffered_bytes, self._read_ahead, self._messages_arrived),
         )
         self._readers: dict[Queue, Reader] = {}
         self._leaving: dict[Queue, Deferred[None]] = {}
@@ -181,8 +186,7 @@ class Consumer(Client):
                 for queue in [q for q in self._readers if q.topic == topic and q not in share]:
                     self._give_up(queue)
                 wanted = [q for q in share if q not in self._readers and q not in self._leaving]
-                for queue in await self._claim(wanted):
-                    self._take(queue, self._subscriptions[topic])
+                self._take(await self._claim(wanted), self._subscriptions[topic])
             if share is not None and self._readers.keys() >= share:
                 return
         except RocketError as error:
@@ -221,10 +225,16 @@ class Consumer(Client):
         """Which of these may be read now."""
         return queues
 
-    def _take(self, queue: Queue, expression: str | Sql) -> None:
-        reader = self._readers[queue] = Reader(self._context, queue, expression)
-        if self._is_active:
-            reader.start()
+    def _take(self, queues: list[Queue], expression: str | Sql) -> None:
+        self._read_ahead.divide_among(len(self._readers) + len(queues))
+        for queue in queues:
+            reader = self._readers[queue] = Reader(self._context, queue, expression)
+            reader.set_paused(self._is_paused(queue))
+            if self._is_active:
+                reader.start()
+
+    def _is_paused(self, queue: Queue) -> bool:
+        return False
 
     def _give_up(self, queue: Queue) -> None:
         reader = self._readers.pop(queue)

@@ -14,6 +14,7 @@ from txrocket.client._lifecycle import State
 from txrocket.client.consuming.allocation import Allocate, allocate_averagely
 from txrocket.client.consuming.consumer import Consumer, Subscriptions
 from txrocket.client.consuming.positions import Place, checked_place, offset_at
+from txrocket.client.consuming.read_ahead import DEFAULT_TOTAL_BYTES
 from txrocket.client.consuming.reader import Reader
 from txrocket.runtime.timing import within
 from txrocket.runtime.waiters import Waiters
@@ -41,6 +42,7 @@ class PullConsumer(Consumer):
         offsets_file: str | PathLike[str] | None = None,
         max_buffered: int = 1000,
         max_buffered_bytes: int = 16 * 1024 * 1024,
+        max_total_buffered_bytes: int = DEFAULT_TOTAL_BYTES,
         namespace: str | None = None,
         credentials: Credentials | None = None,
         tls: Tls | bool | None = None,
@@ -56,6 +58,7 @@ class PullConsumer(Consumer):
             offsets_file=offsets_file,
             max_buffered=max_buffered,
             max_buffered_bytes=max_buffered_bytes,
+            max_total_buffered_bytes=max_total_buffered_bytes,
             namespace=namespace,
             credentials=credentials,
             tls=tls,
@@ -78,6 +81,9 @@ class PullConsumer(Consumer):
             self._finish_given()
         self._awaiting_messages.wake_all()
         await super()._stop()
+
+    def _is_paused(self, queue: Queue) -> bool:
+        return queue in self._paused
 
     def _messages_arrived(self, reader: Reader) -> None:
         if reader.queue not in self._paused:
@@ -164,8 +170,7 @@ class PullConsumer(Consumer):
             self._give_up(queue)
         await all_of(list(self._leaving.values()))
         await self._positions.prepare(wanted)
-        for queue in sorted(wanted):
-            self._take(queue, expression)
+        self._take(sorted(wanted), expression)
 
     @deferred
     async def seek(self, queue: Queue, to: int | Place) -> None:
@@ -186,7 +191,14 @@ class PullConsumer(Consumer):
     def pause(self, *queues: Queue) -> None:
         """Leave these out of polls until `resume`; with none given, all of its queues."""
         self._paused.update(queues or self._readers)
+        self._tell_readers(queues)
 
     def resume(self, *queues: Queue) -> None:
         self._paused.difference_update(queues or list(self._paused))
+        self._tell_readers(queues)
         self._awaiting_messages.wake_all()
+
+    def _tell_readers(self, queues: tuple[Queue, ...]) -> None:
+        for queue in queues or list(self._readers):
+            if reader := self._readers.get(queue):
+                reader.set_paused(queue in self._paused)

@@ -18,6 +18,7 @@ from txrocket.client.consuming.allocation import Allocate, allocate_averagely
 from txrocket.client.consuming.consumer import Consumer, Subscriptions
 from txrocket.client.consuming.locks import Locks
 from txrocket.client.consuming.positions import Place
+from txrocket.client.consuming.read_ahead import DEFAULT_TOTAL_BYTES
 from txrocket.client.consuming.reader import Reader
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.timing import Alarm, now_ms
@@ -64,6 +65,7 @@ class PushConsumer(Consumer):
         offsets_file: str | PathLike[str] | None = None,
         max_buffered: int = 1000,
         max_buffered_bytes: int = 16 * 1024 * 1024,
+        max_total_buffered_bytes: int = DEFAULT_TOTAL_BYTES,
         trace: bool = False,
         namespace: str | None = None,
         credentials: Credentials | None = None,
@@ -80,6 +82,7 @@ class PushConsumer(Consumer):
             offsets_file=offsets_file,
             max_buffered=max_buffered,
             max_buffered_bytes=max_buffered_bytes,
+            max_total_buffered_bytes=max_total_buffered_bytes,
             namespace=namespace,
             credentials=credentials,
             tls=tls,
@@ -183,6 +186,8 @@ class PushConsumer(Consumer):
                 self._call(reader, reader.take(self._batch_size or 1))
                 if reader.buffer:
                     self._ready[reader] = None
+            else:
+                reader.note_stuck()
         self._dispatcher.set_by(0)
 
     def _may_handle(self, reader: Reader) -> bool:

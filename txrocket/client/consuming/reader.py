@@ -15,6 +15,7 @@ from txrocket.client._presence import Presence
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.client.consuming.positions import GroupPositions
+from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.filter.tags import parse_tags
 from txrocket.loops import loops
 from txrocket.runtime.waiters import Waiters
@@ -27,6 +28,12 @@ from txrocket.wire.requests import Pull
 HOLD_S: Final = 15
 FIRST_RETRY_S: Final = 0.1
 LAST_RETRY_S: Final = 3
+_MESSAGES_A_PULL: Final = 32
+_LARGEST_REPLY_BYTES: Final = 4 * 1024 * 1024  # with a broker's default limits
+# What a message takes in memory besides its body.
+_OVERHEAD_BYTES: Final = 1024
+# A full reader waits for this much room, rather than pulling one message at a time.
+_WORTH_A_PULL_BYTES: Final = 256 * 1024
 _ANSWERS: Final = {
     ResponseCode.SUCCESS,
     ResponseCode.PULL_NOT_FOUND,
@@ -46,6 +53,7 @@ class ReadContext:
     group: str
     max_buffered: int
     max_buffered_bytes: int
+    read_ahead: ReadAhead
     on_messages: Callable[["Reader"], None]
 
 
@@ -66,6 +74,8 @@ class Reader:
         self._reading: Deferred[None] | None = None
         self._run: object = None
         self._is_delivering = False
+        self._message_bytes: int | None = None  # the mean of the latest reply
+        self._is_caught_up = self._is_paused = self._has_loan = False
 
     def start(self) -> None:
         self._run = run = object()
@@ -78,6 +88,28 @@ class Reader:
             reading.cancel()
         self.buffer.clear()
         self.buffered_bytes = 0
+        self._is_caught_up = False
+        self._set_loan(0)
+
+    def set_paused(self, is_paused: bool) -> None:
+        """While paused it fills its own share, but borrows nothing."""
+        self._is_paused = is_paused
+        if self.buffer:
+            self._settle_loan()
+        self._awaiting_room.wake_while(self._has_room)
+
+    def note_stuck(self) -> None:
+        """Its messages cannot be given out for now, so other readers must not wait for that."""
+        if self._has_loan and self.buffer:
+            self._set_loan(0)
+
+    def _settle_loan(self) -> None:
+        is_beyond_share = self._held_bytes > self._context.read_ahead.share_bytes
+        self._set_loan(self._held_bytes if is_beyond_share and not self._is_paused else 0)
+
+    def _set_loan(self, size: int) -> None:
+        self._has_loan = bool(size)
+        self._context.read_ahead.set_loan(self, size)
 
     def seek(self, offset: int) -> None:
         self.stop()
@@ -90,6 +122,8 @@ class Reader:
         while self.buffer and len(taken) < count:
             taken.append(message := self.buffer.popleft())
             self.buffered_bytes -= len(message._record.body)
+        if self._has_loan and not self.buffer:
+            self._set_loan(0)
         if self._awaiting_room:
             self._awaiting_room.wake_while(self._has_room)
         return taken
@@ -116,12 +150,27 @@ class Reader:
             await self._context.positions.store(self.queue, offset)
             self._stored_offset = offset
 
+    @property
+    def _held_bytes(self) -> int:
+        return self.buffered_bytes + _OVERHEAD_BYTES * len(self.buffer)
+
+    @property
+    def _next_message_bytes(self) -> int:
+        return self._message_bytes or _LARGEST_REPLY_BYTES
+
+    @property
+    def _may_exceed_share(self) -> bool:
+        return self._next_message_bytes > self._context.read_ahead.share_bytes
+
     def _has_room(self) -> bool:
-        context = self._context
-        return (
-            len(self.buffer) < context.max_buffered
-            and self.buffered_bytes < context.max_buffered_bytes
-        )
+        context, count = self._context, len(self.buffer)
+        if count >= context.max_buffered or self.buffered_bytes >= context.max_buffered_bytes:
+            return False
+        if not count:
+            return not (self._is_paused and self._may_exceed_share)
+        share_bytes = context.read_ahead.share_bytes
+        wanted = max(self._next_message_bytes, min(_WORTH_A_PULL_BYTES, share_bytes // 2))
+        return self._held_bytes + wanted <= share_bytes
 
     async def _read(self, run: object) -> None:
         context, retry_s = self._context, FIRST_RETRY_S
@@ -131,8 +180,16 @@ class Reader:
             try:
                 if self._next_offset is None:
                     self._next_offset = await context.positions.load(self.queue)
-                self._accept(await self._pull(self._next_offset))
+                # A long poll gets no loan, as it might keep that from the busy queues for good.
+                borrows = self._may_exceed_share and not self._is_caught_up
+                if borrows:
+                    await context.read_ahead.borrow(self, self._next_message_bytes)
+                    if not self._has_room():  # it has been paused meanwhile
+                        self._set_loan(0)
+                        continue
+                self._accept(await self._pull(self._next_offset, may_hold=not borrows))
             except RocketError as error:
+                self._set_loan(0)
                 if retry_s == FIRST_RETRY_S:
                     log.warning("Cannot read %s, and will keep trying: %s", self.queue, error)
                 self._replica_id = MASTER_ID
@@ -142,17 +199,22 @@ class Reader:
             else:
                 retry_s = FIRST_RETRY_S
 
-    async def _pull(self, offset: int) -> Command:
+    async def _pull(self, offset: int, may_hold: bool) -> Command:
         context, expression = self._context, self._expression
         session = context.session
         address = context.routes.replica(self.queue.broker, self._replica_id)
         await context.presence.greeted(address)
+        room_bytes = max(context.read_ahead.share_bytes - self._held_bytes, 1)
+        # Apache's 4.x brokers heed the count, but not the bytes.
+        fitting = room_bytes // (self._message_bytes or _OVERHEAD_BYTES)
         request = Pull(
             session.on_wire(self.queue.topic),
             self.queue.id,
             session.on_wire(context.group),
             offset,
-            sys_flag=PullFlag.MAY_HOLD | PullFlag.HAS_SUBSCRIPTION,
+            max_msg_nums=min(max(fitting, 1), _MESSAGES_A_PULL),
+            max_msg_bytes=room_bytes if room_bytes < _LARGEST_REPLY_BYTES else None,
+            sys_flag=PullFlag.HAS_SUBSCRIPTION | (PullFlag.MAY_HOLD if may_hold else 0),
             suspend_timeout_millis=HOLD_S * 1000,
             subscription=expression.expression if isinstance(expression, Sql) else expression,
             expression_type="SQL92" if isinstance(expression, Sql) else "TAG",
@@ -180,11 +242,17 @@ class Reader:
             for offset in [offset for offset in self._unfinished if offset >= next_offset]:
                 del self._unfinished[offset]
         self._next_offset = next_offset
+        self._is_caught_up = reply.code == ResponseCode.PULL_NOT_FOUND or next_offset >= int(
+            reply.fields.get("maxOffset", next_offset)
+        )
         for message in messages:
             self._unfinished[message._record.queue_offset] = message
         if messages:
             self.buffer += messages
             self.buffered_bytes += sum([len(message._record.body) for message in messages])
+            self._message_bytes = len(reply.body) // len(messages) + _OVERHEAD_BYTES
+        self._settle_loan()
+        if messages:
             self._is_delivering = True
             try:
                 self._context.on_messages(self)

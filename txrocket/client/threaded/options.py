@@ -33,6 +33,7 @@ class _ConsumerOptions(Options, total=False):
     offsets_file: str | PathLike[str] | None
     max_buffered: int
     max_buffered_bytes: int
+    max_total_buffered_bytes: int
 
 
 class PushOptions(_ConsumerOptions, total=False):
