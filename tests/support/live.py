@@ -3,6 +3,7 @@
 import itertools
 import re
 import resource
+import select
 import socket
 import subprocess
 import sys
@@ -100,6 +101,15 @@ class LiveClient(Operations, ExitStack):
             for command in self._decoder.feed(self._socket.recv(1024 * 1024)):
                 if command.code == code:
                     return command
+
+    def count_requests(self, code):
+        """Of those that have arrived and are unread."""
+        data, poller = b"", select.poll()
+        poller.register(self._socket, select.POLLIN)
+        while poller.poll(0) and (more := self._socket.recv(65536)):
+            data += more
+        commands = self._decoder.feed(data)
+        return sum(command.code == code and not command.flag & RESPONSE for command in commands)
 
     def answer(self, request, reply):
         self._socket.sendall(answer(request, reply))
