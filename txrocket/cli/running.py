@@ -8,7 +8,8 @@ from twisted.python.failure import Failure
 
 from txrocket.cli.logs import log_to_stderr
 from txrocket.hosting.signals import on_first_stop_signal
-from txrocket.hosting.tuning import tune_process
+from txrocket.hosting.tuning import tune_server_process
+from txrocket.hosting.watchdog import Watchdog
 
 
 class Startable(Protocol):
@@ -24,10 +25,13 @@ def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None
 
     async def serve() -> None:
         await servers.start()
+        watchdog = Watchdog(reactor)
         try:
+            watchdog.start()
             ready()
             await signalled
         finally:
+            watchdog.stop()
             await servers.stop()
 
     def begin() -> None:
@@ -36,7 +40,7 @@ def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None
 
     on_first_stop_signal(lambda number: reactor.callFromThread(signalled.callback, number))
     log_to_stderr()
-    tune_process()
+    tune_server_process(reactor)
     reactor.callWhenRunning(begin)
     reactor.run()
     for failure in failures:
