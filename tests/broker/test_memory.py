@@ -10,6 +10,7 @@ from txrocket.broker.consuming.holds import WAKES_A_TURN
 from txrocket.remoting.connection import REQUESTS_A_TURN
 from txrocket.remoting.receive_window import NARROW_BYTES, TICK_S, WIDE_BYTES
 from txrocket.runtime.budget import PATIENCE_S, Budget
+from txrocket.runtime.pace import BYTES_A_TURN
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
 
@@ -119,6 +120,7 @@ def test_a_consumer_that_does_not_read_is_closed_only_when_another_waits(rig, bu
     for queue, consumer in enumerate(stuck):
         consumer.begin(pull_request(queue=queue))
         consumer.connection.pauseProducing()
+        rig.settle()
     rig.advance(60)
     assert all(are_connected(stuck))
     assert bodies(healthy.pull(queue=7)) == [LARGE]
@@ -135,7 +137,7 @@ def test_senders_that_stop_in_a_frame_give_way_to_one_that_does_not(
     upload(rig, stalled)
     assert all(are_connected(stuck))
     sending = Upload(healthy)
-    for _ in range(int(5 * PATIENCE_S / TICK_S)):
+    for _ in range(int(6 * PATIENCE_S / TICK_S)):  # they are closed a budget's worth at a time
         upload(rig, [*stalled, sending])
         rig.advance(TICK_S)
     assert healthy.reply(sending.opaque).code == ResponseCode.SUCCESS
@@ -199,6 +201,29 @@ def test_sends_that_wait_for_the_disk_slow_their_producers_and_close_nobody():
     rig.advance(2 * PATIENCE_S)
     rig.machine.syncer.is_held = False
     assert [producer.reply(send).code for send in sends] == [ResponseCode.SUCCESS] * 4
+
+
+def test_large_answers_go_out_a_few_pieces_to_a_turn(rig, connect):
+    consumers = connect(40)
+    for consumer in consumers:
+        consumer.begin(pull_request(hold_s=15))
+    rig.client.begin(send_request(), LARGE)
+    totals = [0]
+    while totals[-1] < len(consumers) * len(LARGE):
+        rig.step_clock()
+        totals.append(sum(len(each.transport.value()) for each in consumers))
+    assert max(after - before for before, after in pairwise(totals)) < 2 * BYTES_A_TURN
+
+
+def test_large_frames_end_a_few_to_a_turn(rig):
+    budget = Budget(rig.clock, 10 * LIMIT)
+    uploads, counts = [Upload(rig.connect(budget=budget)) for _ in range(12)], [0]
+    while counts[-1] < len(uploads):
+        for each in uploads:
+            each.go_on()
+        rig.step_clock()
+        counts.append(rig.core.store.lookup.offsets("Orders", 0).stop)
+    assert max(after - before for before, after in pairwise(counts)) <= 2
 
 
 def test_memory_goes_back_once_after_a_burst(rig):

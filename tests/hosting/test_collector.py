@@ -55,6 +55,13 @@ def test_burst_is_not_collected_until_it_is_over(heap):
     assert heap.run(1) == 1
 
 
+def test_short_burst_is_followed_by_one_collection(heap):
+    heap.live = LARGE
+    heap.run(1)
+    heap.live = 0
+    assert heap.run(5) == 1
+
+
 def test_large_heap_is_collected_once_for_each_doubling(heap):
     heap.live = LARGE
     assert heap.run(10 * PATIENCE_S) == 1

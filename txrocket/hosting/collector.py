@@ -55,18 +55,21 @@ class Collector:
 
     def _note_clean(self) -> None:
         self._collected_s = self._undoubled_s = self._clock.seconds()
-        self._fewest_blocks = self._heap.blocks()
+        self._fewest_blocks = self._most_blocks = self._heap.blocks()
         self._clean_peak_size = self._heap.peak_size()
 
     def _check(self) -> None:
         now_s, blocks = self._clock.seconds(), self._heap.blocks()
         self._fewest_blocks = min(self._fewest_blocks, blocks)
+        self._most_blocks = max(self._most_blocks, blocks)
         growth = blocks - self._fewest_blocks
         # The size counts too, as a few blocks of garbage can hold large buffers.
         if growth < self._fewest_blocks and self._heap.peak_size() < 2 * self._clean_peak_size:
             self._undoubled_s = now_s
         if blocks <= CHEAP_BLOCKS:
             is_due = growth >= CHEAP_BLOCKS // 3 or now_s - self._collected_s >= CHEAP_INTERVAL_S
+            # After a burst the free lists, which a collection empties, pin most of its memory.
+            is_due |= self._most_blocks > 2 * CHEAP_BLOCKS
         else:
             is_urgent = growth >= max(URGENT_BLOCKS, self._fewest_blocks)
             is_due = is_urgent or now_s - self._undoubled_s >= PATIENCE_S

@@ -95,7 +95,7 @@ class Connection(Protocol):
         self.peer_host = pack_host(self.peer_ip, peer.port)
         self.local_host = pack_host(self.local_ip, local.port)
         self.is_open = True
-        self._unsent = SendQueue(self._clock, transport, self.budget, self._sent_all, self.give_up)
+        self._unsent = SendQueue(transport, self.budget, self._sent_all, self.give_up)
         if hasattr(transport, "setTcpNoDelay"):
             transport.setTcpNoDelay(True)
         self._window = None

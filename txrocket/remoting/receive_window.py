@@ -23,7 +23,8 @@ class ReceiveWindow:
 
     A busy connection keeps a wide window while memory is to spare. A frame that does not come in
     one piece is claimed whole, so that frames cannot fill the budget between them with none
-    complete. `is_open` is false while it waits for that, and `on_open` is called after.
+    complete. `is_open` is false while it waits for that or for its turn, and then `on_open`
+    is called.
 
     A slow sender would hold its claim for long. So while others wait, it gives back the part that
     it has not used, and claims that again when it sends more.
@@ -64,19 +65,31 @@ class ReceiveWindow:
                 self._claim(frame_size)
             if received >= self._watched_from:
                 self._watch()
+            if frame_size > WIDE_BYTES and self.is_open:
+                self._pace(frame_size if frame_size - received <= WIDE_BYTES else WIDE_BYTES)
         elif (
             self._is_wide or size >= NARROW_BYTES // 2
         ) and self._is_wide != self._budget.is_roomy:
             self._pay(0, not self._is_wide)
 
+    def _pace(self, next_cost: int) -> None:
+        """The read that ends a frame costs all of it, as that is then copied and served."""
+        if not self._budget.pace.try_spend(next_cost):
+            self.is_open = False
+            self._budget.pace.line_up(self._open, next_cost)
+
+    def _open(self) -> None:
+        self.is_open = True
+        self._ticks.set(TICK_S)
+        self._on_open()
+
     def _claim(self, frame_size: int) -> None:
         def go_on(is_last_resort: bool) -> None:
-            self._turn, self.is_open = None, True
-            # Such a claim is how frames get finished when all are slow, so it is kept while any comes.
+            self._turn = None
+            # Such a claim finishes a frame when all are slow, so it lasts while any bytes come.
             self._least_a_tick = 1 if is_last_resort else SMALL_BYTES
             self._pay(frame_size, is_large)
-            self._ticks.set(TICK_S)
-            self._on_open()
+            self._open()
 
         budget, is_large, had_begun = self._budget, frame_size > SMALL_BYTES, bool(self._claimed)
         need = frame_size - self._claimed + WIDE_BYTES * is_large
@@ -112,6 +125,8 @@ class ReceiveWindow:
                 self._ticks.set(TICK_S)
 
     def _tick(self) -> None:
+        if not self.is_open:  # it is we who are slow
+            return
         read, self._read_in_tick = self._read_in_tick, 0
         if self._claimed:
             is_pressed = not self._budget.is_roomy or self._budget.waiting
@@ -125,6 +140,7 @@ class ReceiveWindow:
     def close(self) -> None:
         if self._turn:
             self._turn.cancel()
+        self._budget.pace.leave(self._open)
         self._ticks.clear()
         self._budget.unwatch(self)
         self._pay(0, is_wide=False)

@@ -5,11 +5,9 @@ from collections.abc import Callable
 from typing import Final
 
 from twisted.internet import tcp
-from twisted.internet.interfaces import IReactorTime
 
 from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.runtime.budget import Budget
-from txrocket.runtime.timing import Alarm
 
 PIECE_BYTES: Final = 256 * 1024
 
@@ -24,7 +22,6 @@ class SendQueue:
 
     def __init__(
         self,
-        clock: IReactorTime,
         transport: tcp.Connection,
         budget: Budget,
         on_empty: Callable[[], None],
@@ -36,7 +33,6 @@ class SendQueue:
         self._on_stuck = on_stuck
         self._parts: deque[bytes] = deque()
         self._given_bytes = 0  # of the first part
-        self._alarm = Alarm(clock, self._go_on)
         self._is_blocked = self._is_closed = False
         self.is_busy = False
 
@@ -48,7 +44,7 @@ class SendQueue:
             self._budget.hold(data)
             self._parts.append(data)
             if not self._is_blocked:
-                self._alarm.set_by(0)
+                self._line_up()
         elif self._writer.write(data):
             self.note_blocked()
 
@@ -67,7 +63,13 @@ class SendQueue:
         self._writer.note_drained()
         self._is_blocked = False
         self._budget.unwatch(self)
-        self._go_on()
+        if not self._parts or self._budget.pace.try_spend(PIECE_BYTES):
+            self._go_on()
+        else:
+            self._line_up()
+
+    def _line_up(self) -> None:
+        self._budget.pace.line_up(self._go_on, PIECE_BYTES)
 
     def _go_on(self) -> None:
         if self._is_blocked or not self.is_busy:
@@ -77,7 +79,7 @@ class SendQueue:
         if self._is_blocked or self._is_closed:
             return
         if self._parts:
-            self._alarm.set_by(0)
+            self._line_up()
         else:
             self.is_busy = False
             self._budget.charge(-PIECE_BYTES)
@@ -98,7 +100,7 @@ class SendQueue:
     def close(self) -> None:
         """Drop what waits."""
         self._is_closed = True
-        self._alarm.clear()
+        self._budget.pace.leave(self._go_on)
         self._budget.unwatch(self)
         while self._parts:
             self._budget.let_go(self._parts.pop())

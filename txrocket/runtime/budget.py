@@ -8,6 +8,7 @@ from typing import Final
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket.runtime.pace import BYTES_A_TURN, Pace
 from txrocket.runtime.timing import Alarm
 
 # How long a peer may hold memory without progress while others wait for it.
@@ -15,7 +16,6 @@ PATIENCE_S: Final = 2
 # Up to this size a need goes ahead of larger ones, and may use the last of the budget.
 SMALL_BYTES: Final = 64 * 1024
 
-_BYTES_A_TURN: Final = 8 * 1024 * 1024
 _GRANTS_A_TURN: Final = 64
 _BURST_BYTES: Final = 32 * 1024 * 1024
 _QUIET_S: Final = 1
@@ -42,6 +42,7 @@ class Budget:
         after_burst: Callable[[], object] = lambda: None,
     ) -> None:
         self._clock = clock
+        self.pace = Pace(clock)
         self._limit = limit
         self._large_limit = limit - limit // 8
         self._finishing_limit = limit - limit // 16
@@ -142,7 +143,7 @@ class Budget:
     def _grant_some(self) -> None:
         granted_bytes = 0
         for _ in range(_GRANTS_A_TURN):
-            if not self.waiting or granted_bytes >= _BYTES_A_TURN:
+            if not self.waiting or granted_bytes >= BYTES_A_TURN:
                 break
             if (size := self._grant_next()) is None:
                 self._turn.set_by(self._next_look_s() - self._clock.seconds())

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Final
 from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IReactorTime
 
-from txrocket.runtime.budget import Budget
+from txrocket.runtime.budget import SMALL_BYTES, Budget
 from txrocket.runtime.slices import next_turn
 from txrocket.runtime.waiters import Waiters
 
@@ -41,6 +41,8 @@ class ReadAllowance:
         if self._line.locked or not (
             self._channel.has_room and self._has_room_for(size) and self._budget.fits(size)
         ):
+            return False
+        if size > SMALL_BYTES and not self._budget.pace.try_spend(size):
             return False
         self._reserved += size
         self._budget.charge(size)

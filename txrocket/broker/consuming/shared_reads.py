@@ -2,9 +2,11 @@
 
 from typing import Final
 
+from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.broker.clients.read_allowance import ReadAllowance
+from txrocket.runtime.slices import next_turn
 from txrocket.runtime.timing import Alarm
 from txrocket.runtime.waiters import Waiters
 from txrocket.store.lookup import Lookup, ReadPlan, Slice
@@ -13,6 +15,8 @@ from txrocket.store.lookup import Lookup, ReadPlan, Slice
 SHARED_BYTES: Final = 256 * 1024
 _MAX_KEPT_BYTES: Final = 16 * 1024 * 1024
 _KEPT_S: Final = 2
+# A read is in memory twice until it has been checked, and those that end together share a turn.
+_READS_AT_ONCE: Final = 3
 
 _Key = tuple[object, bytes]
 
@@ -21,7 +25,9 @@ class SharedReads:
     """Gives the same `bytes` object to all who ask for the same records at about the same time."""
 
     def __init__(self, clock: IReactorTime, lookup: Lookup) -> None:
+        self._clock = clock
         self._lookup = lookup
+        self._readers = DeferredSemaphore(_READS_AT_ONCE)
         self._recent: dict[_Key, Slice] = {}  # oldest first
         self._under_way: dict[_Key, Waiters] = {}
         self._forgetting = Alarm(clock, self._recent.clear)
@@ -47,7 +53,11 @@ class SharedReads:
     async def _read(self, key: _Key, plan: ReadPlan) -> Slice:
         self._under_way[key] = Waiters()
         try:
-            found = await self._lookup.load(plan)
+            has_to_wait = not self._readers.tokens
+            async with self._readers:
+                if has_to_wait:
+                    await next_turn(self._clock)
+                found = await self._lookup.load(plan)
             self._keep(key, found)
             return found
         finally:
