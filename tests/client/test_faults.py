@@ -9,6 +9,7 @@ from twisted.internet.testing import MemoryReactorClock
 from txrocket import Message, Queue, Refusal, Unanswered
 from txrocket.client._routes import Routes, TopicQueues
 from txrocket.client._session import Session
+from txrocket.client.consuming.read_ahead import DEFAULT_TOTAL_BYTES, ReadAhead
 from txrocket.client.consuming.reader import ReadContext, Reader
 from txrocket.client.producing.delivery import Delivery
 from txrocket.client.producing.outgoing import Encoder
@@ -70,7 +71,8 @@ class Cluster:
     def reader(self, max_buffered=100):
         positions = SimpleNamespace(load=lambda queue: succeed(0))
         parts = self.session, self.routes, self.presence, positions
-        reader = Reader(ReadContext(*parts, "billing", max_buffered, 9999, id), QUEUES[0], "*")
+        limits = max_buffered, 9999, ReadAhead(self.clock, DEFAULT_TOTAL_BYTES)
+        reader = Reader(ReadContext(*parts, "billing", *limits, id), QUEUES[0], "*")
         reader.start()
         return reader
 

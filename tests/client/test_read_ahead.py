@@ -94,7 +94,7 @@ class Scene:
         """The queue of each message, in the order given. The bound is checked on the way."""
         given = []
         while True:
-            self.run(3)
+            self.run(len(QUEUES))
             assert self.sent_bytes - len(given) * self.size <= bound
             before = len(given)
             polling = self.consumer.poll(0, 7)

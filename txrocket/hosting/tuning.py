@@ -17,7 +17,7 @@ def tune_process() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     twisted_internals.skip_log_context_of_socket_events()
     gc.freeze()  # all that was imported lives for good, so collections can leave it alone
-    gc.set_threshold(10_000, 2)  # the middle generation stays small enough to collect in 10 ms
+    gc.set_threshold(10_000, 2)  # the 2 keeps the middle generation quick to collect
     # glibc gives large blocks back to the kernel at once, and so takes page faults on every
     # socket read, until it has seen a larger block freed.
     bytes(16 * 1024 * 1024)
