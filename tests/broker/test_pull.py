@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from tests.support.broker import ROOT, Rig, bodies, pull_request, send_request
 from txrocket.broker.consuming import holds
+from txrocket.runtime.repeated_warnings import LINES_A_PERIOD, PERIOD_S
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import ResponseCode
@@ -201,3 +202,11 @@ def test_holds_are_bounded(client, monkeypatch):
     client.create_topic()
     client.begin(pull_request(hold_s=15))
     assert client.pull(hold_s=15).code == ResponseCode.SYSTEM_BUSY
+
+
+def test_warnings_of_an_offset_that_is_not_there_are_counted(rig, client, log):
+    client.create_topic()
+    for _ in range(100):
+        assert client.pull(offset=7).code == ResponseCode.PULL_OFFSET_MOVED
+    rig.advance(PERIOD_S)
+    assert len(log.lines("warn")) == LINES_A_PERIOD + 1

@@ -13,6 +13,7 @@ from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
 from txrocket.remoting.receive_window import WIDE_BYTES
 from txrocket.remoting.server import Server, bind, port_of
+from txrocket.runtime.repeated_warnings import LINES_A_PERIOD
 from txrocket.wire.frames import encode_frame, response
 from txrocket.wire.requests import GetClusterInfo, GetKvConfig, GetRoute
 
@@ -98,3 +99,11 @@ async def test_connections_beyond_the_limit_are_closed_and_the_others_go_on(scen
             await scene.serve_good_peer()
             assert surplus.recv(1) == b""
     assert len(log.lines("warn")) == 1
+
+
+@pytest_twisted.ensureDeferred
+async def test_warnings_of_damaged_frames_are_counted_over_all_connections(scene, log):
+    for _ in range(2 * LINES_A_PERIOD):
+        await scene.raw_peer(b"GET / HTTP/1.1\r\n\r\n")
+    scene.capacity.warnings.flush()
+    assert len(log.lines("warn")) == LINES_A_PERIOD + 1

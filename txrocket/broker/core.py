@@ -116,6 +116,7 @@ class Core:
         """For when the last term has ended."""
         for repeater in self._repeaters:
             repeater.stop()
+        self.pulls.warnings.flush()
         await self.access.stop()
         await self.changes.save_quietly()
         for file in self._files:

@@ -8,6 +8,7 @@ from twisted.logger import Logger
 
 from txrocket.runtime.allocator import return_free_memory
 from txrocket.runtime.budget import Budget
+from txrocket.runtime.repeated_warnings import RepeatedWarnings
 
 _log = Logger()
 
@@ -36,6 +37,7 @@ class Capacity:
         self.connections = 0
         self._has_warned = False
         self.memory = Budget(clock, budget_bytes, return_free_memory)
+        self.warnings = RepeatedWarnings(clock, _log)  # about any of the connections
 
     def admit(self) -> bool:
         if self.connections < self._max_connections:

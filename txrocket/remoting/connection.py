@@ -23,6 +23,7 @@ from txrocket.remoting.receive_window import WIDE_BYTES, ReceiveWindow
 from txrocket.remoting.send_queue import PIECE_BYTES, SendQueue
 from txrocket.runtime import twisted_internals
 from txrocket.runtime.budget import PATIENCE_S, SMALL_BYTES, Budget
+from txrocket.runtime.repeated_warnings import RepeatedWarnings
 from txrocket.runtime.timing import Alarm
 from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.errors import Malformed
@@ -61,11 +62,13 @@ class Connection(Protocol):
         clock: IReactorTime,
         idle_timeout_s: float = IDLE_TIMEOUT_S,
         budget: Budget | None = None,
+        warnings: RepeatedWarnings | None = None,
     ) -> None:
         self._handlers = handlers
         self._clock = clock
         self._is_budgeted = budget is not None
         self.budget = budget or Budget(clock)
+        self._warn = (warnings or _log).warn
         self._backlog_bytes = 0
         self._idle_timeout_s = idle_timeout_s
         self._idle_alarm = Alarm(clock, self._close_if_idle)
@@ -147,7 +150,7 @@ class Connection(Protocol):
     def give_up(self) -> None:
         """On a peer that holds memory and does nothing with it, while others wait for some."""
         if self.is_open:
-            _log.warn(
+            self._warn(
                 "Closing the connection with {peer}, which holds memory that others wait for "
                 "and has made no progress for {patience_s} s",
                 peer=self.peer,
@@ -253,7 +256,9 @@ class Connection(Protocol):
             self._window.note_read(len(data), len(decoder.partial), decoder.needed, bool(commands))
         self._serve()
         if damage and self.is_open:
-            _log.warn("Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage)
+            self._warn(
+                "Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage
+            )
             self.close()
 
     def _serve(self) -> None:

@@ -136,8 +136,9 @@ class Server(ServerFactory):
             self._capacity.release()
 
     def _build(self) -> Connection:
+        capacity = self._capacity
         connection = Connection(
-            self._handlers, self._reactor, self._idle_timeout_s, self._capacity.memory
+            self._handlers, self._reactor, self._idle_timeout_s, capacity.memory, capacity.warnings
         )
         self._connections.add(connection)
         connection.closed.addCallback(lambda _: self._forget(connection))
@@ -159,3 +160,4 @@ class Server(ServerFactory):
     async def stop(self) -> None:
         await self.stop_taking_requests()
         await close_connections(list(self._connections))
+        self._capacity.warnings.flush()

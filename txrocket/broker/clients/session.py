@@ -26,9 +26,8 @@ class Channel(ABC):
     """The way back to a client, which each front end provides.
 
     Membership of groups and held pulls belong to a channel, and end when it closes. A service
-    that reads records for it first reserves their memory from its `allowance`.
-    Whatever is
-    told to a client is one-way: one that does not take it is about to be gone anyway.
+    that reads records for it first reserves their memory from its `allowance`. Whatever is told
+    to a client is one-way: one that does not take it is about to be gone anyway.
     """
 
     def __init__(self, clock: IReactorTime, budget: Budget, ip: str, peer: str) -> None:

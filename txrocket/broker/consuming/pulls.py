@@ -18,6 +18,7 @@ from txrocket.broker.tables.groups import Groups
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.errors import QueueFileMissing
+from txrocket.runtime.repeated_warnings import RepeatedWarnings
 from txrocket.store.lookup import Lookup, Selection
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, ResponseCode
@@ -81,6 +82,7 @@ class Pulls:
         self._filters = filters
         self._statistics = statistics
         self._term = term
+        self.warnings = RepeatedWarnings(statistics.clock, _log)
 
     async def pull(self, session: ClientSession, pull: Pull) -> PullResult:
         if session.account:
@@ -102,7 +104,7 @@ class Pulls:
         if selection.test:
             session.channel.yield_turn()
         if result.code == _MOVED:
-            _log.warn(
+            self.warnings.warn(
                 "Group {pull.group} asked for offset {pull.offset} of {pull.topic} "
                 "queue {pull.queue_id}, which is not there, and is sent to {offset}",
                 pull=pull,
