@@ -7,6 +7,7 @@ import pytest
 from tests.support.broker import Rig, bodies, log_offset, pull_request, send_request
 from txrocket.broker.clients.read_allowance import MAX_READING_BYTES
 from txrocket.broker.consuming.holds import WAKES_A_TURN
+from txrocket.broker.frontends.remoting.long_bodies import SHORT_BYTES
 from txrocket.remoting.connection import REQUESTS_A_TURN
 from txrocket.remoting.receive_window import NARROW_BYTES, TICK_S, WIDE_BYTES
 from txrocket.runtime.budget import PATIENCE_S, Budget
@@ -286,3 +287,9 @@ def test_the_requests_of_one_read_are_served_a_few_to_a_turn(rig, client):
     client.connection.dataReceived(b"".join(frames))
     assert sum(client.peek(opaque) is not None for opaque in opaques) == REQUESTS_A_TURN
     assert client.reply(opaques[-1]).code == ResponseCode.SUCCESS
+
+
+@pytest.mark.parametrize("asked", [requests.UpdateGroup(), requests.CheckSubscription()])
+def test_a_body_that_should_be_short_is_refused_unread_if_it_is_long(client, asked):
+    reply = client.reply(client.begin(asked, b"{1:2," + b" " * SHORT_BYTES + b"}"))
+    assert (reply.code, f"the most is {SHORT_BYTES}" in reply.remark) == (1, True)

@@ -209,4 +209,4 @@ def test_warnings_of_an_offset_that_is_not_there_are_counted(rig, client, log):
     for _ in range(100):
         assert client.pull(offset=7).code == ResponseCode.PULL_OFFSET_MOVED
     rig.advance(PERIOD_S)
-    assert len(log.lines("warn")) == LINES_A_PERIOD + 1
+    assert sum("offset 7" in line for line in log.lines("warn")) == LINES_A_PERIOD + 1

@@ -9,7 +9,7 @@ from twisted.internet.interfaces import IReactorTime
 from txrocket.broker.clients.members import Members
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.filters import Filters
-from txrocket.broker.frontends.remoting.long_bodies import decode_in_slices
+from txrocket.broker.frontends.remoting.long_bodies import decode_in_slices, decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.frontends.remoting.sessions import RemotingChannel
 from txrocket.broker.term import CurrentTerm
@@ -69,7 +69,7 @@ class ClientRequests:
 
     def _check_subscription(self, _: object, __: ClientSession, command: Command) -> Command:
         """Java consumers ask this as they start, and refuse to if the answer is no."""
-        if subscription := fastjson.decode(command.body, SubscriptionCheck).subscription_data:
+        if subscription := decode_short(command.body, SubscriptionCheck).subscription_data:
             self._filters.compile(subscription.expression_type, subscription.sub_string)
         return response()
 

@@ -1,4 +1,4 @@
-"""Decodes a JSON body with long lists in slices."""
+"""Decodes a request's JSON body without holding the reactor up, however long it is."""
 
 from typing import Any, Final, TypeVar
 
@@ -14,6 +14,13 @@ _B = TypeVar("_B", bound=msgspec.Struct)
 SHORT_BYTES: Final = 256 * 1024
 ITEMS_A_TURN: Final = 2000
 _LEAST_ITEM_BYTES: Final = 8
+
+
+def decode_short(data: bytes, shape: type[_B]) -> _B:
+    """For a body that has no reason to be long."""
+    if len(data) > SHORT_BYTES:
+        raise Malformed(f"the body has {len(data)} bytes, and the most is {SHORT_BYTES}")
+    return fastjson.decode(data, shape)
 
 
 async def decode_in_slices(clock: IReactorTime, data: bytes, shape: type[_B]) -> _B:

@@ -4,6 +4,7 @@ from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
@@ -36,7 +37,7 @@ class GroupRequests:
         routes.add_for_admins(requests.GetCorrections, self._corrections)
 
     async def _update(self, _: object, session: ClientSession, command: Command) -> Command:
-        group = fastjson.decode(command.body, GroupConfig)
+        group = decode_short(command.body, GroupConfig)
         return response(remark=await self._term().table_admin().update_group(session, group))
 
     async def _delete(
