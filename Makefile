@@ -31,6 +31,7 @@ bench: .venv/installed
 
 overload: .venv/installed
 	$(BIN)/python -m benchmarks.overload
+	$(BIN)/python -m benchmarks.limits
 
 scale: .venv/installed
 	$(BIN)/python -m benchmarks.scale
