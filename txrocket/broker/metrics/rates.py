@@ -1,8 +1,9 @@
 """Counts that are cheap to add to, kept for the last minute, hour and day."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from itertools import islice
+from operator import attrgetter
 from typing import Final
 
 import msgspec
@@ -33,13 +34,13 @@ class _Window:
         self._slots: deque[Slot] = deque(maxlen=count)
         self._newest_s = span_s
 
-    def add(self, closed: Slot) -> None:
+    def advance(self) -> Slot:
+        """Cover SLOT_S more. Returns the slot to which the counts of that time are to be added."""
         if self._newest_s == self._span_s:
             self._slots.appendleft(defaultdict(Tally))
             self._newest_s = 0
         self._newest_s += SLOT_S
-        for key, tally in closed.items():
-            self._slots[0][key].add(tally)
+        return self._slots[0]
 
     def total(self, key: Hashable, slot_count: int | None = None) -> tuple[Tally, int]:
         """With the seconds that it covers."""
@@ -55,6 +56,10 @@ def sum_of(tallies: Iterable[Tally]) -> Tally:
     return total
 
 
+def _sum_of_many(tallies: Collection[Tally]) -> Tally:
+    return Tally(*(sum(map(attrgetter(name), tallies)) for name in Tally.__struct_fields__))
+
+
 class Rates:
     """Figures are of whole slots, so they trail by up to one. The key None has the totals."""
 
@@ -66,21 +71,29 @@ class Rates:
             DAY_S: _Window(HOUR_S, 24),
         }
         self._totals = _Window(SLOT_S, 60)
+        self._closing: Slot = defaultdict(Tally)
         self._ever = Tally()
 
-    def close_slot(self) -> None:
-        closed, self.current = self.current, defaultdict(Tally)
-        total = closed[None] = sum_of(closed.values())
-        for window in self._windows.values():
-            window.add(closed)
-        self._ever.add(total)
-        self._totals.add(defaultdict(Tally, {None: total}))
+    def close_slot(self) -> Iterator[None]:
+        """Begin a new slot. The old one's keys go into the windows, one for each step taken."""
+        self._closing, self.current = self.current, defaultdict(Tally)
+        return self._empty_closing()
+
+    def _empty_closing(self) -> Iterator[None]:
+        slots, total = [window.advance() for window in self._windows.values()], Tally()
+        while self._closing:
+            key, tally = self._closing.popitem()
+            for into in (total, self._ever, *[slot[key] for slot in slots]):
+                into.add(tally)
+            yield
+        for slot in (*slots, self._totals.advance()):
+            slot[None].add(total)
 
     def over(self, window_s: int, key: Hashable) -> tuple[Tally, int]:
         return self._windows[window_s].total(key)
 
     def knows(self, key: Hashable) -> bool:
-        return key in self.current or self.over(DAY_S, key)[0] != Tally()
+        return key in self.current or key in self._closing or self.over(DAY_S, key)[0] != Tally()
 
     def per_second(self, key: Hashable) -> float:
         tally, covered_s = self.over(MINUTE_S, key)
@@ -92,4 +105,4 @@ class Rates:
 
     @property
     def ever(self) -> Tally:
-        return sum_of([self._ever, *self.current.values()])
+        return _sum_of_many([self._ever, *self._closing.values(), *self.current.values()])

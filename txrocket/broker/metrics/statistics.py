@@ -5,13 +5,17 @@ import itertools
 import time
 from typing import Final
 
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.broker.metrics.rates import SLOT_S, Rates, Tally
+from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.histogram import Histogram
+from txrocket.runtime.slices import Pacer, next_turn
 from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.store.commit_point import CommitPoint
 from txrocket.store.derived.queues import ConsumeQueue
+from txrocket.wire.names import TABLE_NOTES_TOPIC
 
 # Apache's, which monitoring tools know by these names. Each holds the times below its bound.
 LATENCY_BUCKETS_MS: Final = {
@@ -31,6 +35,7 @@ LATENCY_BUCKETS_MS: Final = {
 }
 _BOUNDS_MS: Final = list(LATENCY_BUCKETS_MS.values())
 _SLOTS_A_MINUTE: Final = 60 // SLOT_S
+KEYS_A_TURN: Final = 3000
 
 
 class Statistics:
@@ -49,7 +54,8 @@ class Statistics:
         self.at_midnight = self.at_midnight_before = 0, 0
         self._day = self._today()
         self._grown: set[ConsumeQueue] = set()
-        self.sampler = Repeater(clock, SLOT_S, self._close_slot)
+        closings = Coalesced(lambda: Deferred.fromCoroutine(self._close_slot()))
+        self.sampler = Repeater(clock, SLOT_S, closings.run)
         commit_point.on_growth(self._grown.add)
 
     def _today(self) -> int:
@@ -75,15 +81,26 @@ class Statistics:
         tally.times += 1
 
     def catch_up(self) -> None:
-        for queue in self._grown:
+        """Count what has been stored lately, in up to KEYS_A_TURN queues."""
+        for _ in range(min(len(self._grown), KEYS_A_TURN)):
+            queue = self._grown.pop()
             messages, size = queue.take_added()
-            self.stored.current[queue.key[0]].add(Tally(messages, size, messages))
-        self._grown.clear()
+            if (topic := queue.key[0]) != TABLE_NOTES_TOPIC:  # a new topic is not a message
+                self.stored.current[topic].add(Tally(messages, size, messages))
 
-    def _close_slot(self) -> None:
+    async def catch_up_in_slices(self) -> None:
+        further_turns = len(self._grown) // KEYS_A_TURN
         self.catch_up()
-        for rates in (self.stored, self.pulled, self.sent_back, self.missed):
-            rates.close_slot()
+        for _ in range(further_turns):
+            await next_turn(self.clock)
+            self.catch_up()
+
+    async def _close_slot(self) -> None:
+        await self.catch_up_in_slices()
+        all_rates = self.stored, self.pulled, self.sent_back, self.missed
+        pacer = Pacer(self.clock, KEYS_A_TURN)
+        for _ in itertools.chain(*[rates.close_slot() for rates in all_rates]):
+            await pacer.spend()
         self._latencies = [*self._latencies[-_SLOTS_A_MINUTE:], [0] * len(_BOUNDS_MS)]
         if self._day != (today := self._today()):
             self._day, self.at_midnight_before = today, self.at_midnight
