@@ -177,6 +177,8 @@ def test_a_held_pull_commits_on_arrival_and_not_again(client):
 
 def test_holds_go_with_their_connection(rig, client):
     client.create_topic()
+    client.pull()  # which creates the group
+    rig.advance(1)
     timers = len(rig.clock.getDelayedCalls())
     consumer = rig.connect()
     for queue in range(4):

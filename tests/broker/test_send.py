@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tests.support.broker import ROOT, STORE_HOST, Rig, log_offset, send_request
+from tests.support.broker import ROOT, STORE_HOST, Rig, send_request
 from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.store import appender
@@ -82,9 +82,10 @@ def test_a_batch_becomes_records_that_keep_their_own_properties(client):
     ],
     ids=["empty", "cut", "large properties", "larger than a log file"],
 )
-def test_a_batch_with_any_fault_stores_nothing(client, body):
+def test_a_batch_with_any_fault_stores_nothing(rig, client, body):
     assert client.call(send_request(batch=True), body).code == ResponseCode.MESSAGE_ILLEGAL
-    assert log_offset(client.send(b"next")) == 0
+    assert rig.core.store.lookup.written_end == 0
+    client.send(b"next")
     assert client.bodies() == [b"next"]
 
 
@@ -164,7 +165,7 @@ def test_under_sync_flush_nobody_hears_of_a_message_before_it_is_synced(rig, cli
         ResponseCode.PULL_NOT_FOUND,
         ResponseCode.PULL_OFFSET_MOVED,
     ]
-    end = len(client.pull().body)
+    end = rig.core.store.lookup.committed_end
     assert client.call(requests.ViewMessage(end)).code == ResponseCode.SYSTEM_ERROR
     rig.machine.syncer.is_held = False
     assert client.reply(opaque).code == ResponseCode.SUCCESS

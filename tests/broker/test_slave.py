@@ -129,7 +129,7 @@ def test_a_new_slave_tells_no_offset_until_it_has_the_log_and_then_does_at_once(
 @pytest.fixture
 def half_copied(monkeypatch):
     """A slave with old messages, whose master died before its offsets were copied."""
-    monkeypatch.setattr("txrocket.broker.tables.offsets.Offsets.adopt", lambda *_: None)
+    monkeypatch.setattr("txrocket.broker.tables.offsets.Offsets.adopt", lambda *_: ())
     pair = Pair(Rig(), Rig(**AS_SLAVE, accessMessageInMemoryMaxRatio=0))
     pair.master.client.send_numbered(10)
     pair.settle()
@@ -287,7 +287,7 @@ def test_damage_on_the_master_is_not_copied(log, at, rot):
     master = Rig()
     first, _ = master.client.send_numbered(2, size=1000)
     file = master.disk.open(ROOT / "commitlog" / f"{0:020}")
-    file.write(int.from_bytes(file.read(0, 4), "big") + at, rot)
+    file.write(master.client.read_all()[1].log_offset + at, rot)
     pair = Pair(master)
     assert "txrocket store repair" in log.lines("error")[0]
     assert pair.slave.client.bodies() == [first]

@@ -24,7 +24,8 @@ def test_rates_and_totals_count_what_happened(rig, client):
     figures = table(client)
     assert (figures["putTps"], figures["getFoundTps"]) == ("3.0 3.0 3.0", "0.1 0.1 0.1")
     assert (figures["getTotalTps"], figures["putMessageFailedTimes"]) == ("0.2 0.2 0.2", "1")
-    assert figures["putMessageSizeTotal"] == figures["commitLogMaxOffset"] == str(size)
+    assert figures["putMessageSizeTotal"] == str(size)
+    assert figures["commitLogMaxOffset"] == str(rig.core.store.lookup.committed_end)
     assert figures["putMessageDistributeTime"].startswith("[<=0ms]:30 [0~10ms]:0 ")
     rig.advance(90)
     assert table(client)["getTransferedTps"] == "0.0 0.0 0.3"

@@ -158,11 +158,11 @@ def test_a_store_from_a_later_release_is_refused(rig):
 
 def test_a_log_file_ends_with_its_mark_and_the_next_record_begins_the_next_file(rig, client):
     first, second = (log_offset(client.send(bytes(40_000))) for _ in range(2))
-    assert (first, second) == (0, 65536)
+    assert second == 65536
     content = rig.disk.read_all(ROOT / "commitlog" / FIRST)
-    size = int.from_bytes(content[:4], "big")
+    end = first + int.from_bytes(content[first : first + 4], "big")
     assert len(content) == 65536
-    assert content[size : size + 8] == struct.pack(">iI", 65536 - size, 0xCBD43194)
+    assert content[end : end + 8] == struct.pack(">iI", 65536 - end, 0xCBD43194)
 
 
 def test_abort_is_there_while_running_and_a_stop_leaves_no_stray_files(rig, client):

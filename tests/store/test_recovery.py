@@ -256,7 +256,7 @@ def test_a_second_broker_is_refused_before_it_changes_anything(rig):
 
 def test_memory_holds_only_what_came_since_the_last_checkpoint(rig, client, monkeypatch):
     monkeypatch.setattr(checkpoints, "DUE_RECORDS", 10)
-    send_keyed(client, 305)
+    send_keyed(client, 304)  # and the note of their topic
     queue = rig.core.store.lookup.queue("Orders", 0)
     assert queue.end - queue.saved_end == 5
 

@@ -55,7 +55,7 @@ def test_a_sound_store_is_left_alone(tmp_path, records):
     before = snapshot(tmp_path)
     for command in ("check", "repair"):
         code, output = run(command, tmp_path)
-        assert (code, output.splitlines()[-1]) == (0, "51 good records, no problems")
+        assert (code, output.splitlines()[-1]) == (0, "53 good records, no problems")
     assert snapshot(tmp_path) == before
 
 

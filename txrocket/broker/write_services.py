@@ -32,7 +32,7 @@ class WriteServices:
         parking = Parking(log.clock, config, topics, log.lookup)
         self.retries = Retries(config, log, topics, core.groups, parking, core.statistics.sent_back)
         self.admission = Admission(config, topics, parking, self.retries)
-        self.publisher = Publisher(log.writer, topics.file)
+        self.publisher = Publisher(log, topics, core.changes)
         self.request_reply = RequestReply(config, log, members, self.admission)
 
         self.delays = Delays(config, log, snapshots.delays, parking)

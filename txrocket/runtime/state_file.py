@@ -1,18 +1,18 @@
 """Small JSON files that are replaced whole: topics, groups, offsets and the like."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import msgspec
 from twisted.internet.defer import Deferred, succeed
 from twisted.logger import Logger
-from twisted.python.failure import Failure
 
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.disk import IDisk
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.machine import Machine
+from txrocket.runtime.timing import Alarm
 from txrocket.wire import fastjson
 from txrocket.wire.errors import Malformed
 from txrocket.wire.hashing import masked_crc
@@ -22,6 +22,8 @@ _T = TypeVar("_T")
 
 # Plain, so that any release can read which format a store has.
 FORMAT_FILE = "txrocket.json"
+# Some hundred times what an entry takes to write, so that a table of any size costs the same share.
+_REST_PER_ENTRY_S: Final = 0.0001
 
 
 class _Sealed(msgspec.Struct):
@@ -90,13 +92,25 @@ def load_state(disk: IDisk, path: Path, shape: type[_T]) -> _T | None:
 
 
 class StateFile:
-    """Keeps a file up to date with `render()`, sharing one write among many changes."""
+    """Keeps a file up to date with `render()`, sharing one write among many changes.
 
-    def __init__(self, machine: Machine, path: Path, render: Callable[[], bytes]) -> None:
+    A large table also gives `render_in_slices`, whose pieces together are the same content.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        path: Path,
+        render: Callable[[], bytes],
+        render_in_slices: Callable[[], Awaitable[list[bytes]]] | None = None,
+    ) -> None:
         self._machine = machine
         self.path = path
         self._render = render
-        self._writes = Coalesced(self._write)
+        self._render_in_slices = render_in_slices
+        self._writes = Coalesced(lambda: Deferred.fromCoroutine(self._write()))
+        self._next_write = Alarm(machine.clock, self.save_quietly)
+        self._last_write_s = 0.0
         self._changes = self._changes_saved = 0
         self._failing = False
 
@@ -106,6 +120,13 @@ class StateFile:
     @property
     def is_saved(self) -> bool:
         return self._changes == self._changes_saved
+
+    @property
+    def change_count(self) -> int:
+        return self._changes
+
+    def has_saved(self, change_count: int) -> bool:
+        return change_count <= self._changes_saved
 
     def note_change(self) -> None:
         self._changes += 1
@@ -118,26 +139,30 @@ class StateFile:
         """For callers with nobody to tell. The failure is logged, and the next save tries again."""
         return self.save().addErrback(lambda failure: failure.trap(StoreUnavailable) and None)
 
+    def save_soon(self, entry_count: int) -> None:
+        """In the background, once the file has had a rest in proportion to its size."""
+        since_s = max(self._machine.clock.seconds() - self._last_write_s, 0)
+        self._next_write.set_by(max(entry_count * _REST_PER_ENTRY_S - since_s, 0))
+
     def save_now(self) -> None:
         """Write on this thread, for use before a server serves."""
         write_state(self._machine.disk, with_backup(self.path), self._render())
         self._changes_saved = self._changes
 
-    def _write(self) -> Deferred[None]:
+    async def _write(self) -> None:
+        self._next_write.clear()
         if self.is_saved:
-            return succeed(None)
-        changes, data, disk = self._changes, self._render(), self._machine.disk
-
-        def saved(_: None) -> None:
-            self._changes_saved, self._failing = changes, False
-
-        def failed(failure: Failure) -> None:
-            failure.trap(OSError)
-            complaint = f"cannot save {self.path.name}: {failure.value}"
+            return
+        machine, changes = self._machine, self._changes
+        self._last_write_s = machine.clock.seconds()
+        pieces = await self._render_in_slices() if self._render_in_slices else [self._render()]
+        paths = with_backup(self.path)
+        try:
+            await machine.saver.run(lambda: write_state(machine.disk, paths, b"".join(pieces)))
+        except OSError as error:
+            complaint = f"cannot save {self.path.name}: {error}"
             if not self._failing:
                 _log.error("{folder}: {complaint}", folder=self.path.parent, complaint=complaint)
             self._failing = True
-            raise StoreUnavailable(complaint)
-
-        writing = self._machine.saver.run(lambda: write_state(disk, with_backup(self.path), data))
-        return writing.addCallbacks(saved, failed)
+            raise StoreUnavailable(complaint) from None
+        self._changes_saved, self._failing = changes, False

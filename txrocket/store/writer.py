@@ -42,12 +42,14 @@ class Commit:
         """Whether `wait` would give OK at once."""
         return self._await_slave is None and self._is_durable
 
-    def wait(self) -> Deferred[SendStatus]:
+    def wait(self, for_sync: bool = False) -> Deferred[SendStatus]:
         """Fire with OK once it is as safe as the broker promises, or with what took too long.
 
-        Fails with StoreUnavailable if the log cannot be synced.
+        `for_sync` waits for the disk even under ASYNC_FLUSH. Fails with StoreUnavailable if the
+        log cannot be synced.
         """
-        synced = succeed(True) if self._is_durable else self._appender.flusher.synced(patient=False)
+        is_durable = self._is_durable and not for_sync
+        synced = succeed(True) if is_durable else self._appender.flusher.synced(patient=False)
         return synced.addCallback(self._status)
 
     def _status(self, is_synced: bool) -> SendStatus | Deferred[SendStatus]:

@@ -7,17 +7,24 @@ from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from txrocket._values import SendStatus
-from txrocket.runtime.state_file import StateFile
+from txrocket.broker.tables.changes import NOTES, Change, TableChanges
+from txrocket.broker.tables.topics import Topics
+from txrocket.broker.term_log import TermLog
 from txrocket.store.batch import RecordBatch
-from txrocket.store.writer import Commit, Writer
+from txrocket.store.writer import Commit
+from txrocket.wire.bodies import TopicConfig
 
 Answer = Callable[[SendStatus | Failure], object]
 
 
 class Publisher:
-    def __init__(self, writer: Writer, topics_file: StateFile) -> None:
-        self._writer = writer
-        self._topics_file = topics_file
+    """A topic that a send has created goes into the log as a note, ahead of its first message."""
+
+    def __init__(self, log: TermLog, topics: Topics, changes: TableChanges) -> None:
+        self._log = log
+        self._writer = log.writer
+        self._topics = topics
+        self._changes = changes
 
     def publish(self, batch: RecordBatch, answer: Answer) -> Deferred[None] | None:
         """Store all of `batch` with one write, or raise as `Writer.append` does.
@@ -26,21 +33,28 @@ class Publisher:
         the disk has fallen behind, this returns what the producer should wait for to send more.
         """
         writer = self._writer
-        writer.append(batch, partial(self._written, answer))
+        if (new_topics := self._topics.unrecorded()) and batch.runs:
+            self._publish_with_notes(new_topics, batch, answer)
+        else:
+            writer.append(batch, partial(_written, answer))
         return writer.room() if writer.is_congested else None
 
-    def _written(self, answer: Answer, commit: Commit) -> None:
-        if self._topics_file.is_saved and commit.is_done:
-            answer(SendStatus.OK)
-            return
-        status = commit.wait()
-        if not self._topics_file.is_saved:
-            # A send may have created its topic. Should saving that fail, recovery restores it.
-            status.addCallback(_after, self._topics_file.save_quietly())
-        status.addBoth(answer)
+    def _publish_with_notes(
+        self, topics: list[TopicConfig], batch: RecordBatch, answer: Answer
+    ) -> None:
+        notes = [self._log.note(NOTES, Change(first_used_topic=each).encode()) for each in topics]
+        whole = RecordBatch(notes, is_new=batch.is_new)
+        for records in batch.runs:
+            whole.add(records)
+        commit = self._writer.append(whole)
+        self._topics.mark_recorded(topics)
+        self._changes.count_first_uses(notes)
+        # Whatever flushDiskType says, an acknowledged topic outlives a power cut.
+        commit.wait(for_sync=True).addBoth(answer)
 
 
-def _after(status: SendStatus, saved: Deferred[None]) -> SendStatus | Deferred[SendStatus]:
-    return (
-        status if status is SendStatus.FLUSH_DISK_TIMEOUT else saved.addCallback(lambda _: status)
-    )
+def _written(answer: Answer, commit: Commit) -> None:
+    if commit.is_done:
+        answer(SendStatus.OK)
+    else:
+        commit.wait().addBoth(answer)

@@ -15,6 +15,7 @@ from txrocket.broker.replication.master_client import MasterClient
 from txrocket.broker.replication.role_file import RoleFile, RoleHistory
 from txrocket.broker.replication.table_sync import TableSync
 from txrocket.runtime.errors import StoreUnavailable
+from txrocket.runtime.slices import Pacer
 from txrocket.store.log.assembler import Assembler, Copy
 from txrocket.wire.errors import Malformed, quoted
 from txrocket.wire.records import Record
@@ -25,6 +26,7 @@ _log = Logger()
 RETRY_S: Final = 0.5
 # What halted it may be mended on the master's side, so it looks again now and then.
 RECHECK_S: Final = 30
+_NOTES_A_TURN: Final = 100
 
 
 class State(enum.Enum):
@@ -54,6 +56,7 @@ class Follower:
         self._master = master
         self._role_file = role_file
         self._tables = tables
+        self._note_pacer = Pacer(self._clock, _NOTES_A_TURN)
         self._copier = core.store.open_copier(self._apply_note)
         self._unsubscribe = core.store.commit_point.on_advance(self._report)
         self.state = State.SEARCHING
@@ -194,3 +197,4 @@ class Follower:
     async def _apply_note(self, note: Record) -> None:
         if self._changes.apply(note).deleted_topic:  # its successor's messages may come next
             await self._changes.save()
+        await self._note_pacer.spend()

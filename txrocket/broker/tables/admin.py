@@ -41,27 +41,32 @@ class TableAdmin:
         self._groups = groups
         self._changes = changes
         self._registered = registered
-        self._turns = DeferredLock()  # so that each change is checked against all before it
+        # So that each change is checked against all before it. It is not taken with `async with`,
+        # which would start the next change when the collector closes an abandoned one.
+        self._turns = DeferredLock()
 
     async def update_topic(self, session: ClientSession, topic: TopicConfig) -> str | None:
         self._check_changeable(session, name := topic.topic_name)
         if max(topic.read_queue_nums, topic.write_queue_nums) > MAX_QUEUES:
             raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
-        async with self._turns:
-            self._topics.check_room_for(name)
-            commit = await self._make(Change(topic=topic))
-        await self._topics.file.save_quietly()
+        commit = await self._turns.run(self._set_topic, topic)
         await self._registered()
         return await wait_for(commit, f"topic {name} is set")
 
+    async def _set_topic(self, topic: TopicConfig) -> Commit:
+        self._topics.check_room_for(topic.topic_name)
+        return await self._make(Change(topic=topic))
+
     async def delete_topic(self, session: ClientSession, name: str) -> str | None:
         self._check_changeable(session, name)
-        async with self._turns:
-            with self._topics.hidden(name):  # so that no message of it follows the note
-                commit = await self._make(Change(deleted_topic=name))
+        commit = await self._turns.run(self._delete_topic, name)
         _log.info("Deleted topic {name} for {peer}", name=name, peer=session.channel.peer)
         await self._changes.save_quietly()
         return await wait_for(commit, f"topic {name} is deleted")
+
+    async def _delete_topic(self, name: str) -> Commit:
+        with self._topics.hidden(name):  # so that no message of it follows the note
+            return await self._make(Change(deleted_topic=name))
 
     def _check_changeable(self, session: ClientSession, name: str) -> None:
         session.require_admin()
@@ -73,11 +78,12 @@ class TableAdmin:
         session.require_admin()
         if group.retry_queue_nums > MAX_QUEUES:
             raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
-        async with self._turns:
-            self._groups.check_room_for(group.group_name)
-            commit = await self._make(Change(group=group))
-        await self._groups.file.save_quietly()
+        commit = await self._turns.run(self._set_group, group)
         return await wait_for(commit, f"group {group.group_name} is set")
+
+    async def _set_group(self, group: GroupConfig) -> Commit:
+        self._groups.check_room_for(group.group_name)
+        return await self._make(Change(group=group))
 
     async def delete_group(
         self, session: ClientSession, name: str, with_offsets: bool
@@ -85,8 +91,8 @@ class TableAdmin:
         session.require_admin()
         if name not in self._groups.by_name:
             check_group_name(name)
-        async with self._turns:
-            commit = await self._make(Change(deleted_group=name, with_offsets=with_offsets))
+        change = Change(deleted_group=name, with_offsets=with_offsets)
+        commit = await self._turns.run(self._make, change)
         await self._changes.save_quietly()
         return await wait_for(commit, "the group is deleted")
 
@@ -100,5 +106,4 @@ class TableAdmin:
 
     async def idle(self) -> None:
         """Return once each change that has its note has been applied."""
-        async with self._turns:
-            pass
+        await self._turns.run(lambda: None)

@@ -1,4 +1,4 @@
-"""Operators' changes of topics and groups, each of which is one note in the log."""
+"""Changes of topics and groups, each of which is one note in the log."""
 
 from typing import Final
 
@@ -13,6 +13,7 @@ from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.machine import Machine
 from txrocket.runtime.state_file import StateFile
+from txrocket.store.recovery.unsaved_topics import NOTES_COUNT_FILE, NotesCount
 from txrocket.store.store import Store
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import GroupConfig, TopicConfig
@@ -31,6 +32,8 @@ class Change(msgspec.Struct, rename="camel", omit_defaults=True):
     group: GroupConfig | None = None
     deleted_group: str | None = None
     with_offsets: bool = False
+    # Created on first use. It never replaces a topic, as an operator's note may lie just before it.
+    first_used_topic: TopicConfig | None = None
 
     def encode(self) -> bytes:
         return self.deleted_topic.encode() if self.deleted_topic else fastjson.encode(self)
@@ -43,10 +46,6 @@ class Change(msgspec.Struct, rename="camel", omit_defaults=True):
             return fastjson.decode(body, cls)
         except Malformed:
             return cls()
-
-
-class _Saved(msgspec.Struct, rename="camel"):
-    notes_end: int
 
 
 class TableChanges:
@@ -70,15 +69,16 @@ class TableChanges:
         self._topics = topics
         self._groups = groups
         self._offsets = offsets
-        path = config.state_folder / "txrocketTables.json"
-        self.file = StateFile(machine, path, lambda: fastjson.encode(_Saved(self._saved_end)))
-        saved = self.file.load(_Saved)
+        path = config.state_folder / NOTES_COUNT_FILE
+        self.file = StateFile(machine, path, lambda: fastjson.encode(NotesCount(self._saved_end)))
+        saved = self.file.load(NotesCount)
         if saved is None:  # whoever had the store before has finished with its notes
-            saved = _Saved(store.lookup.offsets(*NOTES).stop)
+            saved = NotesCount(store.lookup.offsets(*NOTES).stop)
             self.file.note_change()
         self.applied_end = self._saved_end = saved.notes_end
         self._last_deletions: dict[str, int] = {}  # of topics whose names are held back
         self._offsets_changed_at = -1
+        self._first_uses_end = 0  # of those that lie beyond an operator's note not yet applied
         self._saves = Coalesced(lambda: Deferred.fromCoroutine(self._save()))
 
     def replay(self) -> None:
@@ -93,6 +93,7 @@ class TableChanges:
                 self.apply(note)
 
     def fit_to_log(self) -> None:
+        self._first_uses_end = 0
         if self.applied_end > (end := self._store.lookup.offsets(*NOTES).stop):
             self.applied_end = self._saved_end = end
             self._offsets_changed_at = -1
@@ -102,6 +103,9 @@ class TableChanges:
         change = Change.decode(note.body)
         if change.topic and is_topic_name(change.topic.topic_name):
             self._topics.put(change.topic)
+        elif (new := change.first_used_topic) and is_topic_name(new.topic_name):
+            if new.topic_name not in self._topics.by_name:
+                self._topics.put(new)
         elif change.group:
             self._groups.put(change.group)
         elif name := change.deleted_topic:
@@ -114,8 +118,15 @@ class TableChanges:
             if change.with_offsets:
                 self._offsets.forget_group(name)
                 self._offsets_changed_at = note.queue_offset
-        self.applied_end = note.queue_offset + 1
+        self.applied_end = max(note.queue_offset + 1, self._first_uses_end)
         return change
+
+    def count_first_uses(self, notes: list[Record]) -> None:
+        """For a master's notes of topics that its table has already."""
+        if notes[0].queue_offset == self.applied_end:
+            self.applied_end += len(notes)
+        else:
+            self._first_uses_end = notes[-1].queue_offset + 1
 
     def save(self) -> Deferred[None]:
         """Fire when the files reflect every note applied so far, or fail with StoreUnavailable."""

@@ -23,10 +23,10 @@ class Groups:
         self.file = StateFile(machine, config.state_folder / "subscriptionGroup.json", self.encode)
         saved = self.file.load(GroupTable) or GroupTable({}, DataVersion(0, now_ms(self._clock)))
         self.by_name = {name: GroupConfig(name) for name in BUILT_IN_GROUPS} | saved.groups
-        self._version = saved.data_version
+        self.version = saved.data_version
 
     def encode(self) -> bytes:
-        return fastjson.encode(GroupTable(self.by_name, self._version))
+        return fastjson.encode(GroupTable(self.by_name, self.version))
 
     def adopt(self, masters: GroupTable) -> None:
         if masters.groups != self.by_name:
@@ -70,6 +70,6 @@ class Groups:
             self._note_change()
 
     def _note_change(self) -> None:
-        self._version = DataVersion(self._version.counter + 1, now_ms(self._clock))
+        self.version = DataVersion(self.version.counter + 1, now_ms(self._clock))
         self.file.note_change()
-        self.file.save_quietly()
+        self.file.save_soon(len(self.by_name))

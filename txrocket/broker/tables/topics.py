@@ -9,6 +9,7 @@ from twisted.logger import Logger
 
 from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
+from txrocket.runtime.chores import Chore, Chores
 from txrocket.runtime.machine import Machine
 from txrocket.runtime.state_file import StateFile
 from txrocket.runtime.timing import now_ms
@@ -24,10 +25,15 @@ _log = Logger()
 MAX_TOPICS: Final = 40_000
 # As many as a stock producer's first send creates.
 USUAL_QUEUES: Final = 4
+# Logging is most of what a new topic costs, and one read of sends can create a thousand.
+_LOG_LINES_A_TURN: Final = 100
 
 
 class Topics:
-    """The table, which is in force as soon as it changes; `file` follows in the background."""
+    """The table, which is in force as soon as it changes; `file` follows in the background.
+
+    Until it has, a topic that was created on first use is among the `unrecorded`.
+    """
 
     def __init__(
         self,
@@ -52,17 +58,34 @@ class Topics:
         self.closed_to_senders = names.INTERNAL_TOPICS | {
             name for name in self.by_name if not names.is_topic_name(name)
         }
+        self._index_all()
+        self._unrecorded: dict[str, int] = {}  # with the file's count of changes that includes each
         self._hidden: dict[str, TopicConfig | None] = {}
         self._held_names: set[str] = set()  # of deleted topics
         self._unsaved_deletions = unsaved_deletions
+        self._log_lines = Chores(machine.clock, _LOG_LINES_A_TURN)
         self._observers: list[Callable[[str, bool], None]] = []
         if saved is None or saved.topics != self.by_name:
             self.file.note_change()
+
+    def _index_all(self) -> None:
+        self._ordered = {name for name, topic in self.by_name.items() if topic.order}
+        self._spellings = {n.lower(): n for n in self.by_name} if self._ignores_case else {}
+
+    def _set(self, name: str, topic: TopicConfig) -> None:
+        self.by_name[name] = topic
+        if topic.order:
+            self._ordered.add(name)
+        else:
+            self._ordered.discard(name)
+        if self._ignores_case:
+            self._spellings[name.lower()] = name
 
     def follow_config(self) -> None:
         """After the settings have changed. The new version makes name servers read all again."""
         self.by_name.pop(names.TEMPLATE_TOPIC, None)
         self.by_name |= {topic.topic_name: topic for topic in _built_in_topics(self._config)}
+        self._index_all()
         self.note_change()
 
     def on_change(self, observer: Callable[[str, bool], None]) -> None:
@@ -89,8 +112,8 @@ class Topics:
         name = topic.topic_name
         is_new = name not in self.by_name
         if is_new:
-            _log.info("Created topic {name} with {n} queues", name=name, n=topic.write_queue_nums)
-        self.by_name[name] = topic
+            self._log_lines.add(_log_creation(topic))
+        self._set(name, topic)
         self.note_change()
         for observer in self._observers:
             observer(name, is_new)
@@ -106,7 +129,8 @@ class Topics:
             raise BadRequest(f"cannot create topic {name}: a broker has at most {MAX_TOPICS}")
         if self._ignores_case:
             deleted = (*self._hidden, *self._held_names, *self._unsaved_deletions())
-            for other in (*self.by_name, *deleted, *self.system_names):
+            alike = self._spellings.get(name.lower(), name)
+            for other in (alike, *deleted, *self.system_names):
                 if other != name and other.lower() == name.lower():
                     raise BadRequest(
                         f"topic {name} differs from {other} only in letter case, "
@@ -120,7 +144,7 @@ class Topics:
         if topic := self.by_name.get(name):
             return topic
         self.check_room_for(name)
-        return self.put(TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag))
+        return self._create(TopicConfig(name, queues, queues, perm, topic_sys_flag=sys_flag))
 
     def create_from(self, template_name: str, name: str, queues: int, sys_flag: int) -> TopicConfig:
         """Auto-creation: a producer that found no route sends here, naming a template topic."""
@@ -130,9 +154,29 @@ class Topics:
         self.check_room_for(name)
         queues = max(min(queues, template.write_queue_nums), 1)
         perm = template.perm & ~Perm.INHERIT
-        return self.put(
+        return self._create(
             TopicConfig(name, queues, queues, perm, template.topic_filter_type, sys_flag)
         )
+
+    def _create(self, topic: TopicConfig) -> TopicConfig:
+        self.put(topic)
+        self._unrecorded[topic.topic_name] = self.file.change_count
+        return topic
+
+    def unrecorded(self) -> list[TopicConfig] | None:
+        """The topics created on first use that neither the file nor a note in the log has yet."""
+        if not self._unrecorded:
+            return None
+        self._unrecorded = {
+            name: count
+            for name, count in self._unrecorded.items()
+            if not self.file.has_saved(count)
+        }
+        return [self.by_name[name] for name in self._unrecorded if name in self.by_name]
+
+    def mark_recorded(self, topics: Iterable[TopicConfig]) -> None:
+        for topic in topics:
+            del self._unrecorded[topic.topic_name]
 
     def is_being_deleted(self, name: str) -> bool:
         return name in self._hidden or name in self._held_names or name in self._unsaved_deletions()
@@ -145,12 +189,15 @@ class Topics:
             yield
         finally:
             if topic := self._hidden.pop(name, None):
-                self.by_name[name] = topic
+                self._set(name, topic)
 
     def delete(self, name: str) -> None:
         """No topic of that name is created until `free_name`."""
         self.by_name.pop(name, None)
         self._hidden.pop(name, None)
+        self._unrecorded.pop(name, None)
+        self._ordered.discard(name)
+        self._spellings.pop(name.lower(), None)
         self._held_names.add(name)
         self.note_change()
 
@@ -159,10 +206,10 @@ class Topics:
 
     def mark_ordered(self, ordered_names: Iterable[str]) -> None:
         """The name servers' list of ordered topics is the one that counts."""
-        ordered = set(ordered_names)
-        for topic in [t for name, t in self.by_name.items() if t.order != (name in ordered)]:
-            self.by_name[topic.topic_name] = replace(topic, order=not topic.order)
-            self.note_change()
+        for name in self._ordered.symmetric_difference(ordered_names):
+            if topic := self.by_name.get(name):
+                self._set(name, replace(topic, order=not topic.order))
+                self.note_change()
 
     def restore(self, stored_queues: Iterable[QueueKey]) -> None:
         """Bring back the topics that have messages but are not in the file."""
@@ -173,7 +220,7 @@ class Topics:
                     queue_counts.get(name, 0), queues_to_restore(name, queue_id)
                 )
         for name, count in queue_counts.items():
-            self.by_name[name] = TopicConfig(name, count, count)
+            self._set(name, TopicConfig(name, count, count))
             self.file.note_change()
             _log.warn(
                 "Topic {name} has messages but is not in {path}; restored with {count} queues",
@@ -189,6 +236,7 @@ class Topics:
             if name in before:
                 self.by_name.setdefault(name, before[name])
         if self.by_name != before:
+            self._index_all()
             self.note_change()
 
     def cover(self, key: QueueKey) -> bool:
@@ -199,16 +247,20 @@ class Topics:
             return False
         count = queues_to_restore(name, queue_id)
         topic = topic or TopicConfig(name, count, count)
-        self.by_name[name] = replace(
-            topic, read_queue_nums=max(topic.read_queue_nums, queue_id + 1)
-        )
+        self._set(name, replace(topic, read_queue_nums=max(topic.read_queue_nums, queue_id + 1)))
         self.note_change()
         return True
 
     def note_change(self) -> None:
         self.version = DataVersion(self.version.counter + 1, now_ms(self._clock))
         self.file.note_change()
-        self.file.save_quietly()
+        self.file.save_soon(len(self.by_name))
+
+
+def _log_creation(topic: TopicConfig) -> Chore:
+    name, count = topic.topic_name, topic.write_queue_nums
+    _log.info("Created topic {name} with {count} queues", name=name, count=count)
+    yield 1
 
 
 def queues_to_restore(name: str, highest_queue_id: int) -> int:

@@ -17,10 +17,11 @@ from txrocket.store.derived.queues import FILLER_SIZE, ConsumeQueue, QueueKey, Q
 from txrocket.store.folder import StoreFolder
 from txrocket.store.log.commit_log import END_MAGIC, END_MARK
 from txrocket.store.recovery.replay import ReplayPlan
+from txrocket.store.recovery.unsaved_topics import UnsavedTopics
 from txrocket.store.segments import Segments, largest_file
 from txrocket.wire.bodies import TopicTable
 from txrocket.wire.entries import QUEUE_ENTRY
-from txrocket.wire.names import INTERNAL_TOPICS, is_topic_name
+from txrocket.wire.names import INTERNAL_TOPICS, TABLE_NOTES_TOPIC, is_topic_name
 from txrocket.wire.records import is_intact
 
 
@@ -73,13 +74,17 @@ def adopt(
     for queue, (start, end) in ranges.items():
         _cut(queue, start, queue.find_saved(queues_from, start, end))
         contents.expired_queues.append(queue)
+    live, unsaved = live_topics(contents.disk, config), UnsavedTopics(contents.disk, config)
+    if live is not None and (notes := contents.queues.get((TABLE_NOTES_TOPIC, 0))):
+        live.update(unsaved.named_in(notes, log))
     return ReplayPlan(
         log_start=log_start,
         queues_from=queues_from,
         index_from=_adopt_index(contents, config, log_start, queues_from, was_clean),
         synced_end=max(queues_from, coverage.furthest if was_clean else 0),
         is_own_tail=False,
-        live_topics=live_topics(contents.disk, config),
+        live_topics=live,
+        unsaved_topics=unsaved,
     )
 
 

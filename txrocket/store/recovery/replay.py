@@ -6,6 +6,7 @@ from twisted.logger import Logger
 from txrocket.store.derived.contents import Contents
 from txrocket.store.derived.queues import ConsumeQueue, QueueKey, is_queued
 from txrocket.store.log.scan import Found
+from txrocket.store.recovery.unsaved_topics import UnsavedTopics
 from txrocket.wire.records import MIN_RECORD_BYTES
 
 _log = Logger()
@@ -25,6 +26,7 @@ class ReplayPlan:
     lost_queues: dict[QueueKey, int] = attrs.Factory(dict)
     # If known: the only topics that exist. Apache notes no deletions, but forgets the topic.
     live_topics: set[str] | None = None
+    unsaved_topics: UnsavedTopics | None = None  # which join those as their notes are met
 
     @property
     def start(self) -> int:
@@ -50,6 +52,8 @@ class Replay:
         record, plan, contents = found.record, self._plan, self._contents
         if not is_queued(record):
             return
+        if plan.live_topics is not None and plan.unsaved_topics:
+            plan.live_topics.update(plan.unsaved_topics.named_by(record))
         if plan.live_topics is not None and record.topic not in plan.live_topics:
             contents.deletions[record.topic] = record.log_offset + found.size
         if record.log_offset < contents.deletions.get(record.topic, 0):
