@@ -242,6 +242,22 @@ class AllProgress(Body):
     groups: list[dict[str, list[ReadProgress]]] = field(name="consumeStatsList")
 
 
+class TopicProgress(Body, gc=False):
+    """Of one topic by one group. The lists go by queue id."""
+
+    group: str
+    topic: str
+    committed: list[int]
+    ends: list[int]
+
+
+class ProgressPage(Body):
+    """txrocket's own, brief form of a part of `AllProgress`."""
+
+    broker_name: str
+    topics: list[TopicProgress]
+
+
 class TimeSpan(Body):
     message_queue: MessageQueue
     min_time_stamp: int

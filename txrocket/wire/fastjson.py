@@ -1,6 +1,7 @@
 """JSON as Java's fastjson writes it: a map's keys may be bare integers or whole objects."""
 
 import re
+from collections.abc import Iterator
 from typing import Any, TypeVar
 
 import msgspec
@@ -16,6 +17,10 @@ _TOKEN = re.compile(
 )
 _MAX_DEPTH = 64
 
+TABLE_START = b'{"offsetTable":{'
+# Between two entries of an offsetTable, whose keys are queues or "topic@group".
+_BETWEEN_ENTRIES = re.compile(rb'\},(?=\{"brokerName":|"[^"@]{1,255}@)')
+
 
 def decode(data: bytes, shape: type[_T]) -> _T:
     """Read either dialect. A key that was an object arrives as a string of its JSON."""
@@ -28,6 +33,16 @@ def decode(data: bytes, shape: type[_T]) -> _T:
             return msgspec.json.decode(_quote_keys(data), type=shape, strict=False)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise Malformed(f"the JSON cannot be read: {error}") from None
+
+
+def cut_table(data: bytes, size: int) -> Iterator[bytes]:
+    """Cut a body with one offsetTable into such bodies of about `size`, to decode one at a time."""
+    start, head = 0, b""
+    table_end = data.find(b"}}", data.find(TABLE_START[1:])) if TABLE_START[1:] in data else 0
+    while between := _BETWEEN_ENTRIES.search(data, start + size, max(table_end, 0)):
+        yield head + data[start : between.start()] + b"}}}"
+        start, head = between.end(), TABLE_START
+    yield head + data[start:]
 
 
 def encode(value: object) -> bytes:

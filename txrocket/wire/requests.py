@@ -259,6 +259,7 @@ class GetSummary(Request):
     """txrocket's own, as is `ListTransactions`."""
 
     code = 9003
+    page: Count | None = None  # 0, or an answer's `nextPage`. Without it all comes at once
 
 
 class ListTransactions(Request):
@@ -341,7 +342,11 @@ class GetEarliestTime(AboutQueue):
 
 
 class GetAllOffsets(Request):
+    """Both fields are txrocket's own, for slaves. The answer names its `nextPage` and `stamp`."""
+
     code = 43
+    page: Count | None = None
+    since: str | None = None  # an earlier answer's stamp, so that only changes need to come
 
 
 class GetDelayOffsets(Request):
@@ -404,6 +409,7 @@ class UpdateGroup(Request):
 
 class GetAllGroups(Request):
     code = 201
+    unless_version: str | None = None  # as in GetAllTopics
 
 
 class DeleteGroup(Request):
@@ -434,6 +440,8 @@ class DeleteTopic(Request):
 
 class GetAllTopics(Request):
     code = 21
+    # txrocket's own field, for slaves: the answer is empty if this is still its `version`.
+    unless_version: str | None = None
 
 
 class GetTopicStats(Request):
@@ -471,6 +479,8 @@ class GetAllProgress(Request):
     is_order: bool = False
     # txrocket's own field. The time of each queue's last read message may take a read of the disk.
     without_times: bool = False
+    # Also ours: 0, or an answer's `nextPage`. The answer is then a `ProgressPage`, and says `page`.
+    page: Count | None = None
 
 
 class ListReaders(Request):

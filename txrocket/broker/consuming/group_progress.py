@@ -1,5 +1,6 @@
 """Who is in a group and how far it has got, and moving it."""
 
+from collections.abc import AsyncIterator
 from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
@@ -12,20 +13,28 @@ from txrocket.broker.config import BrokerConfig
 from txrocket.broker.metrics.rates import Rates
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
+from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
 from txrocket.wire.bodies import (
     ConsumeStats,
     GroupConnections,
     MessageQueue,
+    ProgressPage,
     QueueProgress,
     TimeSpan,
+    TopicProgress,
 )
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
 
 END_OF_QUEUE: Final = -1  # as a time to move to
 _NEVER_MS: Final = -1
+# A queue costs 1 to look at, and READ_COST for each of its messages whose time is read.
+COST_A_TURN: Final = 3000
+READ_COST: Final = 10
+PAGE_COST: Final = 8000
+_TOPIC_COST: Final = 4
 
 
 class GroupProgress:
@@ -68,44 +77,82 @@ class GroupProgress:
 
     async def of_group(self, session: ClientSession, group: str, topic: str | None) -> ConsumeStats:
         session.require_group(group)
-        return await self._stats(group, [topic] if topic else self._offsets.topics_of(group))
+        topics = [topic] if topic else self._offsets.topics_of(group)
+        return await self._stats(group, topics, self._pacer())
+
+    def _pacer(self) -> Pacer:
+        return Pacer(self._clock, COST_A_TURN)
 
     async def of_all_groups(
         self, session: ClientSession, ordered_only: bool, without_times: bool
-    ) -> dict[str, list[ConsumeStats]]:
-        """For each group, each topic that it reads."""
+    ) -> AsyncIterator[tuple[str, AsyncIterator[ConsumeStats]]]:
+        """Each group, with each topic that it reads."""
         session.require_admin()
-        by_name, groups = self._topics.by_name, {}
-        for group, topics in self._offsets.topics_by_group().items():
-            wanted = [t for t in topics if t in by_name and (by_name[t].order or not ordered_only)]
-            stats = [await self._stats(group, [topic], without_times) for topic in wanted]
-            groups[group] = [each for each in stats if each.offset_table]
-        return groups
+        pacer = self._pacer()
+
+        async def topics_of(group: str) -> AsyncIterator[ConsumeStats]:
+            for name in self._offsets.topics_of(group):
+                await pacer.spend(_TOPIC_COST)
+                if self._queue_count(group, name, ordered_only):
+                    yield await self._stats(group, [name], pacer, without_times)
+
+        for group in self._offsets.groups():
+            yield group, topics_of(group)
+
+    async def page_of_all_groups(
+        self, session: ClientSession, ordered_only: bool, page: int
+    ) -> tuple[ProgressPage, int | None]:
+        """With the next page, if there is one. The first is 0."""
+        session.require_admin()
+        found, pacer, cost = ProgressPage(self._config.name, []), self._pacer(), 0
+        for pair in self._offsets.pairs(first_slot=page):
+            if cost >= PAGE_COST:
+                return found, pair.slot
+            progress = TopicProgress(pair.group, pair.topic, [], [])
+            for queue_id in range(self._queue_count(pair.group, pair.topic, ordered_only)):
+                progress.committed.append(pair.offsets.get(queue_id, 0))
+                progress.ends.append(self._lookup.offsets(pair.topic, queue_id).stop)
+                await pacer.spend()
+            if progress.ends:
+                found.topics.append(progress)
+            cost += _TOPIC_COST + len(progress.ends)
+            await pacer.spend(_TOPIC_COST)
+        return found, None
+
+    def _queue_count(self, group: str, name: str, ordered_only: bool = False) -> int:
+        """Of the queues to report on."""
+        topic = self._topics.by_name.get(name)
+        # A topic that the group has given up would show a lag that grows for ever.
+        if topic is None or self._members.has_given_up(group, name):
+            return 0
+        return topic.read_queue_nums if topic.order or not ordered_only else 0
 
     async def _stats(
-        self, group: str, topic_names: list[str], without_times: bool = False
+        self, group: str, topic_names: list[str], pacer: Pacer, without_times: bool = False
     ) -> ConsumeStats:
         lookup, stats = self._lookup, ConsumeStats({})
         for name in topic_names:
-            topic = self._topics.by_name.get(name)
-            # A topic that the group has given up would show a lag that grows for ever.
-            if topic is None or self._members.has_given_up(group, name):
-                continue
-            stats.consume_tps += self._pulled.per_second((name, group))
-            for queue_id in range(topic.read_queue_nums):
+            if queue_count := self._queue_count(group, name):
+                stats.consume_tps += self._pulled.per_second((name, group))
+            for queue_id in range(queue_count):
                 read_to = self._offsets.of(group, name).get(queue_id, 0)
                 timed = None if without_times else lookup.queue(name, queue_id)
                 last_ms = await lookup.store_time_ms(timed, read_to - 1)
                 queue = MessageQueue(self._config.name, queue_id, name)
                 end = lookup.offsets(name, queue_id).stop
                 stats.offset_table[queue] = QueueProgress(end, read_to, last_ms or 0)
+                await pacer.spend(READ_COST if last_ms else 1)
+            await pacer.spend(_TOPIC_COST)
         return stats
 
     async def time_spans(self, session: ClientSession, group: str, topic: str) -> list[TimeSpan]:
         session.require_group(group)
         session.require_topic(topic, SUB)
-        queue_ids = range(self._topics.require(topic).read_queue_nums)
-        return [await self._time_span(group, topic, queue_id) for queue_id in queue_ids]
+        spans, pacer = [], self._pacer()
+        for queue_id in range(self._topics.require(topic).read_queue_nums):
+            spans.append(span := await self._time_span(group, topic, queue_id))
+            await pacer.spend(4 if span.max_time_stamp == _NEVER_MS else 4 * READ_COST)
+        return spans
 
     async def _time_span(self, group: str, topic: str, queue_id: int) -> TimeSpan:
         queue, offsets = self._lookup.queue(topic, queue_id), self._lookup.offsets(topic, queue_id)
@@ -129,6 +176,7 @@ class GroupProgress:
         if topic is None:
             raise BadRequest(f"no topic {quoted(name)} on {self._config.name}")
         stored, moves = self._offsets.of(group, name), {}
+        pacer = self._pacer()
         for queue_id in range(topic.read_queue_nums):
             if timestamp_ms == END_OF_QUEUE:
                 offset = self._lookup.offsets(name, queue_id).stop
@@ -137,6 +185,10 @@ class GroupProgress:
             if not may_skip:
                 offset = min(offset, stored.get(queue_id, 0))
             moves[MessageQueue(self._config.name, queue_id, name)] = offset
+            # A search by time reads one message for each halving of the queue.
+            await pacer.spend(
+                1 + READ_COST * len(self._lookup.offsets(name, queue_id)).bit_length()
+            )
 
         online = self._members.consumers.get(group)
         if online is None and not stored:

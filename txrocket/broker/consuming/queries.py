@@ -5,6 +5,7 @@ from txrocket.access.accounts import PUB, SUB
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.topics import Topics
+from txrocket.runtime.slices import Pacer
 from txrocket.store.derived.queues import QueueKey
 from txrocket.store.lookup import Lookup
 from txrocket.wire.bodies import MessageQueue, QueueRange
@@ -32,8 +33,9 @@ class Queries:
         return await self._lookup.store_time_ms(self._lookup.queue(*key), start)
 
     async def queue_ranges(
-        self, session: ClientSession, name: str
+        self, session: ClientSession, name: str, pacer: Pacer
     ) -> dict[MessageQueue, QueueRange]:
+        """Each queue costs `pacer` 1."""
         session.require_topic(name, PUB | SUB)
         topic, lookup, ranges = self._topics.require(name), self._lookup, {}
         for queue_id in range(max(topic.read_queue_nums, topic.write_queue_nums)):
@@ -41,6 +43,7 @@ class Queries:
             last_ms = await lookup.store_time_ms(lookup.queue(name, queue_id), offsets.stop - 1)
             queue = MessageQueue(self._config.name, queue_id, name)
             ranges[queue] = QueueRange(last_ms or 0, offsets.stop, offsets.start)
+            await pacer.spend()
         return ranges
 
     async def message_at(self, session: ClientSession, log_offset: int) -> memoryview:

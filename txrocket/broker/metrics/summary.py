@@ -1,5 +1,7 @@
 """All of a broker's figures at once, for the console."""
 
+from typing import Final
+
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.broker.clients.members import Members
@@ -8,9 +10,16 @@ from txrocket.broker.metrics.rates import MINUTE_S, Rates
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
+from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
 from txrocket.wire.bodies import BrokerSummary, GroupSummary, Reading, TopicSummary
+
+# A queue costs 1 to look at.
+COST_A_TURN: Final = 5000
+_RATES_COST: Final = 4
+_READ_COST: Final = 20
+READINGS_A_PAGE: Final = 4000
 
 
 class Summary:
@@ -30,32 +39,40 @@ class Summary:
         self._offsets = offsets
         self._statistics = statistics
 
-    async def summarize(self, session: ClientSession) -> BrokerSummary:
+    async def page(self, session: ClientSession, page: int) -> tuple[BrokerSummary, int | None]:
+        """With the next page, if there is one. The first is 0, and the rest have only readings."""
         session.require_admin()
-        stored = self._statistics.stored
-        topics = {
-            name: TopicSummary(
-                its.read_queue_nums, its.write_queue_nums, its.perm, *_rates(stored, name)
-            )
-            for name, its in self._topics.by_name.items()
-        }
-        for queue in self._lookup.queues():
+        summary, pacer = BrokerSummary({}, [], {}), Pacer(self._clock, COST_A_TURN)
+        if page == 0:
+            summary.topics = await self._all_topics(pacer)
+            for name in list(self._members.consumers):
+                if group := self._members.consumers.get(name):
+                    summary.online[name] = GroupSummary(len(group.members), group.latest.broadcasts)
+                await pacer.spend()
+        for pair in self._offsets.pairs(first_slot=page):
+            if len(summary.readings) >= READINGS_A_PAGE:
+                return summary, pair.slot
+            topic = self._topics.by_name.get(pair.topic)
+            if topic and not self._members.has_given_up(pair.group, pair.topic):
+                reading = await self._reading(pair.group, pair.topic, topic.read_queue_nums, pacer)
+                summary.readings.append(reading)
+            await pacer.spend(_RATES_COST)
+        return summary, None
+
+    async def _all_topics(self, pacer: Pacer) -> dict[str, TopicSummary]:
+        topics = {}
+        for name, its in self._topics.by_name.copy().items():
+            rates = _rates(self._statistics.stored, name)
+            topics[name] = TopicSummary(its.read_queue_nums, its.write_queue_nums, its.perm, *rates)
+            await pacer.spend(_RATES_COST)
+        for queue in list(self._lookup.queues()):
             if topic := topics.get(queue.key[0]):
                 topic.end += queue.visible_end
                 topic.held += queue.visible_end - queue.start
-        readings = [
-            await self._reading(group, name, topics[name].read_queues)
-            for group, names in self._offsets.topics_by_group().items()
-            for name in names
-            if name in topics and not self._members.has_given_up(group, name)
-        ]
-        online = {
-            name: GroupSummary(len(group.members), group.latest.broadcasts)
-            for name, group in self._members.consumers.items()
-        }
-        return BrokerSummary(topics, readings, online)
+            await pacer.spend()
+        return topics
 
-    async def _reading(self, group: str, topic: str, queue_count: int) -> Reading:
+    async def _reading(self, group: str, topic: str, queue_count: int, pacer: Pacer) -> Reading:
         reading = Reading(group, topic, *_rates(self._statistics.pulled, (topic, group)))
         committed = self._offsets.of(group, topic)
         for queue_id in range(queue_count):
@@ -68,6 +85,7 @@ class Summary:
                     queue, max(read_to, offsets.start)
                 ):
                     reading.oldest_ms = max(reading.oldest_ms, now_ms(self._clock) - stored_ms)
+            await pacer.spend(_READ_COST if read_to < offsets.stop else 1)
         return reading
 
 

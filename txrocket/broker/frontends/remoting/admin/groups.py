@@ -4,11 +4,12 @@ from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
 from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import GroupConfig, GroupList, QueueTable, TimeSpans
+from txrocket.wire.bodies import GroupConfig, GroupList, TimeSpans
 from txrocket.wire.frames import Command, response
 
 _NO_CORRECTION: Final = 2**63 - 1
@@ -17,6 +18,7 @@ _NO_CORRECTION: Final = 2**63 - 1
 class GroupRequests:
     def __init__(self, core: Core, term: CurrentTerm) -> None:
         self._core = core
+        self._clock = core.machine.clock
         self._progress = core.group_progress
         self._term = term
 
@@ -30,9 +32,7 @@ class GroupRequests:
         routes.add(requests.GetTimeSpans, self._time_spans)
         routes.add(requests.ResetOffsets, self._reset)
         routes.add(requests.CloneOffsets, self._clone)
-        routes.add_for_admins(
-            requests.GetAllGroups, lambda *_: response(self._core.groups.encode())
-        )
+        routes.add_for_admins(requests.GetAllGroups, self._all_groups)
         routes.add_for_admins(requests.GetAllOffsets, self._all_offsets)
         routes.add_for_admins(requests.GetCorrections, self._corrections)
 
@@ -62,22 +62,40 @@ class GroupRequests:
         self, request: requests.GetProgress, session: ClientSession, _: Command
     ) -> Command:
         stats = await self._progress.of_group(session, request.consumer_group, request.topic)
-        return response(fastjson.encode_bare(stats))
+        body = LargeBody(self._clock, "the group's progress", "ask about one topic at a time")
+        await body.add_queue_table(stats.offset_table, consumeTps=stats.consume_tps)
+        return response(body.whole())
 
     async def _of_all_groups(
         self, request: requests.GetAllProgress, session: ClientSession, _: Command
     ) -> Command:
-        groups = await self._progress.of_all_groups(
-            session, request.is_order, request.without_times
+        if request.page is None:
+            return response(await self._encode_all_progress(request, session))
+        found, next_page = await self._progress.page_of_all_groups(
+            session, request.is_order, request.page
         )
-        tables = (stats.offset_table for of_group in groups.values() for stats in of_group)
-        places = (place for table in tables for place in table.values())
-        body = {
-            "consumeStatsList": [{group: stats} for group, stats in groups.items()],
-            "brokerAddr": self._core.config.address,
-            "totalDiff": sum(place.broker_offset - place.consumer_offset for place in places),
-        }
-        return response(fastjson.encode_bare(body))
+        return response(fastjson.encode(found), page=request.page, nextPage=next_page)
+
+    async def _encode_all_progress(
+        self, request: requests.GetAllProgress, session: ClientSession
+    ) -> bytes:
+        remedy = "use txrocket lag, which asks in pages, or mqadmin consumerProgress -g GROUP"
+        body = LargeBody(self._clock, "the progress of all groups", remedy)
+        groups = self._progress.of_all_groups(session, request.is_order, request.without_times)
+        backlog, before_group = 0, b""
+        body.add(b'{"consumeStatsList":[')
+        async for group, topics in groups:
+            body.add(b"%s{%s:[" % (before_group, fastjson.encode(group)))
+            before_group, before_topic = b",", b""
+            async for stats in topics:
+                body.add(before_topic)
+                before_topic, places = b",", stats.offset_table.values()
+                await body.add_queue_table(stats.offset_table, consumeTps=stats.consume_tps)
+                backlog += sum([place.broker_offset - place.consumer_offset for place in places])
+            body.add(b"]}")
+        address = fastjson.encode(self._core.config.address)
+        body.add(b'],"brokerAddr":%s,"totalDiff":%d}' % (address, backlog))
+        return body.whole()
 
     async def _time_spans(
         self, request: requests.GetTimeSpans, session: ClientSession, _: Command
@@ -91,7 +109,9 @@ class GroupRequests:
         moves = await self._progress.reset(
             session, request.group, request.topic, request.timestamp, request.is_force
         )
-        return response(fastjson.encode_bare(QueueTable(moves)))
+        body = LargeBody(self._clock, "the list of new offsets", "they have been set all the same")
+        await body.add_queue_table(moves)
+        return response(body.whole())
 
     async def _clone(
         self, request: requests.CloneOffsets, session: ClientSession, _: Command
@@ -101,8 +121,25 @@ class GroupRequests:
         )
         return response()
 
-    def _all_offsets(self, *_: object) -> Command:
-        return response(self._core.offsets.encode(), logEnd=self._core.store.lookup.written_end)
+    def _all_groups(self, request: requests.GetAllGroups, *_: object) -> Command:
+        groups = self._core.groups
+        return table_unless_known(groups.version, request.unless_version, groups.encode)
+
+    async def _all_offsets(self, request: requests.GetAllOffsets, *_: object) -> Command:
+        offsets, lookup = self._core.offsets, self._core.store.lookup
+        if request.page is None:
+            remedy = "only a slave of this release of txrocket, or a later one, asks in pages"
+            body = LargeBody(self._clock, "the offsets of all groups", remedy)
+            body.add(*await offsets.encode())
+            return response(body.whole(), logEnd=lookup.written_end)
+        excerpt = await offsets.excerpt(request.page, request.since or "")
+        return response(
+            excerpt.body,
+            logEnd=lookup.written_end,
+            stamp=excerpt.stamp,
+            changesOnly=excerpt.has_changes_only,
+            nextPage=excerpt.next_page,
+        )
 
     def _corrections(self, request: requests.GetCorrections, *_: object) -> Command:
         """For each queue the offset of its slowest group, unless the compared one is slower."""

@@ -7,6 +7,7 @@ from typing import Final
 from txrocket import __version__
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.core import Core
+from txrocket.broker.frontends.remoting.admin.large_body import LargeBody
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.metrics.rates import DAY_S, HOUR_S, MINUTE_S, Rates, Tally
 from txrocket.broker.metrics.statistics import LATENCY_BUCKETS_MS
@@ -14,6 +15,7 @@ from txrocket.broker.term import CurrentTerm
 from txrocket.display.text import in_units
 from txrocket.remoting.connection import MAX_OPEN_REQUESTS
 from txrocket.runtime.disk import DiskUsage
+from txrocket.runtime.slices import next_turn
 from txrocket.runtime.timing import now_ms
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import KvTable, RateFigures, RateWindows
@@ -49,11 +51,28 @@ class RuntimeInfo:
         routes.add_for_admins(requests.GetStatistic, self._statistic)
         routes.add(requests.GetSummary, self._summarize)
 
-    async def _summarize(self, _: object, session: ClientSession, __: Command) -> Command:
-        return response(fastjson.encode(await self._summary.summarize(session)))
+    async def _summarize(
+        self, request: requests.GetSummary, session: ClientSession, _: Command
+    ) -> Command:
+        summary, next_page = await self._summary.page(session, request.page or 0)
+        if request.page is not None or next_page is None:
+            return response(fastjson.encode(summary), nextPage=next_page)
+        remedy = "use a console of this release, which asks in pages"
+        body, comma = LargeBody(self._machine.clock, "the summary", remedy), b""
+        topics, online = map(fastjson.encode, (summary.topics, summary.online))
+        body.add(b'{"topics":', topics, b',"online":', online, b',"readings":[')
+        while True:
+            if summary.readings:
+                body.add(comma, fastjson.encode(summary.readings)[1:-1])
+                comma = b","
+            if next_page is None:
+                body.add(b"]}")
+                return response(body.whole())
+            await next_turn(self._machine.clock)
+            summary, next_page = await self._summary.page(session, next_page)
 
     async def _table(self, *_: object) -> Command:
-        self._statistics.catch_up()
+        await self._statistics.catch_up_in_slices()
         table: dict[str, object] = {
             "brokerVersion": VERSION,
             "brokerVersionDesc": "V4_9_7",
@@ -119,9 +138,9 @@ class RuntimeInfo:
             },
         }
 
-    def _statistic(self, request: requests.GetStatistic, *_: object) -> Command:
+    async def _statistic(self, request: requests.GetStatistic, *_: object) -> Command:
         counts, name = self._statistics, request.stats_name
-        counts.catch_up()
+        await counts.catch_up_in_slices()
         topic, _at, group = request.stats_key.partition("@")
         series: dict[str, tuple[Rates, Hashable]] = {
             "TOPIC_PUT": (counts.stored, request.stats_key),

@@ -1,17 +1,28 @@
 """The requests that create, delete and describe topics."""
 
+from typing import Final
+
+from twisted.internet.interfaces import IReactorTime
+
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.queries import Queries
+from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
+from txrocket.runtime.slices import Pacer
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import QueueTable, TopicConfig, TopicList
+from txrocket.wire.bodies import TopicConfig, TopicList
 from txrocket.wire.frames import Command, response
+
+RANGES_A_TURN: Final = 400  # each may take the read of a message
 
 
 class TopicRequests:
-    def __init__(self, topics: Topics, queries: Queries, term: CurrentTerm) -> None:
+    def __init__(
+        self, clock: IReactorTime, topics: Topics, queries: Queries, term: CurrentTerm
+    ) -> None:
+        self._clock = clock
         self._topics = topics
         self._queries = queries
         self._term = term
@@ -21,7 +32,10 @@ class TopicRequests:
         routes.add(requests.DeleteTopic, self._delete)
         routes.add(requests.GetTopicStats, self._stats)
         routes.add(requests.ListSystemTopics, self._list_system_topics)
-        routes.add_for_admins(requests.GetAllTopics, lambda *_: response(self._topics.encode()))
+        routes.add_for_admins(requests.GetAllTopics, self._all)
+
+    def _all(self, request: requests.GetAllTopics, *_: object) -> Command:
+        return table_unless_known(self._topics.version, request.unless_version, self._topics.encode)
 
     async def _update(
         self, request: requests.UpdateTopic, session: ClientSession, _: Command
@@ -46,8 +60,11 @@ class TopicRequests:
     async def _stats(
         self, request: requests.GetTopicStats, session: ClientSession, _: Command
     ) -> Command:
-        ranges = await self._queries.queue_ranges(session, request.topic)
-        return response(fastjson.encode_bare(QueueTable(ranges)))
+        pacer = Pacer(self._clock, RANGES_A_TURN)
+        ranges = await self._queries.queue_ranges(session, request.topic, pacer)
+        body = LargeBody(self._clock, "the topic's queues", "ask for each queue's offsets instead")
+        await body.add_queue_table(ranges)
+        return response(body.whole())
 
     def _list_system_topics(self, *_: object) -> Command:
         return response(fastjson.encode(TopicList(sorted(self._topics.system_names))))
