@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import AsyncIterator
-from typing import Final
+from typing import Any, Final
 
 from prometheus_client.core import GaugeMetricFamily
+from twisted.internet.defer import Deferred
 
 from txrocket.client._deferreds import all_of
 from txrocket.console.visit import Download, Visit
@@ -12,10 +13,13 @@ from txrocket.hosting.monitor import METRICS_TYPE, exposition
 from txrocket.ops.operator import Operator
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.snapshot import Snapshot
+from txrocket.runtime.slices import Pacer
 from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX
 
 # A consumer that is stuck must not hold up the scrape.
 _MEMBER_PATIENCE_S: Final = 0.5
+SAMPLES_A_TURN: Final = 500
+_QUESTION_COST: Final = 10  # in samples
 
 _OF_TOPIC = "cluster broker topic"
 _OF_READING = "cluster broker topic group"
@@ -64,27 +68,42 @@ GAUGES: Final = {
 }
 
 
-class _Gauges(dict[str, GaugeMetricFamily]):
-    def add(self, name: str, value: float, *labels: object) -> None:
-        if name not in self:
-            label_names, text = GAUGES[name]
-            self[name] = GaugeMetricFamily(f"rocketmq_{name}", text, labels=label_names.split())
-        self[name].add_metric(list(map(str, labels)), value)
+class _Gauges(dict[str, list[tuple[object, ...]]]):
+    """Each gauge's samples: a value, and then the labels."""
+
+    def add(self, name: str, *sample: object) -> None:
+        self.setdefault(name, []).append(sample)
+
+    async def as_text(self, pacer: Pacer) -> AsyncIterator[bytes]:
+        for name, samples in self.items():
+            for start in range(0, len(samples), SAMPLES_A_TURN):
+                text = _exposition_of(name, some := samples[start : start + SAMPLES_A_TURN])
+                # The lines HELP and TYPE may come only once.
+                yield text.split(b"\n", 2)[2] if start else text
+                await pacer.spend(len(some))
+
+
+def _exposition_of(name: str, samples: list[tuple[Any, ...]]) -> bytes:
+    label_names, text = GAUGES[name]
+    family = GaugeMetricFamily(f"rocketmq_{name}", text, labels=label_names.split())
+    for value, *labels in samples:
+        family.add_metric(list(map(str, labels)), value)
+    return exposition([family])
 
 
 async def scrape(visit: Visit) -> Download:
     snapshot, gauges = await visit.watch.snapshot.get(), _Gauges()
+    pacer = visit.operator.pacer(SAMPLES_A_TURN)
     for facts in snapshot.brokers:
         _add_broker(gauges, facts)
-    _add_topics_and_readings(gauges, snapshot)
-    _add_groups(gauges, snapshot)
-    online = [group for group in snapshot.groups if group in snapshot.online]
-    await all_of(_add_failures(gauges, visit.operator, group) for group in online)
-
-    async def parts() -> AsyncIterator[bytes]:
-        yield exposition(gauges.values())
-
-    return Download(METRICS_TYPE, None, parts())
+    await _add_topics_and_readings(gauges, snapshot, pacer)
+    await _add_groups(gauges, snapshot, pacer)
+    questions = []
+    for group in [group for group in snapshot.groups if group in snapshot.online]:
+        questions.append(Deferred.fromCoroutine(_add_failures(gauges, visit.operator, group)))
+        await pacer.spend(_QUESTION_COST)
+    await all_of(questions)
+    return Download(METRICS_TYPE, None, gauges.as_text(pacer))
 
 
 def _add_broker(gauges: _Gauges, facts: BrokerFacts) -> None:
@@ -105,7 +124,7 @@ def _add_broker(gauges: _Gauges, facts: BrokerFacts) -> None:
         gauges.add(f"brokeruntime_pmdt_{name}", int(count), *labels)
 
 
-def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot) -> None:
+async def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot, pacer: Pacer) -> None:
     clusters = {facts.row.broker: facts.row.cluster for facts in snapshot.brokers}
     for broker, summary in snapshot.summaries.items():
         where = clusters[broker], broker
@@ -120,7 +139,9 @@ def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot) -> None:
                 gauges.add("producer_offset", topic.end, *where, name)
                 gauges.add("producer_tps", topic.per_s, *where, name)
                 gauges.add("producer_message_size", topic.bytes_per_s, *where, name)
+            await pacer.spend()
         for reading in summary.readings:
+            await pacer.spend()
             if reading.group in snapshot.groups:
                 labels = *where, reading.topic, reading.group
                 gauges.add("consumer_offset", reading.committed, *labels)
@@ -129,7 +150,7 @@ def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot) -> None:
                 gauges.add("group_get_latency_by_storetime", reading.oldest_ms, *labels)
 
 
-def _add_groups(gauges: _Gauges, snapshot: Snapshot) -> None:
+async def _add_groups(gauges: _Gauges, snapshot: Snapshot, pacer: Pacer) -> None:
     for group, readings in snapshot.groups.items():
         online = snapshot.online.get(group)
         # The model is the place of its name in Java's enumeration.
@@ -142,6 +163,7 @@ def _add_groups(gauges: _Gauges, snapshot: Snapshot) -> None:
             gauges.add(name, backlog, group, topic, *state)
         if (topic := DEAD_LETTER_PREFIX + group) in snapshot.topics:
             gauges.add("group_dlqdiff", snapshot.dead_letters(group), group, topic, *state)
+        await pacer.spend(1 + len(readings))
 
 
 async def _add_failures(gauges: _Gauges, operator: Operator, group: str) -> None:

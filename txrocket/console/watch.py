@@ -6,7 +6,7 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from txrocket.ops.doctor import Finding, diagnose
+from txrocket.ops.doctor import Finding, diagnose_in_steps
 from txrocket.ops.lag import LagWatch
 from txrocket.ops.operator import Operator
 from txrocket.ops.snapshot import Snapshot, take_snapshot
@@ -19,6 +19,7 @@ HISTORY_S: Final = 600
 # What is slow to gather is kept longer, so that gathering takes about this share of the time.
 _BUSY_SHARE: Final = 0.01
 _MOST_WATCHED_GROUPS: Final = 32
+_GROUPS_DIAGNOSED_A_TURN: Final = 500
 
 _T = TypeVar("_T")
 
@@ -87,7 +88,11 @@ class Watch:
         return snapshot
 
     async def _diagnose(self) -> list[Finding]:
-        return diagnose(await take_survey(self._operator))
+        findings, pacer = [], self._operator.pacer(_GROUPS_DIAGNOSED_A_TURN)
+        for some in diagnose_in_steps(await take_survey(self._operator)):
+            findings += some
+            await pacer.spend()
+        return findings
 
     def lag_of(self, group: str) -> LagWatch:
         known = self._lags.pop(group, None)  # so that it becomes the newest

@@ -28,17 +28,21 @@ class Finding(NamedTuple):
 
 
 def diagnose(survey: Survey) -> list[Finding]:
-    findings = [*_name_servers(survey), *_pairs(survey), *_queue_counts(survey)]
+    return [finding for findings in diagnose_in_steps(survey) for finding in findings]
+
+
+def diagnose_in_steps(survey: Survey) -> Iterator[list[Finding]]:
+    """Each group is a step of its own, so that a caller can pause between them."""
+    yield [*_name_servers(survey), *_pairs(survey), *_queue_counts(survey)]
     for facts in survey.brokers:
-        findings += [*_reach(survey, facts), *_disk(facts)]
+        yield [*_reach(survey, facts), *_disk(facts)]
     for group in survey.groups:
-        for check in (_duplicate_ids, _clashes, _slow_member, _retry_storm):
-            findings += check(group)
-        findings += [*_idle_members(survey, group), *_expiry(survey, group)]
+        checks = _duplicate_ids, _clashes, _slow_member, _retry_storm
+        findings = [finding for check in checks for finding in check(group)]
+        yield [*findings, *_idle_members(survey, group), *_expiry(survey, group)]
     if survey.failure:
         cure = "Mend that, and run this again."
-        findings.append(Finding("unchecked", "topics and groups", survey.failure, cure))
-    return findings
+        yield [Finding("unchecked", "topics and groups", survey.failure, cure)]
 
 
 def _name_servers(survey: Survey) -> Iterator[Finding]:

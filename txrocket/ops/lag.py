@@ -13,6 +13,7 @@ from txrocket.wire.errors import quoted
 from txrocket.wire.names import is_system_group
 
 WINDOW_S: Final = 60
+_QUEUES_A_TURN: Final = 3000
 
 _Sample = dict[tuple[str, Queue], Lag]
 
@@ -53,16 +54,17 @@ class LagWatch:
         if self._group is None:
             everyone = (await self._operator.positions()).items()
             positions = {group: lags for group, lags in everyone if not is_system_group(group)}
-        elif lags := await self._operator.lag(self._group):
+        elif lags := await self._operator.progress(self._group):
             positions = {self._group: lags}
         else:
             raise InvalidArgument(f"no broker has an offset of group {quoted(self._group)}")
-        sample = {
-            (group, queue): lag
-            for group, lags in positions.items()
-            for queue, lag in sorted(lags.items())
-            if self._topic in (None, queue.topic)
-        }
+        sample: _Sample = {}
+        pacer = self._operator.pacer(_QUEUES_A_TURN)
+        for group, lags in positions.items():
+            for queue in sorted(lags):
+                if self._topic in (None, queue.topic):
+                    sample[group, queue] = lags[queue]
+                await pacer.spend()
         self._samples.append((now_s := self._operator.now_s, sample))
         while len(self._samples) > 2 and self._samples[0][0] < now_s - WINDOW_S:
             self._samples.popleft()
@@ -74,7 +76,9 @@ class LagWatch:
         answers = await a_few_at_a_time(self._operator.waits_s(*place) for place in behind)
         waits = dict(zip(behind, answers, strict=True))
         by_topic: dict[tuple[str, str], list[LagRow]] = {}
+        pacer = self._operator.pacer(_QUEUES_A_TURN)
         for (group, queue), lag in latest.items():
+            await pacer.spend()
             old, span_s = before.get((group, queue)), now_s - then_s
             rates = (
                 [max(new - was, 0) / span_s for new, was in zip(lag, old, strict=True)]

@@ -1,10 +1,11 @@
 """The admin client, with the further questions that the operations ask."""
 
-from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, TypeVar
 
+from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 
 from txrocket._errors import Refusal, RocketError, TopicNotFound
@@ -17,6 +18,7 @@ from txrocket.client._presence import Presence
 from txrocket.client.consuming.positions import Place, offset_at
 from txrocket.client.producing.sender import Sender
 from txrocket.loops import loops
+from txrocket.runtime.slices import Pacer, in_slices
 from txrocket.runtime.timing import within
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
@@ -27,6 +29,11 @@ from txrocket.wire.bodies import (
     KvTable,
     MemberStatus,
     MessageQueue,
+    ProgressPage,
+    QueueProgress,
+    QueueRange,
+    ReadProgress,
+    ReadRanges,
     TimeSpans,
     TopicConfig,
     TopicTable,
@@ -45,6 +52,9 @@ _PULLED: Final = (
     ResponseCode.PULL_OFFSET_MOVED,
 )
 _SLOW_TIMEOUT_S: Final = 30
+# Under `txrocket up` the console shares the broker's reactor, so large answers go in slices.
+_DECODED_BYTES_A_TURN: Final = 64 * 1024
+_QUEUES_A_TURN: Final = 4000
 
 
 async def a_few_at_a_time(jobs: Iterable[Awaitable[_T]]) -> list[_T]:
@@ -61,6 +71,24 @@ def queue_of(key: str) -> Queue:
     return Queue(queue.topic, queue.broker_name, queue.queue_id)
 
 
+def _lags(table: dict[str, QueueProgress]) -> dict[Queue, Lag]:
+    return {queue_of(key): Lag(at.consumer_offset, at.broker_offset) for key, at in table.items()}
+
+
+def _positions_in_whole(body: bytes) -> Iterator[tuple[str, Queue, Lag]]:
+    for each in fastjson.decode(body, AllProgress).groups:
+        for group, tables in each.items():
+            for table in tables:
+                yield from ((group, *item) for item in _lags(table.offset_table).items())
+
+
+def _positions_on_page(body: bytes) -> Iterator[tuple[str, Queue, Lag]]:
+    page = fastjson.decode(body, ProgressPage)
+    for its in page.topics:
+        for queue_id, lag in enumerate(map(Lag, its.committed, its.ends)):
+            yield its.group, Queue(its.topic, page.broker_name, queue_id), lag
+
+
 class Operator(Admin):
     _passed_over: Collection[str] = ()
 
@@ -74,6 +102,9 @@ class Operator(Admin):
 
     def sleep(self, seconds: float) -> Deferred[None]:
         return sleep(self._clock, max(seconds, 0))
+
+    def pacer(self, cost_a_turn: int) -> Pacer:
+        return Pacer(self._clock, cost_a_turn)
 
     @property
     def name_servers(self) -> list[str]:
@@ -124,6 +155,36 @@ class Operator(Admin):
         timeout_s: float = _SLOW_TIMEOUT_S,
     ) -> _T:
         return fastjson.decode((await self.call(address, request, timeout_s)).body, shape)
+
+    async def ask_in_pages(
+        self, address: str, request: requests.GetAllProgress | requests.GetSummary
+    ) -> AsyncIterator[Command]:
+        """Apache and earlier releases know no pages, and give one answer with everything."""
+        page = "0"
+        while page.isdecimal():
+            yield (reply := await self.call(address, replace(request, page=int(page))))
+            page = reply.fields.get("nextPage", "")
+
+    async def queue_ranges(self, address: str, topic: str) -> dict[Queue, QueueRange]:
+        reply = await self.call(address, requests.GetTopicStats(topic))
+        ranges: dict[Queue, QueueRange] = {}
+        async for part in self._in_parts(reply.body):
+            table = fastjson.decode(part, ReadRanges).offset_table
+            ranges |= {queue_of(key): its for key, its in table.items()}
+        return ranges
+
+    async def progress(self, group: str) -> dict[Queue, Lag]:
+        """As `lag`, for a group that may read very many queues."""
+        lags: dict[Queue, Lag] = {}
+        for reply in await self._ask_masters(requests.GetProgress(group)):
+            async for part in self._in_parts(reply.body):
+                lags |= _lags(fastjson.decode(part, ReadProgress).offset_table)
+        return lags
+
+    async def _in_parts(self, body: bytes) -> AsyncIterator[bytes]:
+        parts = fastjson.cut_table(body, _DECODED_BYTES_A_TURN)
+        async for (part,) in in_slices(self._clock, parts, 1):
+            yield part
 
     async def addresses(self) -> dict[str, str]:
         """By broker name: the master's, or else a slave's."""
@@ -206,12 +267,16 @@ class Operator(Admin):
     async def positions(self) -> dict[str, dict[Queue, Lag]]:
         """Of every group that has committed anything."""
         by_group: dict[str, dict[Queue, Lag]] = {}
-        request = requests.GetAllProgress(without_times=True)
-        for answer in (await self.ask_each(request, AllProgress)).values():
-            for group, tables in (item for each in answer.groups for item in each.items()):
-                for key, at in (item for table in tables for item in table.offset_table.items()):
-                    position = Lag(at.consumer_offset, at.broker_offset)
-                    by_group.setdefault(group, {})[queue_of(key)] = position
+        request, pacer = requests.GetAllProgress(without_times=True), self.pacer(_QUEUES_A_TURN)
+
+        async def add_from(address: str) -> None:
+            async for reply in self.ask_in_pages(address, request):
+                read = _positions_on_page if "page" in reply.fields else _positions_in_whole
+                for group, queue, lag in read(reply.body):
+                    by_group.setdefault(group, {})[queue] = lag
+                    await pacer.spend()
+
+        await all_of(map(add_from, (await self.addresses()).values()))
         return dict(sorted(by_group.items()))
 
     async def waits_s(self, group: str, topic: str, broker: str) -> dict[Queue, float]:

@@ -3,16 +3,19 @@
 import re
 from collections import Counter
 from datetime import datetime, timezone
+from typing import Final
 
 import msgspec
 
 from txrocket._errors import RocketError
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of
-from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
-from txrocket.wire import names, requests
-from txrocket.wire.bodies import QueueRange, ReadRanges
+from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.wire import names
+from txrocket.wire.bodies import QueueRange
 from txrocket.wire.codes import Perm
+
+_ROWS_A_TURN: Final = 4000
 
 
 class BrokerRow(msgspec.Struct):
@@ -111,15 +114,19 @@ class QueueRow(msgspec.Struct):
 
 async def queues(operator: Operator, topic: str) -> list[QueueRow]:
     routed = await operator.queues(topic)
-    holders, request = {queue.broker for queue in routed}, requests.GetTopicStats(topic)
+    holders = {queue.broker for queue in routed}
     addresses = [at for name, at in (await operator.addresses()).items() if name in holders]
-    answers = await all_of(operator.ask(at, request, ReadRanges) for at in addresses)
-    ranges = {queue_of(key): its for answer in answers for key, its in answer.offset_table.items()}
+    answers = await all_of(operator.queue_ranges(at, topic) for at in addresses)
+    ranges = {queue: its for answer in answers for queue, its in answer.items()}
     for queue in routed:
         if queue not in ranges:  # Apache leaves out those that are only read
             first, end = await all_of(operator.offset_at(queue, at) for at in ("first", "last"))
             ranges[queue] = QueueRange(0, end, first)
-    return [_queue_row(*item) for item in sorted(ranges.items())]
+    rows, pacer = [], operator.pacer(_ROWS_A_TURN)
+    for queue in sorted(ranges):
+        rows.append(_queue_row(queue, ranges[queue]))
+        await pacer.spend()
+    return rows
 
 
 def _queue_row(queue: Queue, its: QueueRange) -> QueueRow:

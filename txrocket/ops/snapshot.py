@@ -8,7 +8,7 @@ from txrocket._errors import Refusal, RocketError
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
-from txrocket.wire import names, requests
+from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
     BrokerSummary,
@@ -64,13 +64,20 @@ class Snapshot:
     def dead_letters(self, group: str) -> int:
         """Those that have not been resent."""
         topic, count = names.DEAD_LETTER_PREFIX + group, 0
-        for summary in self.summaries.values():
+        for broker, summary in self.summaries.items():
             if its := summary.topics.get(topic):
-                resends = (
-                    r for r in summary.readings if (r.group, r.topic) == (names.RESEND_GROUP, topic)
-                )
-                count += min(its.held, next((reading.backlog for reading in resends), its.held))
+                count += min(its.held, self._not_resent.get((broker, topic), its.held))
         return count
+
+    @cached_property
+    def _not_resent(self) -> dict[tuple[str, str], int]:
+        """By broker and topic."""
+        return {
+            (broker, reading.topic): reading.backlog
+            for broker, summary in self.summaries.items()
+            for reading in summary.readings
+            if reading.group == names.RESEND_GROUP
+        }
 
 
 async def take_snapshot(operator: Operator) -> Snapshot:
@@ -92,8 +99,14 @@ async def take_snapshot(operator: Operator) -> Snapshot:
 
 
 async def _summary(operator: Operator, row: overview.BrokerRow) -> BrokerSummary:
+    summary = BrokerSummary({}, [], {})
     try:
-        return await operator.ask(row.address, requests.GetSummary(), BrokerSummary)
+        async for reply in operator.ask_in_pages(row.address, requests.GetSummary()):
+            page = fastjson.decode(reply.body, BrokerSummary)
+            summary.topics |= page.topics
+            summary.readings += page.readings
+            summary.online |= page.online
+        return summary
     except Refusal as error:
         if error.code != ResponseCode.REQUEST_CODE_NOT_SUPPORTED:
             raise
