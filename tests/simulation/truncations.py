@@ -17,6 +17,7 @@ from tests.support.logs import no_traceback_logged
 from tests.support.network import AS_SLAVE, log_of
 from txrocket._errors import StartError
 from txrocket.loops import loops
+from txrocket.runtime import open_files
 from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.store.derived import checkpoints, index
@@ -34,6 +35,7 @@ def run_truncation(seed, ignores_sync=lambda path: False):
     with (
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
+        mock.patch.object(open_files, "MAX_READ_FILES", random.choice((2, 256))),
         no_traceback_logged(),
     ):
         _Truncations(random, ignores_sync).run()

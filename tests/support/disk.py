@@ -152,6 +152,8 @@ class SimulatedDisk:
         self.before = lambda operation, path: None  # sees each change coming, and may raise
         self.ignores_sync = lambda path: False
         self.is_cold = False
+        self.open_files = weakref.WeakSet()
+        self.max_open_files = None
         self.disk_usage = DiskUsage(used_bytes=10**9, free_bytes=10**11)
 
     def after_kill(self):
@@ -193,12 +195,15 @@ class SimulatedDisk:
         return parent
 
     def open(self, path, create=False):
+        if self.max_open_files and len(self.open_files) >= self.max_open_files:
+            raise os_error(errno.EMFILE)
         if self._find(path) is None:
             if not create:
                 raise os_error(errno.ENOENT)
             self.before("create", path)
             self._parent(path).change({path.name: _Inode()})
-        return _File(self, path, self._find(path))
+        self.open_files.add(file := _File(self, path, self._find(path)))
+        return file
 
     def size(self, path):
         node = self._find(path)

@@ -13,6 +13,7 @@ from zope.interface import Interface, implementer
 
 from txrocket.runtime.aging import Aging
 from txrocket.runtime.disk import IDisk, OsDisk
+from txrocket.runtime.open_files import READ_FILES_OF_PROCESS, ReadFiles
 
 _T = TypeVar("_T")
 
@@ -80,6 +81,7 @@ class Machine:
     housekeeper: IWorker
     readers: IWorker
     aging: Aging = attrs.Factory(Aging)
+    read_files: ReadFiles = attrs.Factory(ReadFiles)
 
     @classmethod
     def real(cls, reactor: Any, disk: IDisk | None = None, aging: Aging | None = None) -> "Machine":
@@ -91,6 +93,7 @@ class Machine:
             housekeeper=ThreadWorker(reactor, "housekeeping"),
             readers=ThreadWorker(reactor, "read", threads=4),
             aging=aging or Aging(),
+            read_files=READ_FILES_OF_PROCESS,
         )
 
     def stop(self) -> None:

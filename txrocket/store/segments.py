@@ -12,11 +12,14 @@ from twisted.python.failure import Failure
 from txrocket.runtime.disk import IDisk, IFile
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.machine import IWorker
+from txrocket.runtime.open_files import ReadFiles
+from txrocket.runtime.waiters import Waiters
 
 _log = Logger()
 _T = TypeVar("_T")
 
-MAX_OPEN_FILES: Final = 256
+# One in so many of a store's open files is for a read in a thread, and the rest are kept open.
+_FILES_A_COLD_READ: Final = 8
 
 
 class Segments:
@@ -67,10 +70,16 @@ class Segments:
 
 
 class Reader:
-    """Reads on the reactor what the page cache holds, and in a thread what it does not."""
+    """Reads on the reactor what the page cache holds, and in a thread what it does not.
 
-    def __init__(self, worker: IWorker) -> None:
+    It stays within the store's share of open files. A read that would exceed it waits its turn.
+    """
+
+    def __init__(self, worker: IWorker, read_files: ReadFiles) -> None:
         self._worker = worker
+        self._read_files = read_files
+        self._cold_reads = 0
+        self._awaiting_file = Waiters()
         self._open: OrderedDict[tuple[Segments, int], IFile] = OrderedDict()
         self._closings = 0
         self._is_failing = False
@@ -95,23 +104,39 @@ class Reader:
     async def _read_cold(
         self, segments: Segments, spans: Sequence[tuple[int, int]]
     ) -> list[bytes | bytearray]:
-        bases = {segments.base_of(position) for position, _ in spans}
-        files = {base: self._open.get((segments, base)) for base in bases}
-
-        def read() -> list[bytes | bytearray]:
-            files.update({base: file or segments.open(base) for base, file in files.items()})
-            return [
-                file.read(position % segments.file_bytes, size)
-                if (file := files[segments.base_of(position)])
-                else b""
-                for position, size in spans
-            ]
-
-        closings, suspensions = self._closings, self._suspensions
-        if self._refusal:
-            raise StoreUnavailable(self._refusal)
+        suspensions = self._suspensions
+        if self._awaiting_file or not self._has_spare_file():
+            await self._awaiting_file.wait()
+        self._cold_reads += 1
         try:
-            data = await self._worker.run(read)
+            if self._refusal:
+                raise StoreUnavailable(self._refusal)
+            data = await self._read_in_thread(segments, spans)
+        finally:
+            self._cold_reads -= 1
+            self._awaiting_file.wake_while(self._has_spare_file)
+        if suspensions != self._suspensions:
+            raise StoreUnavailable("the commit log was cut back during this read")
+        return data
+
+    def _has_spare_file(self) -> bool:
+        return self._cold_reads < _cold_reads_within(self._read_files.share)
+
+    async def _read_in_thread(
+        self, segments: Segments, spans: Sequence[tuple[int, int]]
+    ) -> list[bytes | bytearray]:
+        """It holds one file at a time, however many the spans lie in, and keeps the last."""
+        kept, closings = self._open, self._closings
+        last_file: dict[int, IFile | None] = {}
+
+        def read(position: int, size: int) -> bytes | bytearray:
+            if (base := segments.base_of(position)) not in last_file:
+                last_file.clear()
+                last_file[base] = kept.get((segments, base)) or segments.open(base)
+            return file.read(position - base, size) if (file := last_file[base]) else b""
+
+        try:
+            data = await self._worker.run(lambda: [read(*span) for span in spans])
         except OSError as error:
             # Not damage to step over: the next try may work.
             if not self._is_failing:
@@ -119,9 +144,8 @@ class Reader:
             self._is_failing = True
             raise StoreUnavailable(f"reading the store failed ({error.strerror})") from None
         self._is_failing = False
-        if suspensions != self._suspensions:
-            raise StoreUnavailable("the commit log was cut back during this read")
-        for base, file in files.items():
+        while last_file:
+            base, file = last_file.popitem()
             if file and closings == self._closings:
                 self.keep(segments, base, file)
         return data
@@ -137,7 +161,8 @@ class Reader:
 
     def keep(self, segments: Segments, base: int, file: IFile) -> None:
         self._open[segments, base] = file
-        if len(self._open) > MAX_OPEN_FILES:
+        share = self._read_files.share
+        while len(self._open) > share - _cold_reads_within(share):
             self._open.popitem(last=False)
 
     def close_files(self) -> Deferred[None]:
@@ -154,6 +179,10 @@ class Reader:
 
     def resume(self) -> None:
         self._refusal = None
+
+
+def _cold_reads_within(share: int) -> int:
+    return max(share // _FILES_A_COLD_READ, 1)
 
 
 def largest_file(runs: Iterable[Segments]) -> int:

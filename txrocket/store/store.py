@@ -45,7 +45,7 @@ class Store:
         self._config = config
         self._keeper = keeper
         self._folder = StoreFolder(machine.disk, config)
-        self._reader = Reader(machine.readers)
+        self._reader = Reader(machine.readers, machine.read_files)
         self._access: WriteAccess | None = None
         self._outage: str | None = None  # from the start of a truncation until it has succeeded
         self.commit_point = CommitPoint()
@@ -60,6 +60,7 @@ class Store:
             if isinstance(error, OSError):
                 raise StartError(f"cannot open the store {config.root}: {error}") from None
             raise
+        machine.read_files.join(self)
         self.is_as_left = recovered.is_as_left
         self.lookup = Lookup(
             self._appender.log, recovered.contents, self._reader, self.commit_point
@@ -99,7 +100,7 @@ class Store:
         except (StoreUnavailable, OSError) as error:
             _log.error("The next start will have to recover the store: {error}", error=error)
         await self._reader.close_files()
-        self._folder.unlock()
+        self.abandon()
 
     async def _detach(self) -> None:
         """End all upkeep, and leave the files complete."""
@@ -114,6 +115,7 @@ class Store:
 
     def abandon(self) -> None:
         """Let go of a store that was opened but will not be started."""
+        self._machine.read_files.leave(self)
         self._folder.unlock()
 
     @property
