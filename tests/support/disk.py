@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zope.interface import implementer
 
-from txrocket.runtime.disk import DiskUsage, IDisk, IFile
+from txrocket.runtime.disk import DiskUsage, IDisk, IFile, ITree, make_folders
 
 SECTOR = 512
 
@@ -31,6 +31,15 @@ class _Inode:
         self.durable = bytearray(content)
         self.unsynced = []
         self.lock_holder = lambda: None
+
+    def sync(self):
+        for change in self.unsynced:
+            _apply(self.durable, change)
+        self.unsynced = []
+
+    def fail_sync(self):
+        """As Linux does: the pages are called clean, and a second sync succeeds."""
+        self.unsynced = [change for change in self.unsynced if change[1] is None]
 
     def after_kill(self):
         copy = _Inode(self.content)
@@ -62,6 +71,19 @@ class _Folder:
     def change(self, change):
         self.unsynced.append(change)
         self.entries = _changed(self.entries, [change])
+
+    def sync(self):
+        self.durable, self.unsynced = dict(self.entries), []
+
+    def fail_sync(self):
+        pass
+
+    def walk(self, path):
+        yield path, self
+        for name, node in self.entries.items():
+            yield from (
+                node.walk(path / name) if isinstance(node, _Folder) else [(path / name, node)]
+            )
 
     def after_kill(self):
         copies = {}
@@ -130,19 +152,45 @@ class _File:
         try:
             self._disk.before("sync", self._path)
         except OSError:
-            # As Linux does: the pages are called clean, and a second sync succeeds.
-            inode.unsynced = [change for change in inode.unsynced if change[1] is None]
+            inode.fail_sync()
             raise
         if not self._disk.ignores_sync(self._path):
-            for change in inode.unsynced:
-                _apply(inode.durable, change)
-            inode.unsynced = []
+            inode.sync()
 
     def lock(self):
         if self._inode.lock_holder() is not None:
             return False
         self._inode.lock_holder = weakref.ref(self)
         return True
+
+
+@implementer(ITree)
+class _Tree:
+    """It syncs only what lies below it. The real one syncs more, which nothing may rely on."""
+
+    def __init__(self, disk, path, folder):
+        self._disk, self._path, self._folder = disk, path, folder
+
+    def write(self, parts, file_bytes):
+        for name, position, data in parts:
+            for above in reversed(Path(name).parents):
+                self._disk.make_folder(self._path / above)
+            file = self._disk.open(self._path / name, create=True)
+            file.resize(file_bytes)
+            file.write(position, data)
+        return True
+
+    def sync(self):
+        nodes = list(self._folder.walk(self._path))
+        try:
+            self._disk.before("sync_tree", self._path)
+        except OSError:
+            for _, node in nodes:
+                node.fail_sync()
+            raise
+        for path, node in nodes:
+            if not self._disk.ignores_sync(path):
+                node.sync()
 
 
 @implementer(IDisk)
@@ -152,6 +200,7 @@ class SimulatedDisk:
         self.before = lambda operation, path: None  # sees each change coming, and may raise
         self.ignores_sync = lambda path: False
         self.is_cold = False
+        self.has_trees = True
         self.open_files = weakref.WeakSet()
         self.max_open_files = None
         self.disk_usage = DiskUsage(used_bytes=10**9, free_bytes=10**11)
@@ -205,6 +254,17 @@ class SimulatedDisk:
         self.open_files.add(file := _File(self, path, self._find(path)))
         return file
 
+    def open_tree(self, folder):
+        make_folders(self, folder)
+        return _Tree(self, folder, self._find(folder)) if self.has_trees else None
+
+    def read_parts(self, folder, parts):
+        nodes = [self._find(folder / name) or _Inode() for name, _, _ in parts]
+        return [
+            (len(node.content), bytes(node.content[position : position + size]))
+            for node, (_, position, size) in zip(nodes, parts, strict=True)
+        ]
+
     def size(self, path):
         node = self._find(path)
         return len(node.content) if isinstance(node, _Inode) else None
@@ -224,11 +284,16 @@ class SimulatedDisk:
             raise os_error(errno.ENOENT)
         self.before("sync_folder", path)
         if not self.ignores_sync(path):
-            folder.durable, folder.unsynced = dict(folder.entries), []
+            folder.sync()
 
     def rename(self, source, target):
         self.before("rename", target)
-        self._parent(source).change({source.name: None, target.name: self._find(source)})
+        node = self._find(source)
+        if source.parent == target.parent:
+            self._parent(source).change({source.name: None, target.name: node})
+        else:  # a power cut may keep either half
+            self._parent(target).change({target.name: node})
+            self._parent(source).change({source.name: None})
 
     def remove(self, path):
         if self._find(path) is not None:

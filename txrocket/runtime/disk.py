@@ -2,6 +2,7 @@
 
 import errno
 import fcntl
+import importlib
 import os
 import shutil
 import stat
@@ -9,11 +10,19 @@ import struct
 import sys
 import tempfile
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from zope.interface import Interface, implementer
+
+from txrocket.runtime import many_files, syncfs
+from txrocket.runtime.many_files import PartToRead, PartToWrite
+
+if not (TYPE_CHECKING or os.environ.get("TXROCKET_PURE_PYTHON")):
+    with suppress(ImportError):
+        many_files = importlib.import_module("txrocket.runtime.many_files_compiled")
 
 
 class DiskUsage(NamedTuple):
@@ -48,8 +57,30 @@ class IFile(Interface):
         """Take the lock that Apache takes, until the file closes. False if someone has it."""
 
 
+class ITree(Interface):
+    """A folder below which any number of files can be written, and then synced with one call."""
+
+    def write(parts: Sequence[PartToWrite], file_bytes: int) -> bool:
+        """Files of that size, and their folders, are made as needed.
+
+        False if one of them lies where `sync` does not reach.
+        """
+
+    def sync() -> None:
+        """Make all that was written, names included, outlive a power cut.
+
+        After OSError any of it may be lost, and has to be written again.
+        """
+
+
 class IDisk(Interface):
     def open(path: Path, create: bool = False) -> IFile: ...
+
+    def open_tree(folder: Path) -> ITree | None:
+        """None where files can only be synced one by one."""
+
+    def read_parts(folder: Path, parts: Sequence[PartToRead]) -> list[tuple[int, bytes]]:
+        """The size of each file and the bytes there. A missing file counts as empty."""
 
     def size(path: Path) -> int | None:
         """None if there is no such file."""
@@ -139,12 +170,47 @@ class OsFile:
         return True
 
 
+@implementer(ITree)
+class OsTree:
+    """It is opened before the writes, as a sync reports only the failures since then."""
+
+    def __init__(self, folder: Path) -> None:
+        self._descriptor = os.open(folder, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor)
+
+    @property
+    def can_sync(self) -> bool:
+        return syncfs.is_trusted(self._descriptor)
+
+    def write(self, parts: Sequence[PartToWrite], file_bytes: int) -> bool:
+        return many_files.write_parts(self._descriptor, parts, file_bytes)
+
+    def sync(self) -> None:
+        syncfs.sync_file_system(self._descriptor)
+
+
 @implementer(IDisk)
 class OsDisk:
     _file_kind = OsFile
+    _tree_kind = OsTree
 
     def open(self, path: Path, create: bool = False) -> IFile:
         return self._file_kind(os.open(path, os.O_RDWR | (os.O_CREAT if create else 0), 0o666))
+
+    def open_tree(self, folder: Path) -> ITree | None:
+        make_folders(self, folder)
+        tree = self._tree_kind(folder)
+        return tree if tree.can_sync else None
+
+    def read_parts(self, folder: Path, parts: Sequence[PartToRead]) -> list[tuple[int, bytes]]:
+        try:
+            descriptor = os.open(folder, os.O_RDONLY)
+        except FileNotFoundError:
+            return [(0, b"")] * len(parts)
+        try:
+            return many_files.read_parts(descriptor, parts)
+        finally:
+            os.close(descriptor)
 
     def size(self, path: Path) -> int | None:
         try:
@@ -188,10 +254,18 @@ class _VolatileFile(OsFile):
         pass
 
 
+class _VolatileTree(OsTree):
+    can_sync = True
+
+    def sync(self) -> None:
+        pass
+
+
 class VolatileDisk(OsDisk):
     """Never waits for the drive, for a store that is thrown away with its process."""
 
     _file_kind = _VolatileFile
+    _tree_kind = _VolatileTree
 
     def sync_folder(self, path: Path) -> None:
         pass
