@@ -7,7 +7,7 @@ from unittest import mock
 
 from tests.simulation.model import QUEUES, RETRY_TOPIC, TOPICS, Broken, Model
 from tests.simulation.workload import DELAYS_S, Workload
-from tests.support.broker import Rig
+from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk, os_error
 from tests.support.logs import no_traceback_logged
 from tests.support.machine import START_S
@@ -15,10 +15,10 @@ from txrocket._errors import StartError
 from txrocket.loops import loops
 from txrocket.runtime import open_files
 from txrocket.runtime.disk import DiskUsage
-from txrocket.store.derived import checkpoints, index
+from txrocket.store.derived import checkpoints, index, queue_files
 from txrocket.wire.errors import Malformed
 
-FALLIBLE = ("write", "sync", "sync_folder", "create", "rename")
+FALLIBLE = ("write", "sync", "sync_folder", "sync_tree", "create", "rename")
 
 
 def run_history(seed, ignores_sync=lambda path: False):
@@ -28,6 +28,7 @@ def run_history(seed, ignores_sync=lambda path: False):
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
         mock.patch.object(open_files, "MAX_READ_FILES", random.choice((2, 256))),
+        mock.patch.object(queue_files, "MAX_SYNCED_SINGLY", random.choice((0, 2, 16))),
         no_traceback_logged(),
     ):
         _History(random, ignores_sync).run()
@@ -85,6 +86,7 @@ class _History:
         self._arm(
             random.randrange(60) if random.random() < 0.3 else None, random.choice((0, 0, 0.02))
         )
+        rig = None
         with suppress(StartError) if self._fault_chance else nullcontext():
             rig = self._start()
             if self._remains is None:
@@ -93,6 +95,8 @@ class _History:
                 self._now_s = max(self._now_s, rig.clock.seconds())
         if self._remains is None:
             self._crash()
+        if rig:  # or the garbage collector would end its requests, in the middle of a later life
+            rig.settle()
         self._disk = self._remains
         self._now_s += random.choice((0, 0.5, 9))
 
@@ -158,11 +162,18 @@ class _History:
             self._remains = self._disk.after_power_cut(self._random)
             self._model.lose_unsynced()
             self._model.may_repeat = True
+            self._model.may_have_gaps |= _has_torn_checkpoint(self._remains)
         else:
             self._remains = self._disk.after_kill()
 
     def _check(self, rig, is_drained):
         check_broker(rig, self._model, self._workload, self._random, is_drained)
+
+
+def _has_torn_checkpoint(disk):
+    """Recovery then takes the store for Apache's, and cannot tell how far the log was synced."""
+    stamps = disk.read_all(ROOT / "checkpoint") if disk.size(ROOT / "checkpoint") else b""
+    return stamps[:24] != stamps[24:48]
 
 
 def check_broker(rig, model, workload, random, is_drained):

@@ -42,6 +42,7 @@ class Model:
         self.consumed = set()
         self.expired = Counter()  # by topic and body: copies in log files that were deleted
         self.may_repeat = False  # once a write has been torn, a copy may be made twice
+        self.may_have_gaps = False  # once a hole in the unsynced log may have passed for damage
         self._unsynced_promises = {}
         self._numbers = itertools.count()
 
@@ -108,8 +109,9 @@ class Model:
             self.promise(message, place=(record.queue_offset, record.log_offset))
 
     def check_queue(self, records, start, end, committed):
-        if [record.queue_offset for record in records] != list(range(start, end)):
-            raise Broken(f"offsets {start} to {end} hold {[r.queue_offset for r in records]}")
+        found = [record.queue_offset for record in records]
+        if found != [at for at in range(start, end) if at in found or not self.may_have_gaps]:
+            raise Broken(f"offsets {start} to {end} hold {found}")
         for record in records:
             self.observe(record)
             # A power cut can bring back a deleted file, which a consumer was rightly moved past.

@@ -4,6 +4,7 @@ from tests.simulation.history import run_history
 from tests.simulation.model import Broken
 from tests.simulation.role_changes import run_role_changes
 from tests.simulation.truncations import run_truncation
+from tests.support import disk
 from txrocket._errors import StartError
 from txrocket.broker.scheduling.snapshots import Snapshots
 
@@ -34,6 +35,17 @@ def test_the_model_notices_when_a_sync_is_left_out(is_skipped, log):
             run_history(seed, ignores_sync=is_skipped)
 
     with pytest.raises((Broken, StartError)):
+        run_many()
+    log.take_failures()
+
+
+def test_the_model_notices_when_the_one_sync_of_many_queues_is_left_out(monkeypatch, log):
+    def run_many():
+        for seed in range(300):
+            run_history(seed)
+
+    monkeypatch.setattr(disk._Tree, "sync", lambda _: None)
+    with pytest.raises(Broken):
         run_many()
     log.take_failures()
 

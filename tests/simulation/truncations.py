@@ -20,7 +20,7 @@ from txrocket.loops import loops
 from txrocket.runtime import open_files
 from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.store.derived import checkpoints, index
+from txrocket.store.derived import checkpoints, index, queue_files
 from txrocket.store.tools.check import check_store
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.errors import Malformed
@@ -36,6 +36,7 @@ def run_truncation(seed, ignores_sync=lambda path: False):
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
         mock.patch.object(open_files, "MAX_READ_FILES", random.choice((2, 256))),
+        mock.patch.object(queue_files, "MAX_SYNCED_SINGLY", random.choice((0, 2, 16))),
         no_traceback_logged(),
     ):
         _Truncations(random, ignores_sync).run()

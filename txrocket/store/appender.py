@@ -47,7 +47,7 @@ class Appender:
             machine, log, config.flush_timeout_ms / 1000, sync_times, self._synced
         )
         self.checkpointer = Checkpointer(
-            machine.housekeeper, log, contents, self.flusher, checkpointed_end, self._admit_waiting
+            machine, log, contents, self.flusher, checkpointed_end, self._admit_waiting
         )
         commit_point.begin_at(log.end)
 
@@ -86,7 +86,9 @@ class Appender:
             except OSError as second_error:
                 self.flusher.give_up(f"a failed write cannot be undone ({second_error})")
             raise StoreUnavailable(f"writing the commit log failed ({error})") from None
-        self._commit_point.note_written(log.end, grown)
+        ends = {queue: queue.end for queue in dict.fromkeys(grown)}
+        self.contents.note_grown(ends)
+        self._commit_point.note_written(log.end, ends)
         try:
             if when_written:
                 when_written()

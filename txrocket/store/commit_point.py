@@ -45,8 +45,9 @@ class CommitPoint:
         self.committed_end = log_end
         self._pending.clear()
 
-    def note_written(self, log_end: int, grown: list[ConsumeQueue]) -> None:
-        self._pending.append((log_end, {queue: queue.end for queue in dict.fromkeys(grown)}))
+    def note_written(self, log_end: int, ends: dict[ConsumeQueue, int]) -> None:
+        """`ends` has the queues that grew, and is not the caller's any more."""
+        self._pending.append((log_end, ends))
 
     def advance(self, durable_end: int) -> None:
         """Commit the writes that end there or before."""

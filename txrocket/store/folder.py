@@ -205,7 +205,3 @@ class StoreFolder:
 
     def write_deletions(self, deletions: dict[str, int]) -> None:
         write_state(self._disk, with_backup(self._deletions_path), fastjson.encode(deletions))
-
-    def remove_topic_files(self, topic: str) -> None:
-        self._disk.remove(self._config.queue_folder / topic)
-        self._disk.sync_folder(self._config.queue_folder)

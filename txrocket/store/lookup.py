@@ -115,7 +115,7 @@ class Lookup:
 
     def unsaved_deletions(self) -> list[str]:
         """The topics whose old messages a crash would still bring back."""
-        return self._contents.deleted_topics
+        return self._contents.unsaved_deletions
 
     def was_deleted_after(self, topic: str, log_offset: int) -> bool:
         return log_offset < self._contents.deletions.get(topic, 0)
@@ -206,7 +206,7 @@ class Lookup:
 
     def has_records_now(self, topic: str, beyond: int) -> bool:
         """Whether a topic has any beyond that log offset. This blocks too."""
-        queues = (queue for queue in self.queues() if queue.key[0] == topic)
+        queues = (queue for queue in self._queues.of_topic(topic) if queue.end)
         return any(queue.entry_now(queue.end - 1)[0] > beyond for queue in queues)
 
     async def log_bytes(self, log_offset: int, limit: int) -> memoryview:

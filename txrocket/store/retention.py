@@ -12,6 +12,7 @@ from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.machine import Machine
+from txrocket.runtime.slices import in_slices
 from txrocket.runtime.timing import now_ms
 from txrocket.store.appender import Appender
 from txrocket.store.config import StoreConfig
@@ -24,6 +25,8 @@ _log = Logger()
 
 _HOUR_MS = 3_600_000
 _MIB = 1024 * 1024
+# So few that neither a checkpoint nor the reactor waits long behind them.
+_QUEUES_A_SEARCH = 1024
 
 
 class Keeper:
@@ -58,7 +61,7 @@ class Retention:
         self._flusher = appender.flusher
         self._reader = reader
         self._keeper = keeper
-        self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._clean()).addErrback(_report))
+        self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._run()).addErrback(_report))
         self._is_stopped = False
         self._asked_runs = 0
         self.refusal: str | None = None
@@ -102,6 +105,13 @@ class Retention:
             _log.error("Refusing sends: {refusal}", refusal=self.refusal)
         elif was_refusing and not self.refusal:
             _log.info("The disk has room again; taking sends")
+
+    async def _run(self) -> None:
+        await self._clean()
+        # Between sweeps, as emptying the trash may take minutes in which the disk fills.
+        sweep = self._contents.trash.sweep
+        while not self._is_stopped and await self._machine.housekeeper.run(sweep):
+            await self._clean()
 
     async def _clean(self) -> None:
         """One file at a time, so that no more goes than the disk's state calls for."""
@@ -157,25 +167,34 @@ class Retention:
 
     async def _delete_before(self, new_start: int) -> dict[QueueKey, range]:
         contents, run = self._contents, self._machine.housekeeper.run
-        saved = [(queue, queue.start, queue.saved_end) for queue in contents.queues.values()]
-
-        def find_starts() -> dict[ConsumeQueue, int]:
-            return {queue: queue.find_saved(new_start, start, end) for queue, start, end in saved}
-
-        starts = await run(find_starts)
-        gone = {}
-        for queue, start in starts.items():
-            if start > queue.start and contents.queues.get(queue.key) is queue:
-                if queue.key[0] not in INTERNAL_TOPICS:
-                    gone[queue.key] = range(queue.start, start)
-                queue.start = start
-                contents.expired_queues.append(queue)
+        starts, gone = await self._find_expired(new_start)
+        outgrown = []
+        async for some in in_slices(self._machine.clock, starts.items(), _QUEUES_A_SEARCH):
+            outgrown += [queue for queue, start in some if queue.expire_before(start)]
+        # In one turn, so that no checkpoint has these starts without the log's.
+        contents.note_expired(starts, outgrown)
         self._log.note_expired(new_start)
-        contents.expired_index += contents.index.take_expired(new_start)
+        contents.expire_index(new_start)
         # The log goes first, as on a full disk no checkpoint can be written until it has.
         await run(partial(self._log.files.remove_before, new_start))
         await self._reader.close_files()
         return gone
+
+    async def _find_expired(
+        self, log_start: int
+    ) -> tuple[dict[ConsumeQueue, int], dict[QueueKey, range]]:
+        """The new start of each queue that loses entries, and the messages that users lose."""
+        starts, gone = {}, {}
+        queues = list(self._contents.queues.values())
+        for first in range(0, len(queues), _QUEUES_A_SEARCH):
+            saved = [(q, q.start, q.saved_end) for q in queues[first : first + _QUEUES_A_SEARCH]]
+            find = partial(self._contents.queue_files.find, log_start, saved)
+            for queue, start in (await self._machine.housekeeper.run(find)).items():
+                if start > queue.start and self._contents.queues.get(queue.key) is queue:
+                    starts[queue] = start
+                    if queue.key[0] not in INTERNAL_TOPICS:
+                        gone[queue.key] = range(queue.start, start)
+        return starts, gone
 
 
 def _report(failure: Failure) -> None:

@@ -25,6 +25,8 @@ _FILES_A_COLD_READ: Final = 8
 class Segments:
     """The commit log is one such run, and each consume queue another. Its calls block."""
 
+    __slots__ = ("disk", "file_bytes", "folder")
+
     def __init__(self, disk: IDisk, folder: Path, file_bytes: int) -> None:
         self.disk = disk
         self.folder = folder
@@ -112,12 +114,17 @@ class Reader:
             if self._refusal:
                 raise StoreUnavailable(self._refusal)
             data = await self._read_in_thread(segments, spans)
-        finally:
-            self._cold_reads -= 1
-            self._awaiting_file.wake_while(self._has_spare_file)
+        except Exception:  # not `finally`, which the garbage collector would run too
+            self._end_cold_read()
+            raise
+        self._end_cold_read()
         if suspensions != self._suspensions:
             raise StoreUnavailable("the commit log was cut back during this read")
         return data
+
+    def _end_cold_read(self) -> None:
+        self._cold_reads -= 1
+        self._awaiting_file.wake_while(self._has_spare_file)
 
     def _has_spare_file(self) -> bool:
         return self._cold_reads < _cold_reads_within(self._read_files.share)

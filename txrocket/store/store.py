@@ -155,7 +155,9 @@ class Store:
 
     async def save_deletions(self) -> None:
         if self.lookup.unsaved_deletions():
-            await self.checkpoint()
+            if self._outage:
+                raise StoreUnavailable(self._outage)
+            await self._appender.checkpointer.save_deletions()
             await self._reader.close_files()
 
     async def truncate(self, log_offset: int) -> None:

@@ -8,8 +8,10 @@ from twisted.logger import Logger
 
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.runtime.machine import IWorker
-from txrocket.store.derived.contents import Contents
+from txrocket.runtime.machine import Machine
+from txrocket.runtime.slices import in_slices
+from txrocket.store.derived.contents import Contents, Snapshot
+from txrocket.store.derived.deletions import DeletionSaver
 from txrocket.store.log.commit_log import CommitLog
 from txrocket.store.log.flush import Flusher
 
@@ -22,26 +24,28 @@ DUE_KEYS: Final = 131_072
 DUE_BYTES: Final = 64 * 1024 * 1024
 # At this many times as much, senders wait for it.
 OVERDUE_FACTOR: Final = 4
-# A checkpoint syncs a file for each queue that grew, so with many of them more may gather.
+# A checkpoint writes a file for each queue that grew, so with many of them more may gather.
 _QUEUES_AN_ALLOWANCE: Final = 2000
 _MOST_ALLOWANCE: Final = 3
+_QUEUES_A_TURN: Final = 4096
 
 
 class Checkpointer:
     def __init__(
         self,
-        worker: IWorker,
+        machine: Machine,
         log: CommitLog,
         contents: Contents,
         flusher: Flusher,
         checkpointed_end: int,
         on_done: Callable[[], None],
     ) -> None:
-        self._worker = worker
+        self._machine = machine
         self._log = log
         self._contents = contents
         self._flusher = flusher
         self._on_done = on_done
+        self._deletions = DeletionSaver(machine.saver, contents, flusher)
         self._runs = Coalesced(lambda: Deferred.fromCoroutine(self._take()))
         self._unsaved_records = 0
         self._allowance = 1.0
@@ -68,8 +72,7 @@ class Checkpointer:
             self.take_if_needed()
 
     def take_if_needed(self) -> None:
-        contents = self._contents
-        has_chores = contents.deleted_topics or contents.expired_queues or contents.expired_index
+        has_chores = self._contents.has_chores
         if not self._runs.is_running and (has_chores or self._log.end > self.checkpointed_end):
             self.take().addErrback(lambda failure: failure.trap(StoreUnavailable))
 
@@ -84,18 +87,40 @@ class Checkpointer:
         self._is_closing = True
         return self._runs.run().addBoth(self._done)
 
+    async def save_deletions(self) -> None:
+        """Return when no crash undoes them, without waiting for the checkpoint that follows."""
+        await self._deletions.save()
+        self.take_if_needed()
+
     def _done(self, outcome: None) -> None:
         self.note_records(0)
         self._on_done()
         return outcome
 
     async def _take(self) -> None:
-        snapshot = self._contents.snapshot(self._log.start, self._log.end, self._is_closing)
-        records = self._unsaved_records
-        self._allowance = min(max(len(snapshot.entries) / _QUEUES_AN_ALLOWANCE, 1), _MOST_ALLOWANCE)
+        contents, records = self._contents, self._unsaved_records
+        self._allowance = min(max(contents.grown_queues / _QUEUES_AN_ALLOWANCE, 1), _MOST_ALLOWANCE)
+        snapshot = contents.snapshot(self._log.start, self._log.end, self._is_closing)
+        try:
+            await self._write(snapshot)
+        except Exception:
+            contents.put_back(snapshot)
+            raise
+        ends = snapshot.changes.ends.items()
+        async for some in in_slices(self._machine.clock, ends, _QUEUES_A_TURN):
+            for queue, end in some:
+                queue.note_saved(end)
+        contents.index.note_saved(snapshot.index)
+        contents.forget_deletions_before(snapshot.checkpoint.log_start)
+        self._unsaved_records -= records
+        self.checkpointed_end = snapshot.checkpoint.log_end
+        self.failure = None
+
+    async def _write(self, snapshot: Snapshot) -> None:
         try:
             await self._flusher.synced()
-            await self._worker.run(snapshot.write)
+            await self._deletions.save()
+            await self._machine.housekeeper.run(snapshot.write)
         except StoreUnavailable as error:
             self.failure = error.remark
             raise
@@ -105,7 +130,3 @@ class Checkpointer:
                 _log.error("Cannot save the queues and index, and will retry: {e}", e=error)
             self.failure = f"the queues and index cannot be saved ({error})"
             raise StoreUnavailable(self.failure) from None
-        snapshot.note_saved()
-        self._unsaved_records -= records
-        self.checkpointed_end = snapshot.checkpoint.log_end
-        self.failure = None

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Final, NamedTuple
+from typing import Final
 
 from txrocket.runtime.disk import IDisk, make_folders, zero_from
+from txrocket.runtime.many_files import PartToWrite
 from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
 from txrocket.store.segments import Reader, Segments
 from txrocket.wire.codes import MessageFlag
@@ -24,6 +25,11 @@ QueueKey = tuple[str, int]
 def is_queued(record: Record) -> bool:
     """Both flags, prepared and rolled back, have this bit. Halves are stored without it."""
     return not record.sys_flag & MessageFlag.PREPARED
+
+
+def points_from(log_offset: int, entry: tuple[int, int, int]) -> bool:
+    """Whether the entry is of a record at or beyond `log_offset`."""
+    return entry[0] >= log_offset and 0 < entry[1] != FILLER_SIZE
 
 
 class ConsumeQueue:
@@ -111,31 +117,52 @@ class ConsumeQueue:
     def is_saved(self) -> bool:
         return not self.tail and (self._has_files or self.end == 0)
 
-    def unsaved(self) -> "UnsavedEntries":
-        return UnsavedEntries(self, self.saved_end, bytes(self.tail), not self._has_files)
+    def expire_before(self, start: int) -> bool:
+        """Returns whether that may leave a file unneeded."""
+        former_base = self.first_base(self.start - 1, self.end)
+        self.start = start
+        return former_base < self.first_base(start, self.end)
 
-    def note_saved(self, count: int) -> None:
-        self.tail = self.tail[count * QUEUE_ENTRY_BYTES :]
-        self.saved_end += count
+    def file_name(self, base: int) -> str:
+        """From the folder of all queues."""
+        return f"{self.key[0]}/{self.key[1]}/{base:020}"
+
+    def unsaved_parts(self, end: int) -> list[PartToWrite]:
+        """What the files lack up to `end`. A thread may ask while the queue grows."""
+        position, file_bytes = self.saved_end * QUEUE_ENTRY_BYTES, self.files.file_bytes
+        entries = self.tail[: end * QUEUE_ENTRY_BYTES - position]
+        if not self._has_files:
+            first = self.first_base(self.saved_end, end)
+            entries[:0] = _FILLER * ((position - first) // QUEUE_ENTRY_BYTES)
+            position = first
+        parts: list[PartToWrite] = []
+        while entries:
+            within = position % file_bytes
+            room = file_bytes - within
+            parts.append((self.file_name(position - within), within, entries[:room]))
+            del entries[:room]
+            position += room
+        return parts
+
+    def note_saved(self, end: int) -> None:
+        self.tail = self.tail[(end - self.saved_end) * QUEUE_ENTRY_BYTES :]
+        self.saved_end = end
         self._has_files = True
 
     # These block, so they are for recovery and for threads.
 
-    def write(self, offset: int, entries: bytes, is_first: bool) -> None:
-        if is_first:
-            make_folders(self.files.disk, self.files.folder.parent)
-            make_folders(self.files.disk, self.files.folder)
-            first = self.first_base(offset, offset + len(entries) // QUEUE_ENTRY_BYTES)
-            entries = _FILLER * (offset - first // QUEUE_ENTRY_BYTES) + entries
-            offset = first // QUEUE_ENTRY_BYTES
-        for position, size in self._spans(offset, offset + len(entries) // QUEUE_ENTRY_BYTES):
-            base = self.files.base_of(position)
-            file = self.files.create(base)
-            skipped = position - offset * QUEUE_ENTRY_BYTES
-            file.write(position - base, entries[skipped : skipped + size])
+    def save(self, end: int) -> None:
+        """Write and sync the entries up to `end`."""
+        files = self.files
+        if not self._has_files:
+            make_folders(files.disk, files.folder.parent)
+            make_folders(files.disk, files.folder)
+        for name, within, entries in self.unsaved_parts(end):
+            file = files.create(int(name.rpartition("/")[2]))
+            file.write(within, entries)
             file.sync()
-            if position == base:
-                self.files.disk.sync_folder(self.files.folder)
+            if within == 0:
+                files.disk.sync_folder(files.folder)
 
     def cut_files(self, end: int) -> bool:
         """Drop the entries from `end` on, and sync the last file. False if none is left."""
@@ -166,26 +193,12 @@ class ConsumeQueue:
         # The answer is usually `start`, so that is tried first.
         middle = start
         while start < end:
-            points_at, size, _ = self.saved_entry(middle)
-            if points_at >= log_offset and 0 < size != FILLER_SIZE:
+            if points_from(log_offset, self.saved_entry(middle)):
                 end = middle
             else:
                 start = middle + 1
             middle = (start + end) // 2
         return start
-
-
-class UnsavedEntries(NamedTuple):
-    queue: ConsumeQueue
-    offset: int
-    entries: bytes
-    is_first: bool
-
-    def write(self) -> None:
-        self.queue.write(self.offset, self.entries, self.is_first)
-
-    def note_saved(self) -> None:
-        self.queue.note_saved(len(self.entries) // QUEUE_ENTRY_BYTES)
 
 
 class Queues(dict[QueueKey, ConsumeQueue]):
@@ -196,16 +209,24 @@ class Queues(dict[QueueKey, ConsumeQueue]):
     def __init__(self, disk: IDisk, config: StoreConfig) -> None:
         self._disk = disk
         self._config = config
+        self._folder = config.queue_folder
+        self._by_topic: dict[str, list[ConsumeQueue]] = {}
 
     def __missing__(self, key: QueueKey) -> ConsumeQueue:
-        folder = self._config.queue_folder.joinpath(key[0], str(key[1]))
+        folder = self._folder.joinpath(key[0], str(key[1]))
         files = Segments(self._disk, folder, self._config.queue_file_bytes)
         queue = self[key] = ConsumeQueue(key, files)
+        self._by_topic.setdefault(key[0], []).append(queue)
         return queue
 
-    def drop_topic(self, topic: str) -> None:
-        for key in [key for key in self if key[0] == topic]:
-            del self[key]
+    def of_topic(self, topic: str) -> list[ConsumeQueue]:
+        return self._by_topic.get(topic, [])
+
+    def drop_topic(self, topic: str) -> list[ConsumeQueue]:
+        dropped = self._by_topic.pop(topic, [])
+        for queue in dropped:
+            del self[queue.key]
+        return dropped
 
     def has_code(self, record: Record, code: int) -> bool:
         """Due times are let through, as the levels may have changed and Apache knows no timers."""

@@ -72,7 +72,7 @@ def adopt(
     queues_from = coverage.end()
     for queue, (start, end) in ranges.items():
         _cut(queue, start, queue.find_saved(queues_from, start, end))
-        contents.expired_queues.append(queue)
+        contents.expire_files(queue)
     return ReplayPlan(
         log_start=log_start,
         queues_from=queues_from,

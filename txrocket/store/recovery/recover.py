@@ -107,6 +107,7 @@ class _Recovery:
         for queue in contents.queues.values():
             queue.visible_end = queue.end
             queue.take_added()  # what is replayed has been counted before
+        contents.take_stock()
         contents.folder.note_synced_end(log_end, durably=self._is_rebuilding)
         if self._is_rebuilding:
             if contents.deletions:
@@ -163,10 +164,12 @@ class _Recovery:
     def _save_progress(self, position: int) -> None:
         _log.info("Reading the commit log: at {position}", position=position)
         self._note_rebuilding()
+        self._contents.take_stock()
         snapshot = self._contents.snapshot(self._plan.log_start, position)
         snapshot.write_entries()
         snapshot.write_slots()
-        snapshot.note_entries_saved()
+        snapshot.note_saved()
+        self._contents.put_back(snapshot)  # for its chores; the next `take_stock` drops the rest
 
     def _write_again(self, position: int, end: int) -> None:
         """After a failed sync the kernel still serves pages that it will never write."""

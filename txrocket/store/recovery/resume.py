@@ -2,10 +2,9 @@
 
 from twisted.logger import Logger
 
-from txrocket.store.config import QUEUE_ENTRY_BYTES, StoreConfig
+from txrocket.store.config import StoreConfig
 from txrocket.store.derived.contents import Contents
 from txrocket.store.derived.index_file import Header, IndexFile, index_file_bytes
-from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.store.folder import Checkpoint
 from txrocket.store.recovery.replay import ReplayPlan
 from txrocket.wire.entries import INDEX_ENTRY
@@ -32,33 +31,32 @@ def resume(
 
 def _resume_queues(contents: Contents, checkpoint: Checkpoint, plan: ReplayPlan) -> None:
     deleted_since = {t for t, at in contents.deletions.items() if at >= checkpoint.log_end}
-    for topic in sorted(deleted_since):
-        contents.folder.remove_topic_files(topic)
-    for topic, ranges in checkpoint.queues.items():
-        if topic in deleted_since:
-            continue
-        for queue_id, (start, end) in ranges.items():
-            queue = contents.queues[topic, queue_id]
-            if checkpoint.rebuilding or not _has_entries(queue, start, end):
-                plan.lost_queues[queue.key] = end
-                continue
-            if plan.log_start > checkpoint.log_start:
-                start = queue.find_saved(plan.log_start, start, end)
-                contents.expired_queues.append(queue)
+    if deleted_since:
+        contents.trash.take(deleted_since)
+    stated = [
+        (contents.queues[topic, queue_id], start, end)
+        for topic, ranges in checkpoint.queues.items()
+        if topic not in deleted_since
+        for queue_id, (start, end) in ranges.items()
+    ]
+    lost = set() if checkpoint.rebuilding else contents.queue_files.incomplete(stated)
+    whole = []
+    for queue, start, end in stated:
+        if checkpoint.rebuilding or queue in lost:
+            plan.lost_queues[queue.key] = end
+        else:
             queue.resume(start, end)
+            whole.append((queue, start, end))
+    if plan.log_start > checkpoint.log_start:
+        starts = contents.queue_files.find(plan.log_start, whole)
+        outgrown = [queue for queue, start in starts.items() if queue.expire_before(start)]
+        contents.note_expired(starts, outgrown)
     if plan.lost_queues and not checkpoint.rebuilding:
         _log.warn(
             "Rebuilding {count} consume queues with missing or short files, such as {folder}",
             count=len(plan.lost_queues),
             folder=contents.queues[next(iter(plan.lost_queues))].files.folder,
         )
-
-
-def _has_entries(queue: ConsumeQueue, start: int, end: int) -> bool:
-    files = queue.files
-    bases = range(queue.first_base(start, end), end * QUEUE_ENTRY_BYTES, files.file_bytes)
-    has_files = all(files.disk.size(files.path(base)) == files.file_bytes for base in bases)
-    return has_files and queue.saved_entry(end - 1)[1] > 0
 
 
 def _resume_index(
