@@ -194,3 +194,17 @@ def test_searching_many_queues_finds_what_searching_each_does(rig, monkeypatch, 
     stretches = [(queue, 2, queue.end) for queue in lookup.queues()]
     for at in range(0, lookup.written_end + 200, 200):
         assert files.find(at, stretches) == {q: q.find_saved(at, 2, q.end) for q, _, _ in stretches}
+
+
+def test_more_gathers_for_many_queues_but_only_up_to_a_bound(rig, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_QUEUES_AN_ALLOWANCE", 1)
+    send_round(rig, 10)
+    checkpoint(rig)
+    monkeypatch.setattr(checkpoints, "DUE_RECORDS", 10)
+    housekeeper = rig.machine.housekeeper
+    housekeeper.is_held = True
+    places = send_round(rig, 14)
+    assert not housekeeper.jobs
+    send_round(rig, 16)
+    assert len(housekeeper.jobs) == 1
+    assert rig.client.reply(rig.client.begin(send_request(*places[0]), b"the 121st")) is None

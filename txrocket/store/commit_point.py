@@ -62,8 +62,10 @@ class CommitPoint:
             queue.visible_end = end
         for log_observer in self._log_observers:  # first, as a sender may be waiting for a slave
             log_observer()
-        for queue in ends:
-            for observer in self._queue_observers:
+        for observer in self._queue_observers:
+            for queue in ends:
                 observer(queue)
-            if own_observer := self._topic_observers.get(queue.key[0]):
-                own_observer(queue)
+        topic_observers = self._topic_observers
+        for queue in ends:
+            if queue.key[0] in topic_observers:
+                topic_observers[queue.key[0]](queue)

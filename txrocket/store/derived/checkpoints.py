@@ -25,8 +25,10 @@ DUE_BYTES: Final = 64 * 1024 * 1024
 # At this many times as much, senders wait for it.
 OVERDUE_FACTOR: Final = 4
 # A checkpoint writes a file for each queue that grew, so with many of them more may gather.
-_QUEUES_AN_ALLOWANCE: Final = 2000
-_MOST_ALLOWANCE: Final = 3
+_QUEUES_AN_ALLOWANCE: Final = 1500
+_MOST_ALLOWANCE: Final = 6
+# Whatever the allowance, as this is what recovery may have to replay.
+_MOST_BACKLOG: Final = 12
 _QUEUES_A_TURN: Final = 4096
 
 
@@ -54,21 +56,22 @@ class Checkpointer:
         self.failure: str | None = None
 
     def _backlog(self) -> float:
-        """How much is unsaved, where 1 makes a checkpoint due."""
-        unsaved = max(
+        """How much is unsaved, where 1 makes a checkpoint of a few queues due."""
+        return max(
             self._unsaved_records / DUE_RECORDS,
             self._contents.index.unsaved_entries / DUE_KEYS,
             (self._log.end - self.checkpointed_end) / DUE_BYTES,
         )
-        return unsaved / self._allowance
 
     @property
     def is_overdue(self) -> bool:
-        return (self._runs.is_running or bool(self.failure)) and self._backlog() >= OVERDUE_FACTOR
+        if not (self._runs.is_running or self.failure):
+            return False
+        return self._backlog() >= min(OVERDUE_FACTOR * self._allowance, _MOST_BACKLOG)
 
     def note_records(self, count: int) -> None:
         self._unsaved_records += count
-        if not (self._runs.is_running or self.failure) and self._backlog() >= 1:
+        if not (self._runs.is_running or self.failure) and self._backlog() >= self._allowance:
             self.take_if_needed()
 
     def take_if_needed(self) -> None:
