@@ -159,10 +159,11 @@ def test_a_deleted_topics_files_go_a_few_at_a_time_even_after_a_restart(wide_rig
     assert TRASH.name not in rig.disk.names(ROOT)
 
 
-def test_queues_on_a_disk_of_their_own_are_removed_where_they_are(wide_rig):
+@pytest.mark.parametrize("cause", [errno.EXDEV, errno.ENOSPC])
+def test_queues_that_cannot_be_moved_are_removed_where_they_are(wide_rig, cause):
     def refuse_moves(operation, path):
         if operation == "rename" and path.parent == TRASH:
-            raise os_error(errno.EXDEV)
+            raise os_error(cause)
 
     wide_rig.disk.before = refuse_moves
     wide_rig.client.ok(requests.DeleteTopic("Orders"))

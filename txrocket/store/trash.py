@@ -5,10 +5,12 @@ from collections.abc import Iterable
 from itertools import count
 from typing import Final
 
-from txrocket.runtime.disk import IDisk, make_folders
+from txrocket.runtime.disk import IDisk
 from txrocket.store.config import StoreConfig
 
 QUEUES_A_SWEEP: Final = 32
+# The disk is full, or the queues have one of their own.
+_CANNOT_MOVE: Final = (errno.ENOSPC, errno.EDQUOT, errno.EXDEV)
 
 
 class Trash:
@@ -23,13 +25,12 @@ class Trash:
         """When this returns, no power cut brings their folders back."""
         disk, taken = self._disk, set(self._disk.names(self._folder))
         free_names = (name for name in map(str, count()) if name not in taken)
-        if present := sorted(set(topics).intersection(disk.names(self._queue_folder))):
-            make_folders(disk, self._folder)
-        for topic in present:
+        for topic in sorted(set(topics).intersection(disk.names(self._queue_folder))):
             try:
+                disk.make_folder(self._folder)
                 disk.rename(self._queue_folder / topic, self._folder / next(free_names))
             except OSError as error:
-                if error.errno != errno.EXDEV:  # the queues may have a disk of their own
+                if error.errno not in _CANNOT_MOVE:
                     raise
                 disk.remove(self._queue_folder / topic)
         disk.sync_folder(self._queue_folder)

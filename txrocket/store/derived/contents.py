@@ -83,11 +83,15 @@ class Contents:
         for (topic, queue_id), queue in self.queues.items():
             if queue.end:
                 self._ranges.setdefault(topic, {})[queue_id] = queue.start, queue.end
-        expired, self._changes.first_bases = self._changes.first_bases, {}
-        for queue in expired:  # it may have begun again since
+        noted = self._changes
+        self._changes = attrs.evolve(
+            noted,
+            ends={queue: queue.end for queue in self.queues.values() if not queue.is_saved},
+            starts={queue: queue.start for queue in noted.starts if queue.end},
+            first_bases={},
+        )
+        for queue in noted.first_bases:  # it may have begun again since
             self.expire_files(queue)
-        self._changes.starts = {queue: queue.start for queue in self._changes.starts if queue.end}
-        self._changes.ends = {q: q.end for q in self.queues.values() if not q.is_saved}
 
     def note_grown(self, ends: dict[ConsumeQueue, int]) -> None:
         self._changes.ends.update(ends)
@@ -106,7 +110,7 @@ class Contents:
             self._changes.first_bases[queue] = first_base
 
     def expire_index(self, log_start: int) -> None:
-        self._changes.expired_index += self.index.take_expired(log_start)
+        self._changes.expired_index.extend(self.index.take_expired(log_start))
 
     def delete_topic(self, topic: str, log_offset: int) -> None:
         self._changes.forget(self.queues.drop_topic(topic))
