@@ -1,6 +1,5 @@
 """Limits on what all of a server's connections may take together."""
 
-import resource
 from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
@@ -8,6 +7,7 @@ from twisted.logger import Logger
 
 from txrocket.runtime.allocator import return_free_memory
 from txrocket.runtime.budget import Budget
+from txrocket.runtime.open_files import connections_allowed
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
 
 _log = Logger()
@@ -15,15 +15,6 @@ _log = Logger()
 MAX_CONNECTIONS: Final = 20_000
 # The stated limit is 512 MiB. The rest is for shared reads, and for copies that last one turn.
 BUDGET_BYTES: Final = 416 * 1024 * 1024
-# Kept from peers, so that no number of them leaves the store unable to open a file.
-RESERVED_FILES: Final = 384
-
-
-def _connections_allowed() -> int:
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    if files == resource.RLIM_INFINITY:
-        return MAX_CONNECTIONS
-    return min(max(files - RESERVED_FILES, files // 4), MAX_CONNECTIONS)
 
 
 class Capacity:
@@ -33,7 +24,7 @@ class Capacity:
         max_connections: int | None = None,
         budget_bytes: int = BUDGET_BYTES,
     ) -> None:
-        self._max_connections = max_connections or _connections_allowed()
+        self._max_connections = max_connections or min(connections_allowed(), MAX_CONNECTIONS)
         self.connections = 0
         self._has_warned = False
         self.memory = Budget(clock, budget_bytes, return_free_memory)

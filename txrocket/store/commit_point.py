@@ -45,8 +45,9 @@ class CommitPoint:
         self.committed_end = log_end
         self._pending.clear()
 
-    def note_written(self, log_end: int, grown: list[ConsumeQueue]) -> None:
-        self._pending.append((log_end, {queue: queue.end for queue in dict.fromkeys(grown)}))
+    def note_written(self, log_end: int, ends: dict[ConsumeQueue, int]) -> None:
+        """`ends` has the queues that grew, and is not the caller's any more."""
+        self._pending.append((log_end, ends))
 
     def advance(self, durable_end: int) -> None:
         """Commit the writes that end there or before."""
@@ -61,8 +62,10 @@ class CommitPoint:
             queue.visible_end = end
         for log_observer in self._log_observers:  # first, as a sender may be waiting for a slave
             log_observer()
-        for queue in ends:
-            for observer in self._queue_observers:
+        for observer in self._queue_observers:
+            for queue in ends:
                 observer(queue)
-            if own_observer := self._topic_observers.get(queue.key[0]):
-                own_observer(queue)
+        topic_observers = self._topic_observers
+        for queue in ends:
+            if queue.key[0] in topic_observers:
+                topic_observers[queue.key[0]](queue)

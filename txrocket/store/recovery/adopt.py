@@ -73,7 +73,7 @@ def adopt(
     queues_from = coverage.end()
     for queue, (start, end) in ranges.items():
         _cut(queue, start, queue.find_saved(queues_from, start, end))
-        contents.expired_queues.append(queue)
+        contents.expire_files(queue)
     live, unsaved = live_topics(contents.disk, config), UnsavedTopics(contents.disk, config)
     if live is not None and (notes := contents.queues.get((TABLE_NOTES_TOPIC, 0))):
         live.update(unsaved.named_in(notes, log))
