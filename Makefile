@@ -55,9 +55,9 @@ fuzz: .venv/installed
 	$(BIN)/python -m fuzz
 
 clean:
-	rm -rf .venv build *.egg-info txrocket/loops/*.so
+	rm -rf .venv build *.egg-info txrocket/*/*.so
 
-.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/loops/*.p?? txrocket/loops/*.h)
+.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/*/*.p?? txrocket/loops/*.h)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@

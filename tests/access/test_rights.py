@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 from twisted.internet.address import IPv4Address
 
 from tests.support.acl import ADMIN, RULES, SHOP, STRANGER, write_rules
@@ -129,7 +130,9 @@ ON_ORDERS = [
 
 @pytest.mark.parametrize(("request_", "body"), ON_ORDERS, ids=lambda v: getattr(v, "code", ""))
 def test_a_denied_topic_is_closed_to_every_request(rig, request_, body):
-    rig.connect(credentials=SHOP).send()
+    sent = rig.connect(credentials=SHOP).send()
+    if isinstance(request_, r.ViewMessage | r.SendBack):
+        request_ = replace(request_, offset=log_offset(sent))
     assert is_denied(rig.connect(credentials=STRANGER).call(request_, body))
     assert not is_denied(rig.connect(credentials=SHOP).call(request_, body))
 

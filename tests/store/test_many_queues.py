@@ -199,6 +199,8 @@ def test_searching_many_queues_finds_what_searching_each_does(rig, monkeypatch, 
 
 def test_more_gathers_for_many_queues_but_only_up_to_a_bound(rig, monkeypatch):
     monkeypatch.setattr(checkpoints, "_QUEUES_AN_ALLOWANCE", 1)
+    send_round(rig, 16)  # which makes the topics, and notes of them
+    checkpoint(rig)
     send_round(rig, 10)
     checkpoint(rig)
     monkeypatch.setattr(checkpoints, "DUE_RECORDS", 10)
