@@ -53,30 +53,38 @@ def _expect_messages(trial: Trial, places: list[Place], count: int) -> None:
         trial.expect(len(client.read_all(*place)) == count, "a queue lacks messages")
 
 
+def _checkpoint(client: LiveClient) -> None:
+    """So that the files are paid for in a short run too."""
+    client.ok(requests.CleanExpiredQueues())
+
+
 def new_topics(trial: Trial) -> None:
     broker, places = trial.start_broker(), _new_places(trial)
-    client = broker.connect()
+    client, kept = broker.connect(), [place for place in places if place[0] != "topic-0"]
     with trial.measured():
         pause_s = max(_send_round(trial, client, places * 3))
         deletion_s = _seconds(lambda: client.ok(requests.DeleteTopic("topic-0")))
+        _checkpoint(client)
+        pause_s = max(pause_s, *_send_round(trial, client, kept))  # for the stop to write
     _expect_within(trial, "longest pause", pause_s, MAX_PAUSE_S)
     _expect_within(trial, "deletion", deletion_s, MAX_DELETION_S)
     _expect_within(trial, "stop", _seconds(broker.stop), MAX_STOP_OR_START_S)
-    kept = [place for place in places if place[0] != "topic-0"]
     files = len([*(broker.store / "consumequeue").glob("topic-*/*/*")])
     trial.expect(files == len(kept), f"{files} queue files are there, not {len(kept)}")
     _expect_within(trial, "start", trial.start_again(), MAX_STOP_OR_START_S)
-    _expect_messages(trial, kept, 3)
+    _expect_messages(trial, kept, 4)
 
 
 def new_topics_killed(trial: Trial) -> None:
     broker, places = trial.start_broker(), _new_places(trial)
     with trial.measured():
-        pause_s = max(_send_round(trial, broker.connect(), places * 3))
+        pause_s = max(_send_round(trial, client := broker.connect(), places * 3))
+        _checkpoint(client)
+        pause_s = max(pause_s, *_send_round(trial, client, places))  # for the start to replay
     _expect_within(trial, "longest pause", pause_s, MAX_PAUSE_S)
     broker.kill()
     _expect_within(trial, "start", trial.start_again(), MAX_STOP_OR_START_S)
-    _expect_messages(trial, places, 3)
+    _expect_messages(trial, places, 4)
 
 
 def _pull_cold_queues(trial: Trial, max_open_files: int, queues: int) -> None:

@@ -59,7 +59,7 @@ class ReceiveWindow:
             self._budget.unwatch(self)
             self._watched_from = 0
             self._pay(0, self._is_wide)
-        if received > NARROW_BYTES:
+        if received >= NARROW_BYTES:
             self._received = received
             if self._claimed < frame_size and self.is_open:
                 self._claim(frame_size)
@@ -67,10 +67,12 @@ class ReceiveWindow:
                 self._watch()
             if frame_size > WIDE_BYTES and self.is_open:
                 self._pace(frame_size if frame_size - received <= WIDE_BYTES else WIDE_BYTES)
-        elif (
-            self._is_wide or size >= NARROW_BYTES // 2
-        ) and self._is_wide != self._budget.is_roomy:
-            self._pay(0, not self._is_wide)
+        elif self._is_wide:
+            if not self._budget.is_roomy:
+                self._pay(0, is_wide=False)
+        elif size >= NARROW_BYTES // 2 and self._budget.is_roomy:
+            # A large frame gets its wide reads with its claim, and so at the common pace.
+            self._pay(0, is_wide=not received or frame_size <= WIDE_BYTES)
 
     def _pace(self, next_cost: int) -> None:
         """The read that ends a frame costs all of it, as that is then copied and served."""

@@ -11,6 +11,7 @@ from twisted.logger import Logger
 from zope.interface import implementer
 
 from txrocket._errors import StartError
+from txrocket.remoting.receive_window import NARROW_BYTES
 from txrocket.remoting.tls import read_key
 from txrocket.runtime import twisted_internals
 from txrocket.runtime.timing import Alarm
@@ -141,6 +142,7 @@ class Sniffer(Protocol):
 
     def connectionMade(self) -> None:
         self._socket: Any = self.transport
+        twisted_internals.set_read_size(self._socket, NARROW_BYTES)  # as no more is paid for yet
         if self._timeout_s:
             self._alarm.set(self._timeout_s)
 

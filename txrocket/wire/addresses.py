@@ -4,6 +4,7 @@ import ipaddress
 import re
 import struct
 from collections.abc import Sequence
+from functools import lru_cache
 
 from txrocket.wire.errors import Malformed, quoted
 
@@ -24,6 +25,7 @@ def split_address(address: str) -> tuple[str, int]:
     return host, int(port)
 
 
+@lru_cache(1024)
 def plain_ip(host: str) -> str:
     """An IP address without a zone, and as IPv4 if a dual-stack socket dressed it as IPv6."""
     address = ipaddress.ip_address(host.partition("%")[0])
@@ -40,7 +42,12 @@ def is_loopback(ips: Sequence[str]) -> bool:
 
 def pack_host(ip: str, port: int) -> bytes:
     """4 or 16 address bytes and an int32 port."""
-    return ipaddress.ip_address(ip).packed + _PORT.pack(port)
+    return _pack_ip(ip) + _PORT.pack(port)
+
+
+@lru_cache(1024)
+def _pack_ip(ip: str) -> bytes:
+    return ipaddress.ip_address(ip).packed
 
 
 def unpack_host(packed: bytes) -> tuple[str, int]:

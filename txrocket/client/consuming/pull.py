@@ -69,7 +69,8 @@ class PullConsumer(Consumer):
         self._given: list[tuple[Reader, list[ReceivedMessage]]] = []
         self._last_poll_from = 0
         self._awaiting_messages = Waiters()
-        self._turn = 0
+        self._polls = 0
+        self._last_poll_of: dict[Queue, int] = {}  # so that the queues take turns
 
     def _exit(self, is_clean: bool) -> Deferred[None]:
         if not is_clean:
@@ -104,9 +105,10 @@ class PullConsumer(Consumer):
         await (arrival if timeout is None else within(self._clock, max(timeout, 0), arrival))
         messages: list[ReceivedMessage] = []
         readers = self._readers_with_messages()
-        self._turn = turn = (self._turn + 1) % max(len(readers), 1)
-        for reader in readers[turn:] + readers[:turn]:
+        self._polls += 1
+        for reader in sorted(readers, key=lambda each: self._last_poll_of.get(each.queue, 0)):
             if len(messages) < max_messages:
+                self._last_poll_of[reader.queue] = self._polls
                 self._given.append((reader, taken := reader.take(max_messages - len(messages))))
                 messages += taken
         return messages
