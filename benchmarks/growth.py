@@ -6,8 +6,9 @@ import os
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from statistics import median
 
 from benchmarks import usage
 from benchmarks.pipelined import send_pipelined
@@ -75,18 +76,22 @@ def bodies() -> Rows:
 
 
 def queues() -> Rows:
-    for count in (10, 1000, 10_000):
-        with new_broker(count) as (broker, client):
-            send_pipelined(broker.address, "Orders", 1, count)
-            client.ok(requests.CleanExpiredQueues())  # a checkpoint, which creates their files
-            cpu_s, sent = (
-                usage.cpu_s(broker.process),
-                send_pipelined(broker.address, "Orders", 12, count),
-            )
-            title = (
-                f"send, over {count:,} queues, at {sent.messages / sent.elapsed_s:,.0f} a second"
-            )
-            yield title, (usage.cpu_s(broker.process) - cpu_s) / sent.messages * 1e6
+    """The brokers take turns, as the machine's speed drifts. Each is idle at the next's turn."""
+    with ExitStack() as stack:
+        brokers = {count: stack.enter_context(new_broker(count)) for count in (10, 1000, 10_000)}
+        rounds: dict[int, list[tuple[float, float]]] = {count: [] for count in brokers}
+        for seconds in (1, 6, 6, 6, 6, 6):  # the first creates the queues' files
+            for count, (broker, client) in brokers.items():
+                cpu_s = usage.cpu_s(broker.process)
+                sent = send_pipelined(broker.address, "Orders", seconds, count)
+                cost_s = (usage.cpu_s(broker.process) - cpu_s) / sent.messages
+                rounds[count].append((sent.messages / sent.elapsed_s, cost_s))
+                client.ok(requests.CleanExpiredQueues())  # a checkpoint
+    for count, measured in rounds.items():
+        rates, costs_s = zip(*measured[1:], strict=True)
+        spread = f"{min(rates):,.0f} to {max(rates):,.0f}"
+        title = f"send, over {count:,} queues, at {median(rates):,.0f} a second ({spread})"
+        yield title, median(costs_s) * 1e6
 
 
 def waking(broker: LiveBroker, client: LiveClient, places: list[tuple[int, str]]) -> float:
