@@ -1,6 +1,7 @@
 """A disk in memory that knows what is synced, and so what a power cut may take."""
 
 import errno
+import itertools
 import os
 import weakref
 from pathlib import Path
@@ -10,6 +11,7 @@ from zope.interface import implementer
 from txrocket.runtime.disk import DiskUsage, IDisk, IFile, ITree, make_folders
 
 SECTOR = 512
+_births = itertools.count(10**12)  # all of one length, so that a seed always writes as many bytes
 
 
 def os_error(number):
@@ -26,10 +28,11 @@ def _apply(content, change):
 
 
 class _Inode:
-    def __init__(self, content=b""):
+    def __init__(self, content=b"", birth=None):
         self.content = bytearray(content)  # as the page cache has it
         self.durable = bytearray(content)
         self.unsynced = []
+        self.birth = birth or next(_births)
         self.lock_holder = lambda: None
 
     def sync(self):
@@ -42,7 +45,7 @@ class _Inode:
         self.unsynced = [change for change in self.unsynced if change[1] is None]
 
     def after_kill(self):
-        copy = _Inode(self.content)
+        copy = _Inode(self.content, self.birth)
         copy.durable, copy.unsynced = bytearray(self.durable), self.unsynced[:]
         return copy
 
@@ -53,13 +56,14 @@ class _Inode:
             _apply(content := bytearray(versions[-1]), change)
             versions.append(bytes(content))
         if len(versions) == 1 or random.random() < 0.3:
-            return _Inode(random.choice(versions))
+            return _Inode(random.choice(versions), self.birth)
         size = len(random.choice(versions))
         sectors = (
             random.choice((versions[-1], random.choice(versions)))[at : at + SECTOR]
             for at in range(0, size, SECTOR)
         )
-        return _Inode(b"".join(sector.ljust(SECTOR, b"\0") for sector in sectors)[:size])
+        content = b"".join(sector.ljust(SECTOR, b"\0") for sector in sectors)
+        return _Inode(content[:size], self.birth)
 
 
 class _Folder:
@@ -157,6 +161,9 @@ class _File:
         if not self._disk.ignores_sync(self._path):
             inode.sync()
 
+    def birth(self):
+        return str(self._inode.birth)
+
     def lock(self):
         if self._inode.lock_holder() is not None:
             return False
@@ -210,6 +217,14 @@ class SimulatedDisk:
 
     def after_power_cut(self, random):
         return SimulatedDisk(self._root.after_power_cut(random))
+
+    def backup(self):
+        """As `cp -a` makes one. A snapshot of the volume is `after_kill`."""
+        copy = self.after_kill()
+        for _, node in copy._root.walk(Path("/")):
+            node.sync()
+            node.birth = next(_births)
+        return copy
 
     def fail(self, operation, under, number=errno.EIO):
         """Fail that operation on paths that contain `under`, until `mend`."""

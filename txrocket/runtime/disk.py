@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from zope.interface import Interface, implementer
 
 from txrocket.runtime import many_files, syncfs
+from txrocket.runtime.birth import birth_of
 from txrocket.runtime.many_files import PartToRead, PartToWrite
 
 if not (TYPE_CHECKING or os.environ.get("TXROCKET_PURE_PYTHON")):
@@ -55,6 +56,9 @@ class IFile(Interface):
 
     def lock() -> bool:
         """Take the lock that Apache takes, until the file closes. False if someone has it."""
+
+    def birth() -> str:
+        """The same for as long as this file lasts, and another for any copy of it."""
 
 
 class ITree(Interface):
@@ -156,6 +160,9 @@ class OsFile:
             fcntl.fcntl(self._descriptor, fcntl.F_FULLFSYNC)
         else:
             os.fdatasync(self._descriptor)
+
+    def birth(self) -> str:
+        return birth_of(self._descriptor)
 
     def lock(self) -> bool:
         try:

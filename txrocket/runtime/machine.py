@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from queue import SimpleQueue
+from random import Random, SystemRandom
 from threading import Thread
 from typing import Any, TypeVar
 
@@ -82,6 +83,7 @@ class Machine:
     readers: IWorker
     aging: Aging = attrs.Factory(Aging)
     read_files: ReadFiles = attrs.Factory(ReadFiles)
+    random: Random = attrs.Factory(SystemRandom)
 
     @classmethod
     def real(cls, reactor: Any, disk: IDisk | None = None, aging: Aging | None = None) -> "Machine":
@@ -95,6 +97,9 @@ class Machine:
             aging=aging or Aging(),
             read_files=READ_FILES_OF_PROCESS,
         )
+
+    def new_id(self) -> str:
+        return f"{self.random.getrandbits(64):016x}"
 
     def stop(self) -> None:
         for worker in (self.syncer, self.saver, self.housekeeper, self.readers):

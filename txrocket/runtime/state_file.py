@@ -50,10 +50,15 @@ def write_state(disk: IDisk, paths: list[Path], data: bytes) -> None:
     replace_files(disk, paths, data)
 
 
+def draft_of(path: Path) -> Path:
+    """The file that `replace_files` writes, and then renames."""
+    return path.with_name(f"{path.name}.tmp")
+
+
 def replace_files(disk: IDisk, paths: list[Path], data: bytes) -> None:
     """Give each of `paths`, which share a folder, either all of `data` or what it had."""
     for path in paths:
-        draft_path = path.with_name(f"{path.name}.tmp")
+        draft_path = draft_of(path)
         draft = disk.open(draft_path, create=True)
         draft.resize(0)
         draft.write(0, data)
@@ -121,13 +126,6 @@ class StateFile:
     def is_saved(self) -> bool:
         return self._changes == self._changes_saved
 
-    @property
-    def change_count(self) -> int:
-        return self._changes
-
-    def has_saved(self, change_count: int) -> bool:
-        return change_count <= self._changes_saved
-
     def note_change(self) -> None:
         self._changes += 1
 
@@ -146,8 +144,11 @@ class StateFile:
 
     def save_now(self) -> None:
         """Write on this thread, for use before a server serves."""
-        write_state(self._machine.disk, with_backup(self.path), self._render())
+        self._store(self._render())
         self._changes_saved = self._changes
+
+    def _store(self, data: bytes) -> None:
+        write_state(self._machine.disk, with_backup(self.path), data)
 
     async def _write(self) -> None:
         self._next_write.clear()
@@ -156,9 +157,8 @@ class StateFile:
         machine, changes = self._machine, self._changes
         self._last_write_s = machine.clock.seconds()
         pieces = await self._render_in_slices() if self._render_in_slices else [self._render()]
-        paths = with_backup(self.path)
         try:
-            await machine.saver.run(lambda: write_state(machine.disk, paths, b"".join(pieces)))
+            await machine.saver.run(lambda: self._store(b"".join(pieces)))
         except OSError as error:
             complaint = f"cannot save {self.path.name}: {error}"
             if not self._failing:

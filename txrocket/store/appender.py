@@ -98,13 +98,13 @@ class Appender:
             if self.sync_flush:
                 self.flusher.sync()
             else:
-                self._commit_point.advance(log.end)
+                self._commit_point.note_durable(log.end)
             self.checkpointer.note_records(len(grown))
 
     def _synced(self) -> None:
         with suppress(OSError):  # it is only a hint
             self.contents.folder.note_synced_end(self.log.synced_end)
-        self._commit_point.advance(self.log.synced_end)
+        self._commit_point.note_durable(self.log.synced_end)
         self._admit_waiting()
 
     @property
@@ -168,6 +168,6 @@ class WriteAccess:
         return self._appender.flusher.synced()
 
     async def drain(self) -> None:
-        """Return once all that is written is committed, or never can be."""
+        """Return once all that is written is synced, or never can be."""
         with suppress(StoreUnavailable):
-            await self.synced()
+            await self._appender.flusher.synced()

@@ -16,6 +16,7 @@ from txrocket.wire import fastjson
 from txrocket.wire.hashing import masked_crc
 
 FORMAT_VERSION: Final = 1
+REPAIR_MARK: Final = "txrocketRepaired"
 
 # Apache's `checkpoint` file begins with three store times and ignores the rest. A copy of them
 # follows, which Apache does not keep up, so a difference shows that it has used the store.
@@ -151,6 +152,12 @@ class StoreFolder:
         except OSError as error:
             if error.errno not in (errno.EACCES, errno.EPERM, errno.EINVAL, errno.EROFS):
                 raise
+
+    def mark_repaired(self) -> None:
+        """For a member of a replica set, which must not then be trusted to have all that it had."""
+        make_folders(self._disk, self._config.state_folder)
+        self._disk.open(self._config.state_folder / REPAIR_MARK, create=True)
+        self._disk.sync_folder(self._config.state_folder)
 
     def mark_stopped(self) -> None:
         self._disk.remove(self._abort_path)

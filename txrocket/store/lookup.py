@@ -1,4 +1,4 @@
-"""The store as a broker reads it. Nothing here shows a record that is not yet committed."""
+"""The store as a broker reads it. No message is shown before it is committed."""
 
 from collections.abc import Callable, Container, Iterator
 from functools import lru_cache, partial
@@ -64,7 +64,7 @@ class ReadPlan(msgspec.Struct, gc=False):
 class Lookup:
     """Every way to read a store: by queue offset, log offset, time or key.
 
-    It shows only records that are committed and intact. Its coroutines finish without waiting
+    It shows only messages that are committed and intact. Its coroutines finish without waiting
     when the page cache has the bytes, and raise StoreUnavailable when the disk cannot give them.
     """
 
@@ -95,7 +95,7 @@ class Lookup:
 
     @property
     def written_end(self) -> int:
-        """Beyond `committed_end` while a sync is awaited."""
+        """Beyond `committed_end` while a sync, or a replica set's agreement, is awaited."""
         return self._log.end
 
     @property
@@ -112,6 +112,10 @@ class Lookup:
         """The queue offsets that can be read."""
         queue = self.queue(topic, queue_id)
         return range(queue.start, queue.visible_end) if queue else range(0)
+
+    def written_end_of(self, topic: str, queue_id: int) -> int:
+        queue = self.queue(topic, queue_id)
+        return queue.end if queue else 0
 
     def unsaved_deletions(self) -> list[str]:
         """The topics whose old messages a crash would still bring back."""
@@ -196,10 +200,10 @@ class Lookup:
         return found.records(), range(found.next_offset, offsets.stop)
 
     def records_now(self, key: QueueKey, first: int = 0) -> Iterator[Record]:
-        """A queue's records from `first` on. This blocks, so it is for a start or a thread."""
+        """A queue's records from `first` on, committed or not. This blocks."""
         if queue := self._queues.get(key):
             scan = LogScan(self._log.files, 0, 0, holes_end_log=False)
-            for offset in range(max(first, queue.start), queue.visible_end):
+            for offset in range(max(first, queue.start), queue.end):
                 found = scan.record_at(queue.entry_now(offset)[0])
                 if found and found.record.queue_offset == offset:
                     yield found.record
@@ -210,28 +214,27 @@ class Lookup:
         return any(queue.entry_now(queue.end - 1)[0] > beyond for queue in queues)
 
     async def log_bytes(self, log_offset: int, limit: int) -> memoryview:
-        """Unchecked, and from one file only. None come back if that has expired."""
+        """Unchecked, committed or not, and from one file only. None if that has expired."""
         files = self._log.files
-        end = min(
-            log_offset + limit, files.base_of(log_offset) + files.file_bytes, self.committed_end
-        )
+        end = min(log_offset + limit, files.base_of(log_offset) + files.file_bytes, self._log.end)
         data = await self._log.read(log_offset, end - log_offset)
         return data if log_offset >= self._log.start else data[:0]
 
-    async def last_log_offset(self) -> int | None:
-        """Where the last record begins, or None if the log is empty."""
-        start, end = self._log.start, self._log.end
-        return await self._reader.run(partial(last_record, self._log.files, start, end))
+    async def last_log_offset(self, before: int) -> int | None:
+        """Where the last record below there begins, if there is one."""
+        return await self._reader.run(
+            partial(last_record, self._log.files, self._log.start, before)
+        )
 
     async def size_at(self, log_offset: int) -> int:
         """The most memory that reading the record there takes, and 0 if none can be there."""
-        if not self._log.start <= log_offset < self.committed_end:
+        if not self._log.start <= log_offset < self._log.end:
             return 0
         size = int.from_bytes(await self._log.read(log_offset, 4), "big")
-        return size if size <= min(MAX_RECORD_BYTES, self.committed_end - log_offset) else 0
+        return size if size <= min(MAX_RECORD_BYTES, self._log.end - log_offset) else 0
 
     async def stored_at(self, log_offset: int) -> memoryview | None:
-        """The bytes there if they are a good record, whether or not a queue has it."""
+        """The bytes there if they are a good record, whether or not it is queued or committed."""
         if not (size := await self.size_at(log_offset)):
             return None
         data = await self._log.read(log_offset, size)

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from pathlib import Path
 
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
@@ -11,11 +12,15 @@ from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.histogram import Histogram
 from txrocket.runtime.machine import Machine
 from txrocket.runtime.timing import Repeater
+from txrocket.store.agreed_writer import AgreedWriter
 from txrocket.store.appender import Appender, WriteAccess
-from txrocket.store.commit_point import CommitPoint
+from txrocket.store.commit_point import NO_LIMIT, CommitPoint
 from txrocket.store.config import StoreConfig
 from txrocket.store.copier import Copier
+from txrocket.store.cut_files import keep_cut
 from txrocket.store.derived.checkpoints import CHECKPOINT_INTERVAL_S
+from txrocket.store.derived.contents import Contents
+from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.store.folder import StoreFolder
 from txrocket.store.log.commit_log import CommitLog
 from txrocket.store.lookup import Lookup
@@ -61,7 +66,7 @@ class Store:
                 raise StartError(f"cannot open the store {config.root}: {error}") from None
             raise
         machine.read_files.join(self)
-        self.is_as_left = recovered.is_as_left
+        self.was_clean, self.was_adopted = recovered.was_clean, recovered.was_adopted
         self.lookup = Lookup(
             self._appender.log, recovered.contents, self._reader, self.commit_point
         )
@@ -129,6 +134,27 @@ class Store:
         self._access = Writer(self._machine.clock, self._appender, self.retention, await_slave)
         return self._access
 
+    def open_agreed_writer(self, timeout_s: Callable[[], float]) -> Writer:
+        self._check_unclaimed()
+        self._access = AgreedWriter(
+            self._machine.clock, self._appender, self.retention, self.commit_point, timeout_s
+        )
+        return self._access
+
+    def hold_back(self, committed_end: int) -> None:
+        """Show nothing beyond there until it is agreed. This blocks, so it is for the start."""
+        ends = _visible_ends(self._appender.contents, self._appender.log.end, committed_end)
+        self.commit_point.hold_back(committed_end, ends)
+
+    async def keep_tail(self, log_offset: int, epoch: int) -> Path:
+        """Copy to a file what a cut there would take. The log must be synced."""
+        log = self._appender.log
+        try:
+            keep = partial(keep_cut, self._config, log.files, range(log_offset, log.end), epoch)
+            return await self._machine.housekeeper.run(keep)
+        except OSError as error:
+            raise StoreUnavailable(f"cannot keep what is to be cut off the log ({error})") from None
+
     def open_copier(self, apply_note: Callable[[Record], Awaitable[None]]) -> Copier:
         """`apply_note` is given each note of a change of topic or group, once it is written."""
         self._check_unclaimed()
@@ -178,7 +204,13 @@ class Store:
         try:
             await self._detach()
             recovered = await self._machine.housekeeper.run(partial(self._cut_files, log_offset))
+            contents, committed_end = recovered.contents, self.commit_point.committed_end
+            ends = await self._machine.housekeeper.run(
+                partial(_visible_ends, contents, log_offset, committed_end)
+            )
             self._attach(recovered)
+            if self.commit_point.agreed_end < NO_LIMIT:
+                self.commit_point.hold_back(committed_end, ends)
         except (StoreUnavailable, StartError, OSError) as error:
             self._outage = f"cutting the commit log back failed ({error}); restart the broker"
             _log.critical("{root}: {outage}", root=self._config.root, outage=self._outage)
@@ -193,3 +225,9 @@ class Store:
         notes = self.lookup.records_now((TABLE_NOTES_TOPIC, 0))
         begin_truncation(self._appender.contents, self._appender.log.files, log_offset, notes)
         return recover(self._machine, self._config, self._folder)
+
+
+def _visible_ends(contents: Contents, log_end: int, committed_end: int) -> dict[ConsumeQueue, int]:
+    """Of the queues that have records beyond `committed_end`."""
+    queues = contents.queues.values() if committed_end < log_end else ()
+    return {q: end for q in queues if (end := q.end_before(committed_end)) < q.end}

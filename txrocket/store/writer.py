@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
@@ -17,6 +17,8 @@ from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.store.retention import Retention
 from txrocket.wire.errors import IllegalMessage
 from txrocket.wire.records import Record, encode_record
+
+_T = TypeVar("_T")
 
 # Fires with the status of a write that ends at a log offset, once a slave has it or is too late.
 AwaitSlave = Callable[[int], Deferred[SendStatus]]
@@ -98,14 +100,23 @@ class Writer(WriteAccess):
         except BaseException:
             appender.discard(grown)
             raise
-        commit = Commit(appender, self._await_slave, appender.log.staged_end)
+        commit = self._commit_of(appender.log.staged_end)
         if grown:
             appender.write(batch.runs, grown, when_written and partial(when_written, commit))
         return commit
 
     def latest_commit(self) -> Commit:
         """Of all that has been appended, for an answer that rests on someone else's write."""
-        return Commit(self._appender, self._await_slave, self._appender.log.end)
+        return self._commit_of(self._appender.log.end)
+
+    def _commit_of(self, log_end: int) -> Commit:
+        return Commit(self._appender, self._await_slave, log_end)
+
+    def in_time(self, change: Deferred[_T]) -> Deferred[_T]:
+        """The outcome of a change that waits for `synced`, or else what its client is told if that
+        has to wait too long for others. The change itself goes on.
+        """
+        return change
 
     def _lay_out(self, records: Sequence[Record], grown: list[ConsumeQueue], at_ms: int) -> None:
         log, queues = self._appender.log, self._appender.contents.queues

@@ -1,5 +1,6 @@
 """Consume queues: for each topic and queue id, where its records lie in the log."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Final
@@ -182,6 +183,16 @@ class ConsumeQueue:
         if offset < self.saved_end:
             return self.saved_entry(offset)
         return QUEUE_ENTRY.unpack_from(self.tail, (offset - self.saved_end) * QUEUE_ENTRY_BYTES)
+
+    def end_before(self, log_offset: int) -> int:
+        """Where it would end without the records from `log_offset` on, which are usually few."""
+        step = 1
+        while self.end - step >= self.start and self.entry_now(self.end - step)[0] >= log_offset:
+            step *= 2
+        doubtful = range(max(self.end - step + 1, self.start), self.end - step // 2)
+        return doubtful.start + bisect_left(
+            doubtful, log_offset, key=lambda n: self.entry_now(n)[0]
+        )
 
     def saved_entry(self, offset: int) -> tuple[int, int, int]:
         """Zeros if the entry is not there."""

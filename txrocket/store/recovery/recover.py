@@ -30,7 +30,8 @@ class Recovered(NamedTuple):
     log_end: int
     contents: Contents
     checkpointed_end: int
-    is_as_left: bool  # whether every queue is known to end where it did
+    was_clean: bool
+    was_adopted: bool  # from Apache, or it is new
 
 
 def recover(machine: Machine, config: StoreConfig, folder: StoreFolder) -> Recovered:
@@ -53,8 +54,9 @@ def recover(machine: Machine, config: StoreConfig, folder: StoreFolder) -> Recov
         plan = adopt(contents, config, files, log_start, was_clean)
     recovery = _Recovery(contents, config, files, plan, checkpoint)
     log_end = recovery.run(was_clean)
-    is_as_left = was_clean and checkpoint is not None
-    return Recovered(files, log_start, log_end, contents, recovery.checkpointed_end, is_as_left)
+    return Recovered(
+        files, log_start, log_end, contents, recovery.checkpointed_end, was_clean, not checkpoint
+    )
 
 
 def _check_log_is_there(

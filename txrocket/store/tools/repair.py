@@ -39,6 +39,7 @@ def repair_store(
         if not any(findings.problems(config)):
             return findings, None
         copies = _new_folder(disk, config.root)
+        folder.mark_repaired()
         log = Segments(disk, config.log_folder, config.log_file_bytes)
         for damage in findings.damage:
             _copy_log(log, damage, copies)
