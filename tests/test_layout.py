@@ -33,7 +33,7 @@ def attributes_in(module):
 
 def test_only_replication_reads_the_role():
     readers = {
-        str(module.parent if "replication" in module.parts else module)
+        "broker/replication" if "replication" in module.parts else str(module)
         for module in MODULES
         if module.parts[0] == "broker"
         and any(node.attr in ("role", "promotion_wait_ms") for node in attributes_in(module))

@@ -127,7 +127,7 @@ def test_a_slave_adopts_in_slices_and_not_beyond_its_term(monkeypatch):
     adopt = offsets.Offsets.adopt
 
     def end_term_after_a_turn(*given):
-        slave.clock.callLater(0, slave.broker.current_term()._tables.stop)
+        slave.clock.callLater(0, slave.broker.current_term()._follower._tables.stop)
         return adopt(*given)
 
     monkeypatch.setattr(offsets.Offsets, "adopt", end_term_after_a_turn)

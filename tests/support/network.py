@@ -7,6 +7,7 @@ from twisted.python.failure import Failure
 
 from tests.support.broker import ROOT, Rig
 from txrocket.remoting.connection import Connection
+from txrocket.wire.log_stream import FEATURE
 
 REPLICATION_PORT = 10912
 AS_MASTER = {"brokerRole": "ASYNC_MASTER", "brokerId": 0}
@@ -37,9 +38,13 @@ class Socket(StringTransportWithDisconnection):
 
 
 class Pair:
-    """Either broker may be replaced, and `master` may be None for one that is down."""
+    """Either broker may be replaced, and `master` may be None for one that is down.
 
-    def __init__(self, master=None, slave=None, piece_bytes=1 << 20):
+    Without `has_streams` the master keeps quiet about log streams, and so passes for Apache's.
+    """
+
+    def __init__(self, master=None, slave=None, piece_bytes=1 << 20, has_streams=False):
+        self._has_streams = has_streams
         self.master = master or Rig(brokerRole="SYNC_MASTER")
         self.slave = slave or Rig(**AS_SLAVE)
         self.is_log_held = False
@@ -93,10 +98,12 @@ class Pair:
     def _carry(self):
         has_moved = False
         for port, *sockets in self._wires:
-            if port == REPLICATION_PORT and self.is_log_held:
+            if self.is_log_held and (port == REPLICATION_PORT or self._has_streams):
                 continue
             for source, target in (sockets, sockets[::-1]):
                 data = source.take()
+                if not self._has_streams:
+                    data = data.replace(FEATURE.encode(), FEATURE.upper().encode())
                 for at in range(0, len(data), self._piece_bytes):
                     if target.connected:
                         target.protocol.dataReceived(data[at : at + self._piece_bytes])

@@ -20,6 +20,7 @@ from txrocket.wire.names import TRACE_TOPIC
 from txrocket.wire.replication import MAX_CHUNK_BYTES
 
 MAX_QUEUES = 65536
+MAX_MEMBERS = 16
 _MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 # A pull must have room for the body, the properties and its own header.
 _LARGEST_BODY = MAX_FRAME_BYTES - 256 * 1024
@@ -89,6 +90,10 @@ class BrokerConfig(ServerConfig, StoreConfig):
     slave_reads: bool = setting("slaveReadEnable", values.boolean, "false")
     promotion_wait_ms: int = setting("promotionReadOnlyTime", values.integer(), "60000")
 
+    etcd_endpoints: tuple[str, ...] = setting("etcdEndpoints", values.urls, "")
+    min_in_sync: int = setting("minInSyncReplicas", values.integer(1, MAX_MEMBERS), "1")
+    master_address: str | None = setting("masterAddress", values.optional_address, "")
+
     acl_enabled: bool = setting("aclEnable", values.boolean, "false")
     access_key: str = setting("brokerAccessKey", str, "")
 
@@ -130,6 +135,8 @@ class BrokerConfig(ServerConfig, StoreConfig):
 
     def apply(self, entries: Iterable[Entry]) -> None:
         super().apply(entries)
+        if self.etcd_endpoints:
+            return
         is_slave = self.role == "SLAVE"
         if is_slave and self.broker_id == 0:
             raise StartError("brokerRole=SLAVE needs a brokerId above 0, which is the master's")

@@ -16,6 +16,7 @@ from txrocket.broker.metrics.summary import Summary
 from txrocket.broker.scheduling.snapshots import Snapshots
 from txrocket.broker.tables.changes import TableChanges
 from txrocket.broker.tables.groups import Groups
+from txrocket.broker.tables.lock_table import LockTable
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
@@ -49,10 +50,13 @@ class Core:
         self.topics = Topics(machine, config, store.ignores_case, store.lookup.unsaved_deletions)
         self.groups = Groups(machine, config)
         self.offsets = Offsets(machine, config, store.lookup)
-        self.changes = TableChanges(machine, config, store, self.topics, self.groups, self.offsets)
+        self.lock_table = LockTable(machine, config)
+        self.changes = TableChanges(
+            machine, config, store, self.topics, self.groups, self.offsets, self.lock_table
+        )
         self.snapshots = Snapshots(machine, config, store.lookup, self.offsets)
         self.changes.replay()
-        for file in self._fit_to_log(may_be_shorter=not store.is_as_left):
+        for file in self._fit_to_log(may_be_shorter=store.was_adopted or not store.was_clean):
             file.save_now()
         self.topics.on_change(self.offsets.topic_changed)
 
@@ -72,7 +76,7 @@ class Core:
         self.members = members = Members(clock, config, groups, term)
         self.statistics = statistics = Statistics(clock, self.store.commit_point)
         self.holds = holds = Holds(clock)
-        self.store.commit_point.on_growth(holds.queue_grew)
+        self.store.commit_point.on_growth(holds.queues_grew)
         self.filters = filters = Filters(config)
         self.pulls = Pulls(
             config, lookup, topics, groups, members, holds, filters, statistics, term

@@ -23,6 +23,7 @@ from txrocket.wire.bodies import KvTable, TopicTable
 from txrocket.wire.codes import Perm
 from txrocket.wire.frames import Command
 from txrocket.wire.hashing import masked_crc
+from txrocket.wire.names import MASTER_ID
 from txrocket.wire.registration import encode_registration
 from txrocket.wire.signing import sign
 
@@ -39,6 +40,7 @@ class Standing(NamedTuple):
 
     broker_id: int
     takes_sends: bool
+    epoch: int = 0
 
 
 class Registration(NamedTuple):
@@ -46,6 +48,7 @@ class Registration(NamedTuple):
 
     master: tuple[str, str] | None  # another broker's address, and that of its replication port
     ordered_topics: Iterable[str] | None
+    highest_epoch: int = 0
 
 
 class Registrar:
@@ -167,9 +170,11 @@ class _Link:
     def _read_answer(self, reply: Command) -> Registration:
         master = reply.fields.get("masterAddr")
         is_another = master and master != self._config.address
+        epoch = reply.fields.get("highestEpoch", "")
         return Registration(
             (master, reply.fields.get("haServerAddr", "")) if master and is_another else None,
             fastjson.decode(reply.body, KvTable).table if reply.body else None,
+            int(epoch) if epoch.isdecimal() and len(epoch) < 19 else 0,
         )
 
     def _note_connection(self, connection: Connection) -> bool:
@@ -199,13 +204,15 @@ class _Link:
         allowed = config.permission & ~(0 if self._registrar.standing.takes_sends else Perm.WRITE)
         if allowed & Perm.READ_WRITE != Perm.READ_WRITE:
             topics = {n: replace(t, perm=t.perm & allowed) for n, t in topics.items()}
-        table = TopicTable(topics, self._topics.version)
+        table, standing = TopicTable(topics, self._topics.version), self._registrar.standing
         body = encode_registration(table, config.compress_registration)
         return requests.RegisterBroker(
             *self._identity(),
             ha_server_addr=f"{config.replication_host}:{config.port + 1}",
             compressed=config.compress_registration,
             body_crc32=masked_crc(body),
+            epoch=standing.epoch or None,
+            route_addr=config.master_address if standing.broker_id == MASTER_ID else None,
         ).command(body)
 
     def _identity(self) -> tuple[str, str, int, str]:

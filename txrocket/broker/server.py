@@ -29,6 +29,7 @@ from txrocket.runtime.machine import Machine
 from txrocket.wire.addresses import is_loopback, pack_host
 
 if TYPE_CHECKING:
+    from txrocket.broker.replication.electors.elector import IElector
     from txrocket.hosting.monitor import Monitor
 
 _log = Logger()
@@ -48,6 +49,7 @@ class BrokerServer:
         machine: Machine | None = None,
         capacity: Capacity | None = None,
         front: Front = lambda handlers: handlers,
+        elector: "IElector | None" = None,
     ) -> None:
         self._reactor = reactor
         self.config = config
@@ -55,6 +57,7 @@ class BrokerServer:
         self._capacity = capacity or Capacity(reactor)
         self._machine = machine or Machine.real(reactor)
         self._front = front
+        self._elector = elector
 
     def start(self) -> None:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
@@ -87,7 +90,7 @@ class BrokerServer:
         try:
             self._monitor = self._new_monitor()
             opened += self._monitor.sockets if self._monitor else ()
-            self.broker = Broker(self._machine, config, reactor)
+            self.broker = Broker(self._machine, config, reactor, self._elector)
         except BaseException:
             close_all(opened)
             raise

@@ -25,11 +25,14 @@ class Term(Keeper):
 
     # Whether `writes` gives its services.
     takes_writes = False
-    # Whether an offset outside a queue is surely wrong, rather than one that the master has.
-    has_whole_log = False
 
     def __init__(self, refusal: str) -> None:
         self._refusal = refusal
+
+    @property
+    def has_whole_log(self) -> bool:
+        """Whether an offset outside a queue is surely wrong, and not one that the master has."""
+        return False
 
     def start(self) -> None:
         pass

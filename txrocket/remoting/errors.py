@@ -15,5 +15,9 @@ class Unreachable(Unanswered):
     """No connection could be made, so the request was not sent."""
 
 
+class PortClosed(Unreachable):
+    """The host answered, and nothing listens there."""
+
+
 class TooManyRequests(Unanswered):
     """The connection already has its limit of open requests, so this one was not sent."""

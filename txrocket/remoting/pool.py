@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import CancelledError, Deferred, fail, succeed
 from twisted.internet.endpoints import TCP4ClientEndpoint, TCP6ClientEndpoint
-from twisted.internet.error import ConnectError, ConnectingCancelledError
+from twisted.internet.error import ConnectError, ConnectingCancelledError, ConnectionRefusedError
 from twisted.internet.interfaces import IProtocol, IReactorTime, IStreamClientEndpoint
 from twisted.internet.protocol import Factory, Protocol
 from twisted.python.failure import Failure
@@ -12,7 +12,7 @@ from twisted.python.failure import Failure
 from txrocket._errors import InvalidArgument, Refusal, StartError
 from txrocket.remoting.connection import REQUEST_TIMEOUT_S, Connection, close_connections
 from txrocket.remoting.dispatch import Handlers
-from txrocket.remoting.errors import Unreachable
+from txrocket.remoting.errors import PortClosed, Unreachable
 from txrocket.remoting.tls import Secure, client_tls
 from txrocket.wire.addresses import split_address
 from txrocket.wire.codes import ResponseCode
@@ -95,7 +95,8 @@ class ConnectionPool:
                 connected.callback(outcome)
             elif isinstance(outcome, Failure):
                 reason = outcome.getErrorMessage().rstrip(".")
-                connected.errback(Unreachable(f"cannot connect to {address}: {reason}"))
+                kind = PortClosed if outcome.check(ConnectionRefusedError) else Unreachable
+                connected.errback(kind(f"cannot connect to {address}: {reason}"))
 
     def _forget(self, _: None, address: str, connection: Connection) -> None:
         if self._connections.get(address) is connection:
@@ -106,10 +107,7 @@ class ConnectionPool:
     ) -> Command:
         """The successful response to `command`. Raises `Unanswered` or the peer's `Refusal`."""
         connection = await self.connect(address)
-        reply = await connection.request(command, timeout_s)
-        if reply.code != ResponseCode.SUCCESS:
-            raise Refusal(reply.code, reply.remark or f"{address} answered code {reply.code}")
-        return reply
+        return successful(await connection.request(command, timeout_s), address)
 
     def close(self) -> Deferred[Any]:
         self._closed = True
@@ -118,10 +116,18 @@ class ConnectionPool:
         return close_connections(list(self._connections.values()))
 
 
-def server_pool(reactor: IReactorTime, config: "ServerConfig") -> ConnectionPool:
+def successful(reply: Command, address: str) -> Command:
+    if reply.code != ResponseCode.SUCCESS:
+        raise Refusal(reply.code, reply.remark or f"{address} answered code {reply.code}")
+    return reply
+
+
+def server_pool(
+    reactor: IReactorTime, config: "ServerConfig", handlers: Handlers | None = None
+) -> ConnectionPool:
     """For a server's own requests to others. Raises StartError."""
     try:
         secure = client_tls(settings, reactor) if (settings := config.outgoing_tls) else None
     except InvalidArgument as error:
         raise StartError(str(error)) from None
-    return ConnectionPool(reactor, Handlers(), secure)
+    return ConnectionPool(reactor, handlers or Handlers(), secure)

@@ -64,6 +64,13 @@ def addresses(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(f"{host}:{port}" for host, port in pairs))
 
 
+def urls(text: str) -> tuple[str, ...]:
+    parts = [part.strip().rstrip("/") for part in re.split("[,;]", text) if part.strip()]
+    if not all(re.fullmatch(r"https?://([\w.-]+|\[[0-9a-fA-F:.]+\]):[0-9]{1,5}", p) for p in parts):
+        raise ValueError("http://HOST:PORT or https://HOST:PORT, or several joined by ;")
+    return tuple(dict.fromkeys(parts))
+
+
 def path(text: str) -> Path:
     if not text or re.search(r'\s#|^["\']|[\x00-\x1f]', text):
         raise ValueError("a path, without quotes or a comment")

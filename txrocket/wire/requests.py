@@ -83,6 +83,9 @@ class RegisterBroker(AboutBroker):
     ha_server_addr: Name = ""
     compressed: bool = False
     body_crc32: int = 0
+    # txrocket's own fields. The answer has the `highestEpoch` that is registered under this name.
+    epoch: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    route_addr: Name | None = None  # for routes to give in place of a master's own address
 
 
 class UnregisterBroker(AboutBroker):
@@ -542,6 +545,48 @@ class CleanUnusedTopics(Request):
 
 class DeleteExpiredLog(Request):
     code = 329
+
+
+# To a broker: replica sets. All are txrocket's own.
+
+
+class GetReplicaStatus(Request):
+    code = 9005
+
+
+class HandOver(Request):
+    """To a master. The answer names the new `master`."""
+
+    code = 9006
+    to: Name | None = None
+
+
+class TakeOver(Request):
+    code = 9007
+    force: bool = False
+
+
+class Follow(Request):
+    """This and the next three make a log stream."""
+
+    code = 9008
+    address: Name
+    member_id: Name = ""  # none for a static slave
+    set_id: Name = ""
+    epoch: Int64 = 0
+
+
+class GetLocks(Request):
+    code = 9009
+    first: Count
+
+
+class TakeProgress(Request):
+    code = 9010
+
+
+class TakeNews(Request):
+    code = 9011
 
 
 # To a broker: access control

@@ -50,6 +50,10 @@ class AccessControl:
             return ip in allowed or ip in self.enforced.rules.trusted_addresses
         return ip in allowed or not allowed
 
+    def may_follow(self, ip: str) -> bool:
+        """For a log stream, whose requests are signed as any other."""
+        return not self._config.ha_allowed or self.may_replicate(ip)
+
     def start(self) -> None:
         if self._files:
             self._files.reloader.start()

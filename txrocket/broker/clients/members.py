@@ -198,6 +198,11 @@ class Members:
         else:
             del self.consumers[name]
 
+    def notify_all(self) -> None:
+        """Have every group share out its queues, and take its locks, from a new master."""
+        for name in list(self.consumers):
+            self._notify(name)
+
     def _notify(self, name: str) -> None:
         settings = self._groups.by_name.get(name)
         if settings and not settings.notify_consumer_ids_changed_enable:

@@ -1,7 +1,7 @@
 """Long polling: pulls that found nothing wait here for their queue to grow."""
 
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator
 from functools import partial
 from typing import Final
 
@@ -102,7 +102,13 @@ class Holds:
             if not timed[0]:
                 self._by_timeout.pop(hold.timeout_s)[1].clear()
 
-    def queue_grew(self, queue: ConsumeQueue) -> None:
+    def queues_grew(self, queues: Collection[ConsumeQueue]) -> None:
+        if awaited := self._by_queue:
+            for queue in queues:
+                if queue.key in awaited:
+                    self._queue_grew(queue)
+
+    def _queue_grew(self, queue: ConsumeQueue) -> None:
         if (key := queue.key) in self._rounds:
             self._grown_again.add(key)
         elif holds := self._by_queue.get(key):

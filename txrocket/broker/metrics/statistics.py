@@ -56,7 +56,7 @@ class Statistics:
         self._grown: set[ConsumeQueue] = set()
         closings = Coalesced(lambda: Deferred.fromCoroutine(self._close_slot()))
         self.sampler = Repeater(clock, SLOT_S, closings.run)
-        commit_point.on_growth(self._grown.add)
+        commit_point.on_growth(self._grown.update)
 
     def _today(self) -> int:
         return time.localtime(self.clock.seconds()).tm_yday

@@ -1,6 +1,6 @@
 """Stores the messages that `Admission` has let in, and says when they may be acknowledged."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from twisted.internet.defer import Deferred
@@ -40,15 +40,14 @@ class Publisher:
         return writer.room() if writer.is_congested else None
 
     def _publish_with_notes(
-        self, topics: list[TopicConfig], batch: RecordBatch, answer: Answer
+        self, topics: Sequence[TopicConfig], batch: RecordBatch, answer: Answer
     ) -> None:
         notes = [self._log.note(NOTES, Change(first_used_topic=each).encode()) for each in topics]
         whole = RecordBatch(notes, is_new=batch.is_new)
         for records in batch.runs:
             whole.add(records)
-        commit = self._writer.append(whole)
+        commit = self._writer.append(whole, lambda _: self._changes.count(notes))
         self._topics.mark_recorded(topics)
-        self._changes.count_first_uses(notes)
         # Whatever flushDiskType says, an acknowledged topic outlives a power cut.
         commit.wait(for_sync=True).addBoth(answer)
 

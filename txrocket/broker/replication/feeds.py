@@ -12,6 +12,7 @@ from zope.interface import implementer
 
 from txrocket._values import SendStatus
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.replication.streams import Streams
 from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.timing import Alarm, Repeater
@@ -33,7 +34,9 @@ class _Waiter(NamedTuple):
 
 
 class Feeds:
-    """A `Feed` for each connected slave, and the writes that wait for one of them to confirm."""
+    """A `Feed` for each slave that speaks Apache's protocol, and a SYNC_MASTER's writes that wait
+    for one of those, or of the `streams`, to confirm.
+    """
 
     def __init__(
         self,
@@ -41,11 +44,13 @@ class Feeds:
         config: BrokerConfig,
         store: Store,
         may_connect: Callable[[str], bool],
+        streams: Streams,
     ) -> None:
         self._clock = clock
         self._config = config
         self._lookup = store.lookup
         self._may_connect = may_connect
+        self._streams = streams.by_connection.values()
         self._connected: list[Feed] = []
         self._waiters: list[_Waiter] = []
         self._alarm = Alarm(clock, self._give_up_on_late)
@@ -81,9 +86,11 @@ class Feeds:
 
     def copied(self, log_end: int) -> Deferred[SendStatus]:
         """Fire with the status of a send that ends there, once a slave has it or is too late."""
-        if any(log_end in feed.confirmed for feed in self._connected):
+        confirmed = [feed.confirmed for feed in self._connected]
+        confirmed += [stream.confirmed for stream in self._streams]
+        if any(log_end in log_ends for log_ends in confirmed):
             return succeed(SendStatus.OK)
-        nearest = max((feed.confirmed.stop for feed in self._connected), default=0)
+        nearest = max((log_ends.stop for log_ends in confirmed), default=0)
         if not nearest or log_end - nearest >= self._config.max_slave_lag_bytes:
             return succeed(SendStatus.SLAVE_NOT_AVAILABLE)
         timeout_s = self._config.slave_timeout_ms / 1000
@@ -108,7 +115,7 @@ class Feeds:
 
     async def stop(self) -> None:
         """Sends that wait for a slave get their answer first."""
-        while self._waiters and self._connected:
+        while self._waiters and (self._connected or self._streams):
             waited: Deferred[SendStatus] = Deferred()
             self._waiters.append(self._waiters[-1]._replace(done=waited))
             await waited
@@ -207,7 +214,8 @@ class Feed(Protocol):
     async def _send(self) -> None:
         try:
             while self._has_more() and (start := self._sent_end) is not None:
-                data = await self._lookup.log_bytes(start, _READ_BYTES)
+                size = min(self._lookup.committed_end - start, _READ_BYTES)
+                data = await self._lookup.log_bytes(start, size)
                 if not data:
                     self.close(f"offset {start} expired before it had copied it")
                 elif self._is_open:

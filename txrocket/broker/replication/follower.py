@@ -1,6 +1,8 @@
-"""A slave's side of the log: seeing that it agrees with the master's, and copying the rest."""
+"""A static slave's log: seeing that it agrees with the master's, and copying the rest."""
 
 import enum
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Final
 
 from twisted.internet.defer import CancelledError, Deferred
@@ -11,14 +13,26 @@ from txrocket._errors import RocketError
 from txrocket.broker.core import Core
 from txrocket.broker.registrar import Registration
 from txrocket.broker.replication.link import Link
+from txrocket.broker.replication.log_copy import LogCopy
+from txrocket.broker.replication.log_match import (
+    Diverged,
+    LeftBehind,
+    check_file_size,
+    find_difference,
+)
 from txrocket.broker.replication.master_client import MasterClient
+from txrocket.broker.replication.masters_offsets import fetch_offsets
+from txrocket.broker.replication.membership import Membership
 from txrocket.broker.replication.role_file import RoleFile, RoleHistory
-from txrocket.broker.replication.table_sync import TableSync
+from txrocket.broker.replication.slave_offsets import SlaveOffsets
+from txrocket.broker.replication.stream_copy import StreamCopy
+from txrocket.broker.replication.table_snapshot import fetch_delays, fetch_tables
+from txrocket.broker.replication.table_sync import INTERVAL_S, TableSync
+from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.runtime.slices import Pacer
-from txrocket.store.log.assembler import Assembler, Copy
+from txrocket.runtime.timing import Repeater
+from txrocket.wire import requests
 from txrocket.wire.errors import Malformed, quoted
-from txrocket.wire.records import Record
 from txrocket.wire.replication import ChunkDecoder
 
 _log = Logger()
@@ -26,7 +40,6 @@ _log = Logger()
 RETRY_S: Final = 0.5
 # What halted it may be mended on the master's side, so it looks again now and then.
 RECHECK_S: Final = 30
-_NOTES_A_TURN: Final = 100
 
 
 class State(enum.Enum):
@@ -35,30 +48,36 @@ class State(enum.Enum):
     HALTED = enum.auto()  # by something that needs an operator
 
 
-class LeftBehind(RocketError):
-    """The master no longer has the part of the log at which ours ends."""
-
-
-class Diverged(RocketError):
-    """The master has shown that its log differs from ours."""
-
-
 class Follower:
-    """Finds the master, compares the two logs, and copies until that fails; then starts again."""
+    """Finds the master, compares the two logs, and copies until that fails; then starts again.
+
+    It takes a log stream from a master that has them, and else speaks Apache's protocol.
+    """
 
     def __init__(
-        self, core: Core, master: MasterClient, role_file: RoleFile, tables: TableSync
+        self,
+        core: Core,
+        master: MasterClient,
+        role_file: RoleFile,
+        membership: Membership,
+        own_offsets: SlaveOffsets,
+        on_offsets: Callable[[], None],
     ) -> None:
+        self._core = core
         self._clock = core.machine.clock
         self._config = core.config
         self._lookup = core.store.lookup
-        self._changes = core.changes
         self._master = master
         self._role_file = role_file
-        self._tables = tables
-        self._note_pacer = Pacer(self._clock, _NOTES_A_TURN)
-        self._copier = core.store.open_copier(self._apply_note)
+        self._membership = membership
+        self._own_offsets = own_offsets
+        self._on_offsets = on_offsets
+        self._tables = TableSync(core, master, own_offsets, on_offsets)
+        self._copy = LogCopy(core)
+        self._copier = self._copy.copier
         self._unsubscribe = core.store.commit_point.on_advance(self._report)
+        self._hand_backs = Coalesced(lambda: Deferred.fromCoroutine(self._hand_back()))
+        self._hand_backer = Repeater(self._clock, INTERVAL_S, self._hand_backs.run)
         self.state = State.SEARCHING
         self._complaint = ""
         self._halted_until_s = 0.0
@@ -69,15 +88,24 @@ class Follower:
 
     async def stop(self, reason: str) -> None:
         self._copier.close(reason)
+        self._tables.stop()
+        self._hand_backer.stop()
         self._unsubscribe()
         self._running.addErrback(lambda failure: failure.trap(CancelledError)).cancel()
         await self._copier.drain()
 
     def registered(self, registration: Registration) -> None:
+        self._hear_of(registration.highest_epoch)
         if registration.master and self._master.move_to(*registration.master):
             self._halted_until_s = 0
+            self._master.close_link(reason := f"the master is now {quoted(registration.master[0])}")
             if self._link:
-                self._link.close(f"the master is now {quoted(registration.master[0])}")
+                self._link.close(reason)
+
+    def _hear_of(self, epoch: int) -> None:
+        """So that a promotion takes a higher one."""
+        self._membership.hear_of(epoch)
+        self._membership.file.save_quietly()
 
     async def _run(self) -> None:
         while self._copier.is_open:
@@ -94,6 +122,8 @@ class Follower:
             except Exception as error:
                 _log.failure("Replication failed")
                 self._halt(error)
+            self._master.forget_link()
+            self._hand_backer.stop()
             self._master.look_for_master()
             await deferLater(self._clock, RETRY_S)
 
@@ -116,85 +146,65 @@ class Follower:
 
     async def _follow(self) -> None:
         await self._copier.synced()  # so that our last record can be read, and reported
-        await self._changes.save()
-        await self._compare_logs()
+        self._core.changes.replay()
+        await self._core.changes.save()
+        if finding := await find_difference(self._lookup, self._master, self._copier.end):
+            raise Diverged(
+                f"{finding}. The logs have diverged. If the master's is the one to keep, stop this "
+                "slave, move its store aside and start it empty; if not, stop the master and "
+                "promote this slave"
+            )
         self._note_divergence(None)
-        link = Link(self._clock, self._config)
+        if await self._master.has_streams():
+            await self._follow_stream()
+        else:
+            await self._follow_feed()
+
+    async def _follow_stream(self) -> None:
+        core, master, own_offsets = self._core, self._master, self._own_offsets
+        link = await master.open_link(self._config.ha_silence_ms / 1000)
+        delays = await fetch_delays(master)
+        greeting = await master.greeting(requests.Follow(self._config.address))
+        check_file_size(greeting, self._config.log_file_bytes)
+        self._hear_of(greeting.epoch)
+        snapshot = await fetch_tables(core, master, greeting.notes_end, delays)
+        await own_offsets.hand_back(snapshot.offsets)
+        self._hand_backer.start()
+        self._note_following(master.address)
+        await StreamCopy(
+            core, self._copy, link, greeting, snapshot, self._note_ready, own_offsets.queues
+        ).run()
+
+    async def _note_ready(self) -> None:
+        self._on_offsets()
+
+    async def _hand_back(self) -> None:
+        if self._own_offsets:
+            with suppress(RocketError):  # the next round tries again
+                masters = await fetch_offsets(self._clock, self._master, since="")
+                await self._own_offsets.hand_back(masters.table)
+
+    async def _follow_feed(self) -> None:
+        link, decoder = Link(self._clock, self._config), ChunkDecoder()
         await self._master.dial_feed(link)
         self._link = link
+        self._copy.begin()
         try:
             self._report()
             with self._tables.running():
-                await self._copy(link)
+                while True:
+                    await self._copy.add(decoder.feed(await link.read()))
+                    self._note_following(self._master.feed_address)
         except Exception:  # the only way in which copying ends
             self._link = None
             link.close()
             raise
 
+    def _note_following(self, address: str | None) -> None:
+        if self.state is not State.FOLLOWING:
+            _log.info("Copying from the master at {at}", at=quoted(address or ""))
+            self._enter(State.FOLLOWING, "")
+
     def _report(self) -> None:
         if self._link:
             self._link.report(self._lookup.committed_end)
-
-    async def _compare_logs(self) -> None:
-        """The replication protocol would add one log to another without a word."""
-        log_offset = await self._lookup.last_log_offset()
-        if log_offset is None:
-            return
-        ours, theirs = (
-            await self._lookup.stored_at(log_offset),
-            await self._master.record_at(log_offset),
-        )
-        if ours is None:
-            raise StoreUnavailable(f"our own record at log offset {log_offset} cannot be read")
-        if theirs == bytes(ours):
-            return
-        finding = "has another record"
-        if theirs is None:
-            log = await self._master.log_range()
-            extent = f"its log goes from {log.start} to {log.stop}"
-            if log_offset < log.start:
-                raise LeftBehind(
-                    f"this slave's last record is at log offset {log_offset}, which has expired on "
-                    f"the master: {extent}. Move this slave's store aside and start it empty"
-                )
-            finding = f"has no record ({extent})"
-        raise Diverged(
-            f"this slave's last record is at log offset {log_offset}, where the master {finding}. "
-            "The logs have diverged. If the master's is the one to keep, stop this slave, move its "
-            "store aside and start it empty; if not, stop the master and promote this slave"
-        )
-
-    async def _copy(self, link: Link) -> None:
-        decoder, copier = ChunkDecoder(), self._copier
-        assembler = Assembler(copier.end, self._config.log_file_bytes)
-        while True:
-            chunks = decoder.feed(await link.read())
-            copies: list[Copy] = []
-            try:
-                for log_offset, data in chunks:
-                    if log_offset != assembler.received_end:
-                        assembler = self._begin_at(log_offset, assembler.received_end)
-                    assembler.feed(data, copies)
-            finally:
-                await copier.copy(copies)
-            if self.state is not State.FOLLOWING:
-                at = quoted(self._master.feed_address or "")
-                _log.info("Copying from the master at {at}", at=at)
-                self._enter(State.FOLLOWING, "")
-            if copier.is_congested:
-                await copier.room()
-
-    def _begin_at(self, log_offset: int, expected: int) -> Assembler:
-        file_bytes = self._config.log_file_bytes
-        if expected or log_offset % file_bytes:
-            raise Malformed(
-                f"the master sent log offset {log_offset} where {expected} was due; see that "
-                "both brokers have the same mappedFileSizeCommitLog"
-            )
-        self._copier.begin_at(log_offset)
-        return Assembler(log_offset, file_bytes)
-
-    async def _apply_note(self, note: Record) -> None:
-        if self._changes.apply(note).deleted_topic:  # its successor's messages may come next
-            await self._changes.save()
-        await self._note_pacer.spend()

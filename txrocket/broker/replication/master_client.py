@@ -1,22 +1,28 @@
 """A slave's questions to its master, which may be txrocket's broker or Apache's."""
 
+from functools import partial
 from typing import Any, Final
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import Protocol
+from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal, RocketError
 from txrocket.broker.clients.access_control import AccessControl
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.registrar import Registrar
+from txrocket.broker.replication.stream_link import StreamLink
+from txrocket.remoting.connection import Connection
+from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.remoting.errors import Unreachable
-from txrocket.remoting.pool import server_pool
-from txrocket.wire import fastjson, requests
+from txrocket.remoting.pool import server_pool, successful
+from txrocket.wire import fastjson, log_stream, requests
 from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import KvTable
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import Malformed, quoted
-from txrocket.wire.frames import Command
+from txrocket.wire.frames import Command, response
+from txrocket.wire.log_stream import Greeting
 from txrocket.wire.signing import sign
 
 _CALL_TIMEOUT_S: Final = 5
@@ -32,29 +38,68 @@ class MasterClient:
     ) -> None:
         self._config = config
         self._access = access
-        self._pool = server_pool(network, config)
+        self._clock = network
+        handlers = Handlers()
+        handlers.add(requests.TakeNews, self._take_news)
+        self._pool = server_pool(network, config, handlers)
+        self._dialling: Deferred[Connection] | None = None
+        self._link: StreamLink | None = None
         self.look_for_master = registrar.refresh
-        self._address: str | None = None
+        self.address: str | None = None
         self.feed_address = config.ha_master_address
         if self.feed_address:
             host, port = split_address(self.feed_address)
-            self._address = f"{host}:{port - 1}"
+            self.address = f"{host}:{port - 1}"
 
     def move_to(self, address: str, feed_address: str) -> bool:
         """Whether that is another master than before."""
-        before = self._address, self.feed_address
-        self._address, self.feed_address = address, self._config.ha_master_address or feed_address
-        return (self._address, self.feed_address) != before
+        before = self.address, self.feed_address
+        self.address, self.feed_address = address, self._config.ha_master_address or feed_address
+        return (self.address, self.feed_address) != before
 
     def _known_address(self) -> str:
-        if self._address is None:
+        if self.address is None:
             raise Unreachable(f"no name server knows a master of {self._config.name}")
-        return self._address
+        return self.address
 
     async def ask(self, request: requests.Request) -> Command:
         """The master's successful response."""
-        command = sign(request.command(), self._access.own_credentials())
-        return await self._pool.call(self._known_address(), command, _CALL_TIMEOUT_S)
+        address, command = self._known_address(), self._sign(request.command())
+        connection = self._link.connection if self._link else await self._pool.connect(address)
+        return successful(await connection.request(command, _CALL_TIMEOUT_S), address)
+
+    def _sign(self, command: Command) -> Command:
+        return sign(command, self._access.own_credentials())
+
+    async def has_streams(self) -> bool:
+        return log_stream.FEATURE in await self._runtime_table()
+
+    async def open_link(self, silence_s: float) -> StreamLink:
+        """Until `close_link`, all questions go over it, so that one master answers them all."""
+        dialled = self._dialling = Deferred[Connection]()
+        self._pool.connect(self._known_address()).addBoth(partial(_tell_if_waiting, dialled))
+        connection = await dialled
+        self._link = StreamLink(self._clock, connection, self._sign, silence_s)
+        return self._link
+
+    def close_link(self, reason: str = "the connection to the master was closed") -> None:
+        """Whatever waits for that master fails at once."""
+        if self._dialling:
+            _tell_if_waiting(self._dialling, Failure(Unreachable(reason)))
+        if self._link:
+            self._link.close(reason)
+
+    def forget_link(self) -> None:
+        self.close_link()
+        self._link = None
+
+    def _take_news(self, _: requests.TakeNews, call: Call) -> Command:
+        if self._link and self._link.connection is call.connection:
+            self._link.take_news(call.command.body)
+        return response()
+
+    async def greeting(self, request: requests.Follow) -> Greeting:
+        return fastjson.decode((await self.ask(request)).body, Greeting)
 
     async def dial_feed(self, link: Protocol) -> None:
         self._known_address()
@@ -71,8 +116,11 @@ class MasterClient:
                 return None
             raise Unreachable(f"the master refuses us: {quoted(error.remark, 300)}") from None
 
+    async def _runtime_table(self) -> dict[str, str]:
+        return fastjson.decode((await self.ask(requests.GetBrokerStatus())).body, KvTable).table
+
     async def log_range(self) -> range:
-        table = fastjson.decode((await self.ask(requests.GetBrokerStatus())).body, KvTable).table
+        table = await self._runtime_table()
         try:
             return range(int(table["commitLogMinOffset"]), int(table["commitLogMaxOffset"]))
         except (KeyError, ValueError):
@@ -85,4 +133,10 @@ class MasterClient:
             return False
 
     def close(self) -> Deferred[Any]:
+        self.close_link()
         return self._pool.close()
+
+
+def _tell_if_waiting(dialled: Deferred[Connection], outcome: Connection | Failure) -> None:
+    if not dialled.called:
+        dialled.errback(outcome) if isinstance(outcome, Failure) else dialled.callback(outcome)

@@ -3,23 +3,29 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.protocol import Protocol, ServerFactory
 
-from txrocket._errors import NotRunning
+from txrocket._errors import Refusal
 from txrocket.broker.core import Core
+from txrocket.broker.leadership import Leadership
 from txrocket.broker.registrar import Registrar
 from txrocket.broker.replication.master_term import MasterTerm
-from txrocket.broker.replication.replica_term import ReplicaTerm
+from txrocket.broker.replication.membership import Membership
 from txrocket.broker.replication.role_file import RoleFile, RoleHistory
+from txrocket.broker.replication.streams import Stream
 from txrocket.broker.term import Term
+from txrocket.remoting.connection import Connection
+from txrocket.runtime.errors import StoreUnavailable
+from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
+from txrocket.wire.log_stream import Greeting
 
-_CHANGING: Final = "this broker is changing its role"
-_STOPPING: Final = "the broker is stopping"
+CHANGING: Final = "this broker is changing its role"
+STOPPING: Final = "the broker is stopping"
 
 
-class Roles:
-    """The one owner of `term`. It begins with `brokerRole`, and can change while the broker runs.
+class Roles(Leadership):
+    """The one owner of `term`. `StaticRoles` and `ReplicaSet` decide which that is.
 
     One term has wholly ended, with all that it wrote synced, before the next is built. Clients
     stay connected throughout, and in between can only read.
@@ -30,63 +36,52 @@ class Roles:
         self._registrar = registrar
         self._network = network
         self._role_file = RoleFile(core.machine, core.config)
-        self._changes = DeferredLock()
-        self._is_stopped = False
+        self._membership = Membership(core, self.is_elected)
         self.term = Term("the broker is starting")
+        self._ending: Term | None = None
         self.port = _ReplicationPort(lambda: self.term)
-        if core.config.role == "SLAVE":
-            self._note_slave()
-            if not self._role_file.file.is_saved:
-                self._role_file.file.save_now()
+
+    def start(self) -> None:
+        raise NotImplementedError
+
+    async def stop(self) -> None:
+        await self._end_term(STOPPING)
+        await self._role_file.file.save_quietly()
+        await self._membership.file.save_quietly()
+
+    @property
+    def is_serving(self) -> bool:
+        return self.term.takes_writes
+
+    def greet(self, request: requests.Follow, connection: Connection) -> Greeting:
+        if not self._core.access.may_follow(ip := connection.peer_ip):
+            raise Refusal(ResponseCode.NO_PERMISSION, f"{ip} is not in haAllowedAddresses")
+        return self._as_master().greet(request, connection)
+
+    def stream_of(self, connection: Connection) -> Stream:
+        """A term that is ending may still have sends that wait for a confirmation."""
+        term = self._ending if isinstance(self._ending, MasterTerm) else self._as_master()
+        return term.streams.of(connection)
+
+    def _as_master(self) -> MasterTerm:
+        if not isinstance(self.term, MasterTerm):
+            raise StoreUnavailable(f"{self._core.config.address} is not the master at present")
+        return self.term
 
     def _note_slave(self) -> None:
         """It must be on the disk before anything is copied, or a promotion would not wait."""
         divergence = self._role_file.history.divergence
         self._role_file.note(RoleHistory(was_slave=True, divergence=divergence))
 
-    def start(self) -> None:
-        config = self._core.config
-        if config.role == "SLAVE":
-            self._begin(self._replica_term(config.broker_id))
-        else:
-            self._begin(self._master_term(waits_for_slave=config.role == "SYNC_MASTER"))
-
-    async def become_master(self, waits_for_slave: bool) -> None:
-        async with self._changes:
-            await self._end_term(_CHANGING)
-            self._begin(self._master_term(waits_for_slave))
-
-    async def become_replica(self, broker_id: int, truncate_to: int | None = None) -> None:
-        """With `truncate_to`, first cut the log back to there. After an error it has no role."""
-        async with self._changes:
-            await self._end_term(_CHANGING)
-            self._note_slave()
-            await self._role_file.file.save()
-            if truncate_to is not None:
-                await self._core.truncate(truncate_to)
-            self._begin(self._replica_term(broker_id))
-
-    async def stop(self) -> None:
-        async with self._changes:
-            await self._end_term(_STOPPING)
-            self._is_stopped = True
-            await self._role_file.file.save_quietly()
-
-    def _master_term(self, waits_for_slave: bool) -> Term:
-        return MasterTerm(self._core, self._registrar, self._role_file, waits_for_slave)
-
-    def _replica_term(self, broker_id: int) -> Term:
-        return ReplicaTerm(self._core, self._registrar, self._role_file, self._network, broker_id)
-
     def _begin(self, term: Term) -> None:
         self.term = term
         term.start()
 
     async def _end_term(self, reason: str) -> None:
-        if self._is_stopped:
-            raise NotRunning("the broker has stopped")
         ending, self.term = self.term, Term(reason)
+        self._ending = ending
         await ending.stop(reason)
+        self._ending = None
 
 
 class _ReplicationPort(ServerFactory):

@@ -1,6 +1,6 @@
-"""What a slave copies beside the log: topics, groups, offsets and the progress of delays."""
+"""What a slave copies beside the log from a master that has no log streams, such as Apache."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Final, NamedTuple
 
@@ -11,12 +11,12 @@ from txrocket._errors import RocketError
 from txrocket.broker.core import Core
 from txrocket.broker.replication.master_client import MasterClient
 from txrocket.broker.replication.masters_offsets import MastersOffsets, fetch_offsets
+from txrocket.broker.replication.slave_offsets import SlaveOffsets
+from txrocket.broker.replication.table_snapshot import ADOPTION_COST_A_TURN, fetch_delays
 from txrocket.runtime.coalesced import Coalesced
-from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.slices import Pacer
-from txrocket.runtime.timing import Alarm, within
-from txrocket.runtime.waiters import Waiters
-from txrocket.store.derived.queues import ConsumeQueue, QueueKey
+from txrocket.runtime.timing import Alarm
+from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import DataVersion, DelayOffsets, GroupTable, TopicTable
 
@@ -24,9 +24,6 @@ _log = Logger()
 
 INTERVAL_S: Final = 5
 _SOON_S: Final = 0.5
-# Longer than clients wait, so they ask again. An error would tell Java that the group is new.
-_COPY_PATIENCE_S: Final = 60
-ADOPTION_COST_A_TURN: Final = 10_000
 
 
 class _Progress(NamedTuple):
@@ -46,7 +43,7 @@ class _Copied(NamedTuple):
 
 
 class TableSync:
-    """Asks the master for its tables every few seconds, and keeps the offsets committed here.
+    """Asks the master for its tables every few seconds.
 
     Progress counts work whose results are in the log, so it is taken up only once the log has
     been copied that far. An Apache master does not say how far that is, and gets one round.
@@ -54,7 +51,13 @@ class TableSync:
     While nothing changes a table here, only the master's changes of it are asked for.
     """
 
-    def __init__(self, core: Core, master: MasterClient) -> None:
+    def __init__(
+        self,
+        core: Core,
+        master: MasterClient,
+        own_offsets: SlaveOffsets,
+        on_offsets: Callable[[], None],
+    ) -> None:
         self._core = core
         self._clock = core.machine.clock
         self._lookup = core.store.lookup
@@ -63,15 +66,14 @@ class TableSync:
         self._rounds = Coalesced(lambda: Deferred.fromCoroutine(self._round()))
         self._alarm = Alarm(self._clock, self._rounds.run)
         self._pending: _Progress | None = None
-        # Queue ids by group and topic, of the offsets that the master may not know.
-        self._committed_here: dict[tuple[str, str], set[int]] = {}
+        self._own_offsets = own_offsets
+        self._on_offsets = on_offsets
         self._adoptions = DeferredLock()
         self._adopted_stamp, self._adopted_at_change = "", 0
         self._topics_copied = self._groups_copied = _Copied()
-        self._awaiting_offsets = Waiters()
         self._is_running = self._is_failing = self._is_stopped = False
         self._subscriptions = (
-            core.store.commit_point.on_growth(self._queue_grew),
+            core.store.commit_point.on_growth(self._queues_grew),
             core.store.commit_point.on_advance(self._log_grew),
         )
 
@@ -83,7 +85,7 @@ class TableSync:
         try:
             yield
         finally:
-            self._is_running = False
+            self._pending, self._is_running = None, False
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -91,26 +93,11 @@ class TableSync:
         for unsubscribe in self._subscriptions:
             unsubscribe()
 
-    def commit_offset(self, group: str, key: QueueKey, offset: int) -> None:
-        if self._offsets.are_unknown:
-            raise StoreUnavailable("this slave has not yet copied its master's offsets")
-        # What lies beyond a slave's end may be lost with its master, and its offsets reused.
-        offset = min(offset, self._lookup.offsets(*key).stop)
-        if offset != self._stored(group, key):
-            self._offsets.commit(group, key, offset)
-            self._committed_here.setdefault((group, key[0]), set()).add(key[1])
-
-    def _stored(self, group: str, key: QueueKey) -> int:
-        return self._offsets.of(group, key[0]).get(key[1], -1)
-
-    async def offsets_copied(self) -> None:
-        if self._offsets.are_unknown:
-            await within(self._clock, _COPY_PATIENCE_S, self._awaiting_offsets.wait())
-
-    def _queue_grew(self, queue: ConsumeQueue) -> None:
+    def _queues_grew(self, queues: Collection[ConsumeQueue]) -> None:
         """A message may be wanted from here before its topic's settings have come."""
-        if self._core.topics.cover(queue.key):
-            self._alarm.set_by(_SOON_S)
+        for queue in queues:
+            if self._core.topics.cover(queue.key):
+                self._alarm.set_by(_SOON_S)
 
     async def _round(self) -> None:
         if self._is_stopped or not self._is_running:
@@ -155,14 +142,13 @@ class TableSync:
     async def _copy_progress(self) -> None:
         if self._pending and self._pending.offsets.log_end is None:
             await self._adopt(self._pending)
-        reply = await self._master.ask(requests.GetDelayOffsets())
-        delays = fastjson.decode(reply.body, DelayOffsets)
+        delays = await fetch_delays(self._master)
         change_count = self._offsets.own_change_count
-        is_in_step = change_count == self._adopted_at_change and not self._committed_here
+        is_in_step = change_count == self._adopted_at_change and not self._own_offsets
         since = self._adopted_stamp if is_in_step else ""
         offsets = await fetch_offsets(self._clock, self._master, since)
         if offsets.is_whole:
-            await self._hand_back(offsets.table)
+            await self._own_offsets.hand_back(offsets.table)
         progress = _Progress(offsets, delays, change_count)
         if self._has_log_of(progress):
             await self._adopt(progress)
@@ -184,7 +170,7 @@ class TableSync:
             if self._is_stopped:
                 return
             were_unknown, pacer = offsets.are_unknown, Pacer(self._clock, ADOPTION_COST_A_TURN)
-            for cost in offsets.adopt(masters.table, masters.is_whole, self._queues_committed_here):
+            for cost in offsets.adopt(masters.table, masters.is_whole, self._own_offsets.queues):
                 await pacer.spend(cost)
                 if self._is_stopped:  # the table may now be a master's own
                     return
@@ -192,23 +178,4 @@ class TableSync:
             if were_unknown:  # or a promotion in the next seconds would have every group start over
                 offsets.file.save_quietly()
             self._core.snapshots.delays.replace(progress.delays)
-            self._awaiting_offsets.wake_all()
-
-    def _queues_committed_here(self, group: str, topic: str) -> Iterable[int]:
-        return self._committed_here.get((group, topic), ())
-
-    async def _hand_back(self, masters: dict[str, dict[int, int]]) -> None:
-        """Tell the master how far groups read here while it was away."""
-        pacer = Pacer(self._clock, ADOPTION_COST_A_TURN)
-        for (group, topic), queue_ids in list(self._committed_here.items()):
-            theirs = masters.setdefault(f"{topic}@{group}", {})
-            for queue_id in list(queue_ids):
-                offset = self._stored(group, (topic, queue_id))
-                if offset > theirs.get(queue_id, 0):
-                    await self._master.ask(requests.CommitOffset(topic, queue_id, group, offset))
-                    theirs[queue_id] = offset
-                if offset == self._stored(group, (topic, queue_id)):
-                    queue_ids.discard(queue_id)
-                await pacer.spend(2)
-            if not queue_ids:
-                del self._committed_here[group, topic]
+            self._on_offsets()

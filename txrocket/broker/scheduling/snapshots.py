@@ -92,7 +92,7 @@ class Snapshots:
         """Give up what counts more records than there are, as others will take their offsets."""
 
         def end_of(key: QueueKey) -> int:
-            return self._lookup.offsets(*key).stop
+            return self._lookup.written_end_of(*key)
 
         timers, transactions = self.timers.value, self.transactions.value
         if timers.messages_end > end_of(TIMER_MESSAGES) or timers.notes_end > end_of(TIMER_NOTES):

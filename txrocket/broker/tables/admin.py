@@ -1,8 +1,9 @@
 """Creating, changing and deleting topics and groups."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
 
-from twisted.internet.defer import DeferredLock
+from twisted.internet.defer import Deferred, DeferredLock
 from twisted.logger import Logger
 
 from txrocket.broker.clients.session import ClientSession
@@ -19,6 +20,7 @@ from txrocket.wire.errors import BadRequest
 from txrocket.wire.names import check_group_name, check_topic_name
 
 _log = Logger()
+_T = TypeVar("_T")
 
 
 class TableAdmin:
@@ -49,7 +51,7 @@ class TableAdmin:
         self._check_changeable(session, name := topic.topic_name)
         if max(topic.read_queue_nums, topic.write_queue_nums) > MAX_QUEUES:
             raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
-        commit = await self._turns.run(self._set_topic, topic)
+        commit = await self._in_turn(self._set_topic, topic)
         await self._registered()
         return await wait_for(commit, f"topic {name} is set")
 
@@ -59,7 +61,7 @@ class TableAdmin:
 
     async def delete_topic(self, session: ClientSession, name: str) -> str | None:
         self._check_changeable(session, name)
-        commit = await self._turns.run(self._delete_topic, name)
+        commit = await self._in_turn(self._delete_topic, name)
         _log.info("Deleted topic {name} for {peer}", name=name, peer=session.channel.peer)
         await self._changes.save_quietly()
         return await wait_for(commit, f"topic {name} is deleted")
@@ -78,7 +80,7 @@ class TableAdmin:
         session.require_admin()
         if group.retry_queue_nums > MAX_QUEUES:
             raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
-        commit = await self._turns.run(self._set_group, group)
+        commit = await self._in_turn(self._set_group, group)
         return await wait_for(commit, f"group {group.group_name} is set")
 
     async def _set_group(self, group: GroupConfig) -> Commit:
@@ -92,14 +94,23 @@ class TableAdmin:
         if name not in self._groups.by_name:
             check_group_name(name)
         change = Change(deleted_group=name, with_offsets=with_offsets)
-        commit = await self._turns.run(self._make, change)
+        commit = await self._in_turn(self._make, change)
         await self._changes.save_quietly()
         return await wait_for(commit, "the group is deleted")
+
+    def _in_turn(
+        self, make: Callable[[_T], Coroutine[Any, Any, Commit]], what: _T
+    ) -> Deferred[Commit]:
+        return self._log.writer.in_time(self._turns.run(make, what))
+
+    def between_changes(self, step: Callable[[], bool]) -> Deferred[bool]:
+        return self._turns.run(step)
 
     async def _make(self, change: Change) -> Commit:
         note = self._log.note(NOTES, change.encode())
         commit = self._log.writer.append(RecordBatch([note]))
         # Whatever flushDiskType says, or a power cut could keep a file's part and lose the note.
+        # An elected master also waits for the commit, so that a deposed one changes nothing.
         await self._log.writer.synced()
         self._changes.apply(note)
         return commit

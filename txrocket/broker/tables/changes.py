@@ -1,5 +1,6 @@
-"""Changes of topics and groups, each of which is one note in the log."""
+"""Changes of topics, groups, offsets and locks, each of which is one note in the log."""
 
+from contextlib import suppress
 from typing import Final
 
 import msgspec
@@ -7,7 +8,8 @@ from twisted.internet.defer import Deferred
 
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.groups import Groups
-from txrocket.broker.tables.offsets import Offsets
+from txrocket.broker.tables.lock_table import LockChange, LockTable
+from txrocket.broker.tables.offsets import Offsets, Position
 from txrocket.broker.tables.topics import Topics
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
@@ -17,7 +19,7 @@ from txrocket.store.recovery.unsaved_topics import NOTES_COUNT_FILE, NotesCount
 from txrocket.store.store import Store
 from txrocket.wire import fastjson
 from txrocket.wire.bodies import GroupConfig, TopicConfig
-from txrocket.wire.errors import Malformed
+from txrocket.wire.errors import BadRequest, Malformed
 from txrocket.wire.names import TABLE_NOTES_TOPIC, is_topic_name
 from txrocket.wire.records import Record
 
@@ -34,6 +36,10 @@ class Change(msgspec.Struct, rename="camel", omit_defaults=True):
     with_offsets: bool = False
     # Created on first use. It never replaces a topic, as an operator's note may lie just before it.
     first_used_topic: TopicConfig | None = None
+    first_used_group: GroupConfig | None = None
+    offsets: list[Position] = []
+    locks: LockChange | None = None
+    epoch: int = 0  # that begins with this note, which changes no table
 
     def encode(self) -> bytes:
         return self.deleted_topic.encode() if self.deleted_topic else fastjson.encode(self)
@@ -64,26 +70,27 @@ class TableChanges:
         topics: Topics,
         groups: Groups,
         offsets: Offsets,
+        locks: LockTable,
     ) -> None:
         self._store = store
         self._topics = topics
         self._groups = groups
         self._offsets = offsets
+        self._locks = locks
         path = config.state_folder / NOTES_COUNT_FILE
         self.file = StateFile(machine, path, lambda: fastjson.encode(NotesCount(self._saved_end)))
         saved = self.file.load(NotesCount)
         if saved is None:  # whoever had the store before has finished with its notes
-            saved = NotesCount(store.lookup.offsets(*NOTES).stop)
+            saved = NotesCount(store.lookup.written_end_of(*NOTES))
             self.file.note_change()
         self.applied_end = self._saved_end = saved.notes_end
         self._last_deletions: dict[str, int] = {}  # of topics whose names are held back
-        self._offsets_changed_at = -1
-        self._first_uses_end = 0  # of those that lie beyond an operator's note not yet applied
+        self._counted_end = 0  # of a master's notes beyond an operator's that is not yet applied
         self._saves = Coalesced(lambda: Deferred.fromCoroutine(self._save()))
 
     def replay(self) -> None:
-        """Apply what the files may lack. This blocks, so it is for the start."""
-        lookup = self._store.lookup
+        """Apply the notes that the tables may lack. This blocks, but after a start they are few."""
+        lookup, self._counted_end = self._store.lookup, 0
         for note in lookup.records_now(NOTES, self.applied_end):
             name = Change.decode(note.body).deleted_topic
             # A broker that knows nothing of our count may have made the topic again since.
@@ -93,10 +100,14 @@ class TableChanges:
                 self.apply(note)
 
     def fit_to_log(self) -> None:
-        self._first_uses_end = 0
-        if self.applied_end > (end := self._store.lookup.offsets(*NOTES).stop):
-            self.applied_end = self._saved_end = end
-            self._offsets_changed_at = -1
+        self.go_back_to(self._store.lookup.written_end_of(*NOTES))
+
+    def go_back_to(self, notes_end: int) -> None:
+        """Count no more notes than these as applied."""
+        self._counted_end = 0
+        self.applied_end = min(self.applied_end, notes_end)
+        if self._saved_end > notes_end:
+            self._saved_end = notes_end
             self.file.note_change()
 
     def apply(self, note: Record) -> Change:
@@ -108,25 +119,32 @@ class TableChanges:
                 self._topics.put(new)
         elif change.group:
             self._groups.put(change.group)
+        elif (group := change.first_used_group) and group.group_name not in self._groups.by_name:
+            self._groups.put(group)
+        elif change.offsets:
+            for reader, topic, queue_id, offset in change.offsets:
+                with suppress(BadRequest):  # a full table
+                    self._offsets.commit(reader, (topic, queue_id), offset)
+        elif change.locks:
+            self._locks.apply(change.locks)
         elif name := change.deleted_topic:
             self._topics.delete(name)
             self._store.delete_topic(name)
             self._offsets.forget_topic(name)
-            self._last_deletions[name] = self._offsets_changed_at = note.queue_offset
+            self._last_deletions[name] = note.queue_offset
         elif name := change.deleted_group:
             self._groups.delete(name)
             if change.with_offsets:
                 self._offsets.forget_group(name)
-                self._offsets_changed_at = note.queue_offset
-        self.applied_end = max(note.queue_offset + 1, self._first_uses_end)
+        self.applied_end = max(note.queue_offset + 1, self._counted_end)
         return change
 
-    def count_first_uses(self, notes: list[Record]) -> None:
-        """For a master's notes of topics that its table has already."""
+    def count(self, notes: list[Record]) -> None:
+        """For a master's notes of changes that it makes without `apply`."""
         if notes[0].queue_offset == self.applied_end:
             self.applied_end += len(notes)
         else:
-            self._first_uses_end = notes[-1].queue_offset + 1
+            self._counted_end = notes[-1].queue_offset + 1
 
     def save(self) -> Deferred[None]:
         """Fire when the files reflect every note applied so far, or fail with StoreUnavailable."""
@@ -136,14 +154,15 @@ class TableChanges:
         """A failure has been logged, and the next save tries again."""
         return self.save().addErrback(lambda failure: failure.trap(StoreUnavailable) and None)
 
+    async def save_tables(self) -> None:
+        for table in (self._topics, self._groups, self._offsets, self._locks):
+            await table.file.save()
+
     async def _save(self) -> None:
         if (end := self.applied_end) != self._saved_end:
-            await self._topics.file.save()
-            await self._groups.file.save()
-            if self._offsets_changed_at >= self._saved_end:
-                await self._offsets.file.save()
+            await self.save_tables()
             await self._store.save_deletions()
-            self._saved_end = end
+            self._saved_end = min(end, self.applied_end)
             self.file.note_change()
         await self.file.save()
         for name in [name for name, at in self._last_deletions.items() if at < end]:

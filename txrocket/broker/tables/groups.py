@@ -1,5 +1,6 @@
 """The settings of consumer groups, and `subscriptionGroup.json`."""
 
+from itertools import islice
 from typing import Final
 
 from txrocket._errors import Refusal
@@ -24,11 +25,13 @@ class Groups:
         saved = self.file.load(GroupTable) or GroupTable({}, DataVersion(0, now_ms(self._clock)))
         self.by_name = {name: GroupConfig(name) for name in BUILT_IN_GROUPS} | saved.groups
         self.version = saved.data_version
+        self.unrecorded: dict[str, None] = {}  # created on first use, and not noted in the log
 
     def encode(self) -> bytes:
         return fastjson.encode(GroupTable(self.by_name, self.version))
 
     def adopt(self, masters: GroupTable) -> None:
+        self.unrecorded.clear()
         if masters.groups != self.by_name:
             self.by_name = masters.groups
             self._note_change()
@@ -55,6 +58,14 @@ class Groups:
         """Create it on its first use, if the broker allows that."""
         if name not in self.by_name and (group := self.find(name)):
             self.put(group)
+            self.unrecorded[name] = None
+
+    def some_unrecorded(self, limit: int) -> list[GroupConfig]:
+        return [self.by_name[name] for name in islice(self.unrecorded, limit)]
+
+    def mark_recorded(self, groups: list[GroupConfig]) -> None:
+        for group in groups:
+            del self.unrecorded[group.group_name]
 
     def check_room_for(self, name: str) -> None:
         check_group_name(name)
@@ -66,6 +77,7 @@ class Groups:
         self._note_change()
 
     def delete(self, name: str) -> None:
+        self.unrecorded.pop(name, None)
         if self.by_name.pop(name, None):
             self._note_change()
 

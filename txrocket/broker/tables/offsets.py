@@ -1,6 +1,7 @@
 """How far each group has read each queue, and `consumerOffset.json`."""
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Final, NamedTuple
 
 from twisted.logger import Logger
@@ -28,6 +29,9 @@ ENCODED_BYTES_A_TURN: Final = 128 * 1024
 EXCERPT_BYTES: Final = 512 * 1024
 
 
+Position = tuple[str, str, int, int]  # a group, a topic, a queue id and the offset
+
+
 class Excerpt(NamedTuple):
     """Some pages of the table, as a slave copies it."""
 
@@ -47,6 +51,7 @@ class Offsets:
         self._by_topic: dict[str, dict[str, Pair]] = {}  # then by group
         self._by_group: dict[str, dict[str, Pair]] = {}  # then by topic
         self.own_change_count = 0  # of those that were not adopted from a master
+        self._unnoted: dict[tuple[str, str, int], None] | None = None
         path = config.state_folder / "consumerOffset.json"
         self.file = StateFile(machine, path, self._encode_now, self.encode)
         saved = self.file.load(ConsumerOffsets)
@@ -67,7 +72,7 @@ class Offsets:
     def give_up_unknown(self) -> None:
         """Nobody will supply the old offsets, so keep new ones from here on."""
         if self.are_unknown:
-            self.lost_at = self._lookup.committed_end
+            self.lost_at = self._lookup.written_end
             self.file.note_change()
 
     def _pair(self, topic: str, group: str) -> Pair:
@@ -183,9 +188,31 @@ class Offsets:
                 raise BadRequest(f"offsets are kept for {MAX_TOPIC_GROUP_PAIRS} subscriptions only")
             pair = self._pair(topic, group)
         pair.offsets[queue_id] = offset
+        if self._unnoted is not None:
+            self._unnoted[group, topic, queue_id] = None
         self.own_change_count += 1
         self._pages.note_change(pair)
         self.file.note_change()
+
+    def track_commits(self, is_wanted: bool) -> None:
+        self._unnoted = {} if is_wanted else None
+
+    def count_unnoted(self) -> int:
+        return len(self._unnoted or ())
+
+    def some_unnoted(self, limit: int) -> list[Position]:
+        """The longest waiting of those that have moved since `mark_noted`, and are still there."""
+        unnoted, positions = self._unnoted or {}, []
+        for group, topic, queue_id in list(islice(unnoted, limit)):
+            if (offset := self.of(group, topic).get(queue_id)) is None:
+                del unnoted[group, topic, queue_id]
+            else:
+                positions.append((group, topic, queue_id, offset))
+        return positions
+
+    def mark_noted(self, positions: list[Position]) -> None:
+        for group, topic, queue_id, _ in positions:
+            (self._unnoted or {}).pop((group, topic, queue_id), None)
 
     def topic_changed(self, topic: str, is_new: bool) -> None:
         """Consumers go on committing to a deleted topic, which must not count for its successor."""
@@ -208,7 +235,7 @@ class Offsets:
         for pair in self.pairs():
             topic, group = pair.topic, pair.group
             for queue_id, offset in pair.offsets.items():
-                if offset > (end := self._lookup.offsets(topic, queue_id).stop):
+                if offset > (end := self._lookup.written_end_of(topic, queue_id)):
                     _log.warn(
                         "Group {group} had read to {offset} of {topic} queue {queue_id}, "
                         "which now ends at {end}; it goes on from there",

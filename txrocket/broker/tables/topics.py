@@ -1,6 +1,6 @@
 """The topics that a broker has, and `topics.json`."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Final
 
@@ -32,7 +32,7 @@ _LOG_LINES_A_TURN: Final = 100
 class Topics:
     """The table, which is in force as soon as it changes; `file` follows in the background.
 
-    Until it has, a topic that was created on first use is among the `unrecorded`.
+    A topic that was created on first use is among the `unrecorded` until it has a note in the log.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Topics:
             name for name in self.by_name if not names.is_topic_name(name)
         }
         self._index_all()
-        self._unrecorded: dict[str, int] = {}  # with the file's count of changes that includes each
+        self._unrecorded: dict[str, None] = {}
         self._hidden: dict[str, TopicConfig | None] = {}
         self._held_names: set[str] = set()  # of deleted topics
         self._unsaved_deletions = unsaved_deletions
@@ -160,18 +160,13 @@ class Topics:
 
     def _create(self, topic: TopicConfig) -> TopicConfig:
         self.put(topic)
-        self._unrecorded[topic.topic_name] = self.file.change_count
+        self._unrecorded[topic.topic_name] = None
         return topic
 
-    def unrecorded(self) -> list[TopicConfig] | None:
-        """The topics created on first use that neither the file nor a note in the log has yet."""
+    def unrecorded(self) -> Sequence[TopicConfig]:
+        """The topics created on first use that have no note in the log yet."""
         if not self._unrecorded:
-            return None
-        self._unrecorded = {
-            name: count
-            for name, count in self._unrecorded.items()
-            if not self.file.has_saved(count)
-        }
+            return ()
         return [self.by_name[name] for name in self._unrecorded if name in self.by_name]
 
     def mark_recorded(self, topics: Iterable[TopicConfig]) -> None:
@@ -232,6 +227,7 @@ class Topics:
     def adopt(self, masters: TopicTable, stored_queues: Iterable[QueueKey]) -> None:
         """Take a master's table, and keep what it lacks of the topics that have messages here."""
         before, self.by_name = self.by_name, masters.topics
+        self._unrecorded.clear()
         for name, _ in stored_queues:
             if name in before:
                 self.by_name.setdefault(name, before[name])

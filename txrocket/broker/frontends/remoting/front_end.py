@@ -11,6 +11,7 @@ from txrocket.broker.frontends.remoting.admin.topics import TopicRequests
 from txrocket.broker.frontends.remoting.clients import ClientRequests
 from txrocket.broker.frontends.remoting.consuming import PULLS, ConsumingRequests
 from txrocket.broker.frontends.remoting.queries import QueryRequests
+from txrocket.broker.frontends.remoting.replica_sets import ReplicaSetRequests
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.frontends.remoting.scheduling import SchedulingRequests
 from txrocket.broker.frontends.remoting.sends import Sends, StoreHost
@@ -44,6 +45,7 @@ class RemotingFrontEnd:
             StoreRequests(core.store, core.members),
             RuntimeInfo(core, term),
             SettingsRequests(broker),
+            ReplicaSetRequests(broker),
         ):
             part.serve(routes)
         if files := core.access.enforced:

@@ -17,7 +17,7 @@ from txrocket.remoting.connection import MAX_OPEN_REQUESTS
 from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.slices import next_turn
 from txrocket.runtime.timing import now_ms
-from txrocket.wire import fastjson, requests
+from txrocket.wire import fastjson, log_stream, requests
 from txrocket.wire.bodies import KvTable, RateFigures, RateWindows
 from txrocket.wire.codes import VERSION
 from txrocket.wire.errors import BadRequest, quoted
@@ -77,6 +77,7 @@ class RuntimeInfo:
             "brokerVersion": VERSION,
             "brokerVersionDesc": "V4_9_7",
             "txrocketVersion": __version__,
+            log_stream.FEATURE: True,
             "bootTimestamp": self._statistics.started_ms,
             "runtime": _uptime(now_ms(self._machine.clock) - self._statistics.started_ms),
             "remainTransientStoreBufferNumbs": 2**31 - 1,  # Apache's figure for having no pool

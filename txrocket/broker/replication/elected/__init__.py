@@ -1,0 +1,1 @@
+"""Replica sets whose members elect their master."""

@@ -1,0 +1,1 @@
+"""Where a replica set keeps the one value that says who its master is."""
