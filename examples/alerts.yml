@@ -63,3 +63,32 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The slave at {{ $labels.slave }} is over 64 MiB behind."
+      - alert: ReplicaOutOfSync
+        expr: txrocket_in_sync == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be elected; `txrocket replicas` says why."
+      - alert: NoReplicaToSpare
+        expr: txrocket_in_sync_replicas <= txrocket_min_in_sync_replicas and txrocket_master == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "One more failure in the set of {{ $labels.instance }} stops its sends."
+      - alert: EtcdUnreachable
+        expr: txrocket_etcd_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot use etcd, so a member's failure stops sends."
+      - alert: FrequentElections
+        expr: increase(txrocket_elections_total[15m]) > 4
+        labels: {severity: warning}
+        annotations:
+          summary: "The set of {{ $labels.instance }} keeps changing its master."
+      - alert: CommitsLagging
+        expr: txrocket_uncommitted_bytes > 64 * 1024 * 1024
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} holds over 64 MiB that no consumer may read yet."

@@ -4,10 +4,13 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 from tests.support.console import fetch, program, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
+from tests.support.world.replica_set import World
 from txrocket import Message
+from txrocket.broker.metrics import prometheus
 from txrocket.console.metrics import GAUGES
 from txrocket.runtime.disk import DiskUsage, OsDisk
 from txrocket.testing import Cluster
@@ -69,7 +72,46 @@ def test_a_broker_serves_its_own(tmp_path):
         assert value("txrocket_stored_messages_total") == 3
         assert min(value("txrocket_fsync_seconds_count"), value("txrocket_connections")) >= 1
         assert (fetch(f"{url}/health")[::2], fetch(f"{url}/").status) == ((200, "ok\n"), 404)
+        for method in ("GET", "HEAD", "OPTIONS"):
+            with urlopen(Request(f"{url}/master", method=method)) as answer:
+                assert answer.status == 200
         broker.stop()
+
+
+def test_a_slave_is_not_the_master(tmp_path):
+    keys = {"metricsPort": 0, "brokerRole": "SLAVE", "brokerId": 1}
+    with LiveBroker(tmp_path, tmp_path / "log", **keys) as broker:
+        broker.start()
+        url = own_address(broker.log.read_text())
+        assert (fetch(f"{url}/master").status, scrape(url)("txrocket_master")) == (503, 0)
+        broker.stop()
+
+
+def own_figures(member):
+    return {s.name: s.value for each in prometheus.collect(member.broker) for s in each.samples}
+
+
+def test_the_members_of_a_set_tell_of_an_election_and_of_etcd():
+    world = World(minInSyncReplicas=2).start()
+    epoch = own_figures(world.master())["txrocket_epoch"]
+    elections = {m: own_figures(m)["txrocket_elections_total"] for m in world.members}
+    world.master().kill()
+    world.settle()
+    master = world.master()
+    (replica,) = (member for member in world.replicas() if member.is_up)
+    world.advance(2)
+    for member in (master, replica):
+        expected = {"master": member is master, "epoch": epoch + 1, "in_sync": 1, "etcd_up": 1}
+        expected |= {"in_sync_replicas": 2, "min_in_sync_replicas": 2, "uncommitted_bytes": 0}
+        expected |= {"elections_total": elections[member] + 1}
+        assert {name: own_figures(member)[f"txrocket_{name}"] for name in expected} == expected
+        assert prometheus.complaint(member.broker) is None
+    world.etcd.is_down = True
+    world.advance(5)
+    assert own_figures(replica)["txrocket_etcd_up"] == 0
+    master.kill()
+    world.advance(5)
+    assert "etcd does not answer" in prometheus.complaint(replica.broker)
 
 
 def test_a_full_disk_is_bad_health(monkeypatch, log):

@@ -107,7 +107,9 @@ class BrokerServer:
 
             broker = self.broker
             self._monitor.start(
-                partial(prometheus.collect, broker), partial(prometheus.complaint, broker)
+                partial(prometheus.collect, broker),
+                partial(prometheus.complaint, broker),
+                lambda: broker.roles.is_serving,
             )
 
     def _new_monitor(self) -> "Monitor | None":

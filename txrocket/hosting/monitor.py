@@ -1,4 +1,4 @@
-"""A server's own `/metrics` and `/health`."""
+"""A server's own `/metrics` and `/health`, and a broker's `/master`."""
 
 import itertools
 from collections import deque
@@ -75,9 +75,15 @@ class Monitor(Resource):
         self._probe = Alarm(reactor, self._probed)
 
     def start(
-        self, collect: Callable[[], Iterable[Metric]], complaint: Callable[[], str | None]
+        self,
+        collect: Callable[[], Iterable[Metric]],
+        complaint: Callable[[], str | None],
+        is_master: Callable[[], bool] | None = None,
     ) -> None:
         self._collect, self._complaint = collect, complaint
+        self._checks = {b"/health": complaint}
+        if is_master:
+            self._checks[b"/master"] = lambda: None if is_master() else "not the serving master"
         self._ports = adopt(self._reactor, self.sockets, site_of(self._reactor, self))
         self._send_probe()
 
@@ -111,9 +117,11 @@ class Monitor(Resource):
         request.setHeader(b"x-content-type-options", b"nosniff")
         if request.path == b"/metrics":
             return exposition(self._metrics())
-        if request.path != b"/health":
+        if (check := self._checks.get(request.path or b"")) is None:
             request.setResponseCode(404)
-            return b"there are only /metrics and /health\n"
-        complaint = self._complaint()
+            return b"there are only /metrics and %s\n" % b" and ".join(self._checks)
+        complaint = check()
         request.setResponseCode(503 if complaint else 200)
         return f"{complaint or 'ok'}\n".encode()
+
+    render_OPTIONS = render_GET  # which HAProxy's checks send unless told otherwise

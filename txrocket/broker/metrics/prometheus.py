@@ -6,10 +6,13 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from txrocket.broker.broker import Broker
 from txrocket.hosting.monitor import gauge, histogram
+from txrocket.wire.replica_status import ReplicaStatus
 
 
 def complaint(broker: Broker) -> str | None:
     """What keeps it from doing its job, if anything."""
+    if broker.roles.is_elected:
+        return broker.roles.status().complaint
     return broker.current_term().complaint or broker.core.store.trouble
 
 
@@ -40,3 +43,22 @@ def collect(broker: Broker) -> Iterator[Metric]:
     for slave, lag_bytes in term.replica_lags().items():
         lags.add_metric([slave], lag_bytes)
     yield lags
+    yield from _of_replica_set(broker.roles.status())
+
+
+def _of_replica_set(status: ReplicaStatus) -> Iterator[Metric]:
+    uncommitted_bytes = max(status.log_end - status.committed_end, 0)
+    yield gauge("master", "As /master says.", status.is_serving)
+    yield gauge("epoch", "The highest that this broker knows of.", status.epoch)
+    yield gauge("uncommitted_bytes", "Of the commit log, not yet readable.", uncommitted_bytes)
+    if not status.is_elected:
+        return
+    in_sync_count = sum(member.is_in_sync for member in status.members)
+    for name, text, value in [
+        ("in_sync", "Whether this member is among those that may be elected.", status.is_in_sync),
+        ("in_sync_replicas", "How many members are, with the master.", in_sync_count),
+        ("min_in_sync_replicas", "Its minInSyncReplicas.", status.min_in_sync),
+        ("etcd_up", "Whether etcd answered the last call.", status.elector_complaint is None),
+    ]:
+        yield gauge(name, text, value)
+    yield CounterMetricFamily("txrocket_elections", "Seen since its start.", status.elections_seen)
