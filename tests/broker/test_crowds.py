@@ -161,7 +161,7 @@ def test_a_long_heartbeat_with_a_fault_joins_nothing(rig, client, damage):
 
 
 def test_many_locks_are_decoded_taken_and_swept_in_slices(rig, client, monkeypatch):
-    table, sizes, decode = rig.broker.current_term().locks()._locks, [], fastjson.decode
+    table, sizes, decode = rig.core.lock_table.owners, [], fastjson.decode
     monkeypatch.setattr(fastjson, "decode", lambda d, s: sizes.append(len(d)) or decode(d, s))
     opaque = client.begin(requests.LockQueues(), lock_body())
     assert max(changes_a_turn(rig, table.__len__)) == A_TURN
@@ -177,11 +177,11 @@ def test_two_long_requests_cannot_pass_the_limit_together(rig, client, monkeypat
     client.begin(requests.LockQueues(), lock_body())
     other = rig.connect().call(requests.LockQueues(), lock_body().replace(b"billing", b"audit"))
     assert "at most" in other.remark
-    assert len(rig.broker.current_term().locks()._locks) <= MANY
+    assert len(rig.core.lock_table.owners) <= MANY
 
 
 def test_locks_are_refused_if_the_term_ends_half_way(rig, client):
-    table = rig.broker.current_term().locks()._locks
+    table = rig.core.lock_table.owners
     opaque = client.begin(requests.LockQueues(), lock_body())
     while not table:
         rig.step_clock()

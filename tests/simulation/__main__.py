@@ -8,11 +8,17 @@ from functools import partial
 
 from twisted.logger import globalLogBeginner, textFileLogObserver
 
+from tests.simulation.failovers import run_failovers
 from tests.simulation.history import run_history
 from tests.simulation.role_changes import run_role_changes
 from tests.simulation.truncations import run_truncation
 
-KINDS = {"crashes": run_history, "roles": run_role_changes, "truncations": run_truncation}
+KINDS = {
+    "crashes": run_history,
+    "roles": run_role_changes,
+    "truncations": run_truncation,
+    "failovers": run_failovers,
+}
 
 
 def outcome(kind, seed):

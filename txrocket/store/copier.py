@@ -41,6 +41,21 @@ class Copier(WriteAccess):
         except OSError as error:
             raise StoreUnavailable(f"cannot begin the commit log ({error})") from None
 
+    async def resume_queues(self, ends: dict[str, dict[int, int]]) -> None:
+        """Have queues that were never copied end where the master's do, or as master this broker
+        would give their offsets out again.
+        """
+        self._check_writable()
+        resumed: dict[ConsumeQueue, int] = {}
+        for topic in filter(is_topic_name, ends):
+            for queue_id, end in ends[topic].items():
+                if min(queue_id, end) >= 0 and not (queue := self._queues[topic, queue_id]).end:
+                    queue.begin_at(end)
+                    resumed[queue] = end
+        if resumed:
+            self._appender.contents.note_grown(resumed)
+            await self._appender.checkpointer.take()
+
     async def copy(self, copies: list[Copy]) -> None:
         """They must follow on from `end`. Raises StoreUnavailable or Malformed."""
         done = 0

@@ -36,6 +36,8 @@ class Greeting(Body):
     committed_end: int
     notes_end: int  # how many notes the master's tables reflect
     epoch: int
+    # By topic and queue id, where those queues end of which no record is left to show that.
+    expired_queues: dict[str, dict[int, int]]
     # The rest is for members of an elected set.
     set_id: str = ""
     history: list[Epoch] = msgspec.field(default_factory=list)

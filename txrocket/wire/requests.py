@@ -577,6 +577,8 @@ class Follow(Request):
 
 
 class GetLocks(Request):
+    """The empty page that ends them may say by which `logEnd` the notes state all of the tables."""
+
     code = 9009
     first: Count
 

@@ -143,7 +143,9 @@ class Process:
                 call = self.callLater(1, attempt)
 
         call = self.callLater(network.latency_s(), attempt)
-        return SimpleNamespace(stopConnecting=lambda: call.cancel())
+        connector = SimpleNamespace(stopConnecting=lambda: call.cancel(), getDestination=tuple)
+        factory.startedConnecting(connector)
+        return connector
 
 
 class _Socket:

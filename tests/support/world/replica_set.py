@@ -46,11 +46,14 @@ class Member:
 
     def start(self, is_elected=True, **keys):
         world = self._world
+        if half_open := world.pool.open_connection(self.address):
+            half_open.abort()
         self.process = process = Process(world.network, self.ip)
         keys = {"brokerIP1": self.ip, "namesrvAddr": f"{NAME_SERVER_IP}:9876"} | self.keys | keys
         keys |= {"etcdEndpoints": "http://etcd:2379"} if is_elected else {}
         elector = ModelElector(world.etcd, process) if is_elected else None
         self.broker = Broker(_machine(process, self.disk), broker_config(**keys), process, elector)
+        self.last_broker = self.broker
         store_host = pack_host(self.ip, 10911)
         dispatcher = RemotingFrontEnd(self.broker, lambda _: store_host).dispatcher()
         process.listen(lambda: Connection(dispatcher, process, 0))
@@ -68,6 +71,10 @@ class Member:
     @property
     def core(self):
         return self.broker.core
+
+    @property
+    def member_id(self):
+        return self.last_broker.roles.status().member_id
 
     def status(self):
         return self.broker.roles.status()

@@ -72,7 +72,11 @@ class MasterClient:
         return sign(command, self._access.own_credentials())
 
     async def has_streams(self) -> bool:
-        return log_stream.FEATURE in await self._runtime_table()
+        """Not for a slave that has no account, and is let in only by its address."""
+        try:
+            return log_stream.FEATURE in await self._runtime_table()
+        except Refusal:
+            return False
 
     async def open_link(self, silence_s: float) -> StreamLink:
         """Until `close_link`, all questions go over it, so that one master answers them all."""

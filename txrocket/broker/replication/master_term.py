@@ -90,6 +90,10 @@ class MasterTerm(Term):
 
     def _greeting(self) -> Greeting:
         lookup = self._log.lookup
+        expired: dict[str, dict[int, int]] = {}
+        for queue in lookup.queues():
+            if queue.start == queue.end:
+                expired.setdefault(queue.key[0], {})[queue.key[1]] = queue.end
         return Greeting(
             self._core.config.log_file_bytes,
             lookup.log_start,
@@ -97,7 +101,13 @@ class MasterTerm(Term):
             lookup.committed_end,
             self._core.changes.applied_end,
             self.epoch,
+            expired,
         )
+
+    def note_tables(self) -> int | None:
+        """The log's end once it states all that the tables have, if that needs no wait."""
+        is_noted = self._notebook.gather().called and not self._core.offsets.count_unnoted()
+        return self._log.lookup.written_end if is_noted else None
 
     def stream_moved(self, stream: Stream) -> None:
         self.feeds.confirm(stream.confirmed)

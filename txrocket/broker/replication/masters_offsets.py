@@ -30,16 +30,18 @@ async def fetch_offsets(clock: IReactorTime, master: MasterClient, since: str) -
         parts = fastjson.cut_table(reply.body, DECODED_BYTES_A_TURN)
         async for (part,) in in_slices(clock, parts, 1):
             table |= fastjson.decode(part, ConsumerOffsets).offset_table
-        if (page := _number(reply, "nextPage") or 0) == 0:
+        if (page := number_in(reply, "nextPage") or 0) == 0:
             break
         reply = await master.ask(requests.GetAllOffsets(page, since))
         if _lifetime(reply) != _lifetime(first):
             raise Malformed("the master changed while its offsets were being copied")
     is_whole = first.fields.get("changesOnly") != "true"
-    return MastersOffsets(table, is_whole, first.fields.get("stamp", ""), _number(reply, "logEnd"))
+    return MastersOffsets(
+        table, is_whole, first.fields.get("stamp", ""), number_in(reply, "logEnd")
+    )
 
 
-def _number(reply: Command, name: str) -> int | None:
+def number_in(reply: Command, name: str) -> int | None:
     return int(text) if (text := reply.fields.get(name, "")).isdecimal() else None
 
 

@@ -63,6 +63,9 @@ class Roles(Leadership):
         term = self._ending if isinstance(self._ending, MasterTerm) else self._as_master()
         return term.streams.of(connection)
 
+    def note_tables(self) -> int | None:
+        return self._as_master().note_tables()
+
     def _as_master(self) -> MasterTerm:
         if not isinstance(self.term, MasterTerm):
             raise StoreUnavailable(f"{self._core.config.address} is not the master at present")

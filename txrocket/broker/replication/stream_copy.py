@@ -33,8 +33,9 @@ class StreamCopy:
         self._core = core
         self._copy = copy
         self._link = link
-        self._ready_at = greeting.log_end
+        self._ready_at = (snapshot and snapshot.exact_at) or greeting.log_end
         self._snapshot = snapshot
+        self._expired_queues = greeting.expired_queues
         self._on_ready = on_ready
         self._kept_queues = kept_queues
         self._is_ready = False
@@ -68,6 +69,7 @@ class StreamCopy:
     async def _install(self) -> None:
         snapshot, self._snapshot = self._snapshot, None
         if snapshot:
+            await self._copy.copier.resume_queues(self._expired_queues)
             await self._copy.copier.synced()  # as the files will count its notes
             await snapshot.install(self._core, self._kept_queues)
 

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple
 
 from txrocket.broker.core import Core
 from txrocket.broker.replication.master_client import MasterClient
-from txrocket.broker.replication.masters_offsets import fetch_offsets
+from txrocket.broker.replication.masters_offsets import fetch_offsets, number_in
 from txrocket.broker.tables.lock_table import Owned
 from txrocket.runtime.slices import Pacer
 from txrocket.wire import fastjson, requests
@@ -25,6 +25,7 @@ class TableSnapshot(NamedTuple):
     offsets: dict[str, dict[int, int]]
     delays: DelayOffsets
     locks: list[Owned]
+    exact_at: int | None  # the log offset from which on it holds nothing that the notes do not
 
     async def install(self, core: Core, kept_queues: Callable[[str, str], Iterable[int]]) -> None:
         """For when the log has reached `notes_end`. Returns when the files have it."""
@@ -54,8 +55,9 @@ async def fetch_tables(
     groups = fastjson.decode((await master.ask(requests.GetAllGroups())).body, GroupTable)
     offsets = await fetch_offsets(core.machine.clock, master, since="")
     locks: list[Owned] = []
-    while page := fastjson.decode(
-        (await master.ask(requests.GetLocks(len(locks)))).body, list[Owned]
-    ):
+    while True:
+        reply = await master.ask(requests.GetLocks(len(locks)))
+        if not (page := fastjson.decode(reply.body, list[Owned])):
+            exact_at = number_in(reply, "logEnd")
+            return TableSnapshot(notes_end, topics, groups, offsets.table, delays, locks, exact_at)
         locks += page
-    return TableSnapshot(notes_end, topics, groups, offsets.table, delays, locks)

@@ -37,8 +37,8 @@ class ReplicaSetRequests:
         return response(fastjson.encode(self._roles.greet(request, _connection(session))))
 
     def _locks(self, request: requests.GetLocks, session: ClientSession, _: Command) -> Command:
-        stream = self._roles.stream_of(_connection(session))
-        return response(fastjson.encode(stream.locks(request.first)))
+        page = self._roles.stream_of(_connection(session)).locks(request.first)
+        return response(fastjson.encode(page), logEnd=None if page else self._roles.note_tables())
 
     def _take_progress(self, _: object, session: ClientSession, command: Command) -> Command:
         self._roles.stream_of(_connection(session)).take_progress(command.body)

@@ -282,7 +282,8 @@ class ElectedFollower:
 
         async def note_ready() -> None:
             await copy.copier.synced()
-            self._membership.note_lineage(greeting.lineage)
+            if snapshot and snapshot.exact_at:
+                self._membership.note_lineage(greeting.lineage)
             self._membership.change(may_have_lost=False)
             await self._membership.file.save()
             self._on_change()
