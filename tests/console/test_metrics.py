@@ -5,8 +5,9 @@ import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.support.console import fetch, program, scrape
+from tests.support.console import fetch, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
+from tests.support.programs import program
 from txrocket import Message
 from txrocket.console.metrics import GAUGES
 from txrocket.runtime.disk import DiskUsage, OsDisk

@@ -7,6 +7,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+_ORGANIZATION = x509.NameOID.ORGANIZATION_NAME
+
 
 class Authority:
     def __init__(self, folder, name):
@@ -14,12 +16,13 @@ class Authority:
         self.certificate = folder / f"{name}.pem"
         self._sign(self.certificate, self._name, self._key, x509.BasicConstraints(True, None))
 
-    def issue(self, name, host="127.0.0.1", password=None):
+    def issue(self, name, host="127.0.0.1", password=None, has_common_name=True):
         """The files of a new certificate and of its key."""
         key, path = _new_key(), self._folder / f"{name}.pem"
         is_ip = host[0].isdigit()
         subject = x509.IPAddress(ipaddress.ip_address(host)) if is_ip else x509.DNSName(host)
-        self._sign(path, _name(name), key, x509.SubjectAlternativeName([subject]))
+        owner = _name(name, x509.NameOID.COMMON_NAME if has_common_name else _ORGANIZATION)
+        self._sign(path, owner, key, x509.SubjectAlternativeName([subject]))
         cipher = password and serialization.BestAvailableEncryption(password.encode())
         form = serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8
         key_path = path.with_suffix(".key")
@@ -36,8 +39,8 @@ class Authority:
         path.write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
 
 
-def _name(text):
-    return x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)])
+def _name(text, kind=x509.NameOID.COMMON_NAME):
+    return x509.Name([x509.NameAttribute(kind, text)])
 
 
 def _new_key():

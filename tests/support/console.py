@@ -3,17 +3,16 @@
 import http.client
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from contextlib import contextmanager
 from typing import NamedTuple
 from urllib.parse import urlencode, urlsplit
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.live import PATIENCE_S, TXROCKET
+from tests.support.programs import program
 
 # It must reach nothing but the console.
 CHROMIUM_FLAGS = [
@@ -24,12 +23,6 @@ CHROMIUM_FLAGS = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCLUDE localhost",
 ]
-
-
-def program(name):
-    if path := shutil.which(name):
-        return path
-    return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not installed")
 
 
 @contextmanager

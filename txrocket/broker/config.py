@@ -3,6 +3,7 @@
 import os
 import socket
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import ClassVar
 
 import attrs
@@ -11,7 +12,7 @@ from txrocket._errors import StartError
 from txrocket.broker.inert_keys import INERT_KEYS
 from txrocket.settings import values
 from txrocket.settings.patterns import AddressList
-from txrocket.settings.schema import Unsupported, setting
+from txrocket.settings.schema import Unsupported, secret, setting
 from txrocket.settings.server import ServerConfig
 from txrocket.settings.sources import Entry
 from txrocket.store.config import StoreConfig
@@ -91,6 +92,12 @@ class BrokerConfig(ServerConfig, StoreConfig):
     promotion_wait_ms: int = setting("promotionReadOnlyTime", values.integer(), "60000")
 
     etcd_endpoints: tuple[str, ...] = setting("etcdEndpoints", values.urls, "")
+    etcd_key_prefix: str = setting("etcdKeyPrefix", str, "/txrocket/")
+    etcd_user: str = setting("etcdUser", str, "")
+    etcd_password: str = secret("etcdPassword")
+    etcd_authorities: Path | None = setting("etcdTrustCertPath", values.optional_path, "")
+    etcd_certificate: Path | None = setting("etcdCertPath", values.optional_path, "")
+    etcd_key: Path | None = setting("etcdKeyPath", values.optional_path, "")
     min_in_sync: int = setting("minInSyncReplicas", values.integer(1, MAX_MEMBERS), "1")
     master_address: str | None = setting("masterAddress", values.optional_address, "")
 
