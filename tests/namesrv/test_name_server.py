@@ -3,12 +3,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.logs import logged
 from tests.support.machine import FakeMachine
 from tests.support.peer import Peer
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.server import NameServer
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import DataVersion, Route, TopicConfig, TopicList, TopicTable
+from txrocket.wire.bodies import ClusterInfo, DataVersion, Route, TopicConfig, TopicList, TopicTable
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.hashing import masked_crc
@@ -27,12 +28,16 @@ class NameServerRig:
         return Peer(self.server.handlers, self.machine.clock, self.machine.settle)
 
     def register(self, peer=None, topics=("Orders",), counter=1, compressed=False, **who):
+        own_fields = {key: who.pop(key, None) for key in ("epoch", "route_addr")}
         configs = [TopicConfig(t, 4, 4) if isinstance(t, str) else t for t in topics]
         table = TopicTable({topic.topic_name: topic for topic in configs}, DataVersion(counter))
         body = encode_registration(table, compressed)
         peer = peer or self.connect()
         peer.last_reply = peer.ok(
-            requests.RegisterBroker(*identity(**who), "ha:1", compressed, masked_crc(body)), body
+            requests.RegisterBroker(
+                *identity(**who), "ha:1", compressed, masked_crc(body), **own_fields
+            ),
+            body,
         )
         return peer
 
@@ -47,6 +52,9 @@ class NameServerRig:
     def addresses(self, topic="Orders"):
         route = self.route(topic)
         return {data.broker_name: data.broker_addrs for data in route.broker_datas} if route else {}
+
+    def cluster_info(self):
+        return fastjson.decode(self.client.ok(requests.GetClusterInfo()).body, ClusterInfo)
 
     def topics(self, request):
         return set(fastjson.decode(self.client.ok(request).body, TopicList).topic_list)
@@ -202,3 +210,81 @@ def test_ordered_topics_are_told_to_brokers_and_if_enabled_to_clients(enabled):
     namesrv.client.ok(requests.PutKvConfig("ORDER_TOPIC_CONFIG", "Orders", "a:4"))
     assert namesrv.register().last_reply.body == b'{"table":{"Orders":"a:4"}}'
     assert namesrv.route().order_topic_conf == ("a:4" if enabled else None)
+
+
+@pytest.mark.parametrize(("first", "second"), [(None, None), (3, 3), (3, 2), (1, None)])
+def test_a_master_without_a_higher_epoch_is_only_a_rival(namesrv, first, second):
+    namesrv.register(epoch=first)
+    with logged() as lines:
+        rival = namesrv.register(address="late:1", topics=["Stale"], epoch=second)
+        namesrv.register(rival, address="late:1", topics=["Stale"], epoch=second)
+    assert len([line for line in lines if "left out of routes" in line]) == 1
+    assert namesrv.addresses() == {"a": {0: "a:0"}}
+    assert namesrv.route("Stale") is None
+    info = namesrv.cluster_info()
+    assert info.broker_addr_table["a"].broker_addrs == {0: "a:0"}
+    assert info.rival_masters == {"a": ["late:1"]}
+    assert rival.last_reply.fields.get("highestEpoch") == (first and str(first))
+
+
+def test_a_higher_epoch_takes_the_place_and_the_old_master_cannot_disturb_it(namesrv):
+    old = namesrv.register(epoch=1)
+    new = namesrv.register(broker_id=1, address="new:1")
+    namesrv.register(new, [TopicConfig("Orders", 8, 8)], address="new:1", epoch=2)
+    namesrv.register(old, counter=2, epoch=1)
+    assert namesrv.cluster_info().rival_masters == {"a": ["a:0"]}
+    old.ok(requests.UnregisterBroker(*identity()))
+    assert namesrv.addresses() == {"a": {0: "new:1"}}
+    assert namesrv.route().queue_datas[0].write_queue_nums == 8
+    assert b"rival" not in namesrv.client.ok(requests.GetClusterInfo()).body
+
+
+@pytest.mark.parametrize("how", ["unregisters", "disconnects", "expires", "becomes a replica"])
+def test_a_rival_takes_the_place_with_its_topics_when_the_incumbent_goes(namesrv, how):
+    incumbent = namesrv.register()
+    namesrv.machine.advance(100)
+    rival = namesrv.register(address="b:1", topics=["First", "Deleted"])
+    namesrv.register(rival, address="b:1", topics=["Second"], counter=2)
+    namesrv.client.ok(requests.DeleteRoute("Deleted"))
+    if how == "unregisters":
+        incumbent.ok(requests.UnregisterBroker(*identity()))
+    elif how == "disconnects":
+        incumbent.hang_up()
+    elif how == "expires":
+        namesrv.machine.advance(30)
+    else:
+        namesrv.register(incumbent, broker_id=2, address="a:0")
+    assert namesrv.addresses()["a"][0] == "b:1"
+    assert namesrv.topics(requests.ListTopics()) == {"Orders", "First", "Second"}
+    assert namesrv.cluster_info().rival_masters == {}
+
+
+def test_a_displaced_master_returns_with_the_queues_that_it_had(namesrv):
+    namesrv.register(epoch=1)
+    namesrv.register(address="new:1", topics=[TopicConfig("Orders", 8, 8)], epoch=2).hang_up()
+    assert namesrv.addresses() == {"a": {0: "a:0"}}
+    assert namesrv.route().queue_datas[0].write_queue_nums == 4
+
+
+def test_a_rival_that_registers_as_a_replica_is_none(namesrv):
+    old = namesrv.register(epoch=1)
+    new = namesrv.register(address="new:1", epoch=2)
+    namesrv.register(old, broker_id=1, address="a:0")
+    assert namesrv.addresses() == {"a": {0: "new:1", 1: "a:0"}}
+    new.hang_up()
+    assert namesrv.addresses() == {"a": {1: "a:0"}}
+
+
+def test_the_only_broker_of_a_name_keeps_its_routes_as_it_changes_its_id(namesrv):
+    broker = namesrv.register()
+    for broker_id in (1, 2, 0):
+        namesrv.register(broker, topics=[], broker_id=broker_id, address="a:0")
+        assert namesrv.addresses() == {"a": {broker_id: "a:0"}}
+
+
+def test_only_routes_give_the_stable_address_of_a_master(namesrv):
+    namesrv.register(route_addr="proxy:1")
+    slave = namesrv.register(broker_id=1, route_addr="proxy:1")
+    assert namesrv.addresses() == {"a": {0: "proxy:1", 1: "a:1"}}
+    assert namesrv.cluster_info().broker_addr_table["a"].broker_addrs == {0: "a:0", 1: "a:1"}
+    assert slave.last_reply.fields["masterAddr"] == "a:0"

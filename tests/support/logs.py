@@ -1,6 +1,6 @@
 from contextlib import contextmanager
 
-from twisted.logger import globalLogPublisher
+from twisted.logger import formatEvent, globalLogPublisher
 
 
 @contextmanager
@@ -15,3 +15,18 @@ def no_traceback_logged():
     for event in events:
         if "log_failure" in event:
             raise AssertionError(event["log_failure"].getTraceback())
+
+
+@contextmanager
+def logged():
+    """A list that gathers the text of each log line."""
+    lines = []
+
+    def note(event):
+        lines.append(formatEvent(event))
+
+    globalLogPublisher.addObserver(note)
+    try:
+        yield lines
+    finally:
+        globalLogPublisher.removeObserver(note)

@@ -53,30 +53,43 @@ class Registry:
             filter_servers=registration.filter_server_list,
             data_version=registration.table.data_version,
             seen_s=self._clock.seconds(),
+            epoch=request.epoch or 0,
+            route_address=request.route_addr,
         )
-        if broker.address not in self._table.brokers:
-            if len(self._table.brokers) >= MAX_BROKERS:
+        table = self._table
+        previous, incumbent = table.brokers.get(broker.address), table.master(broker.name)
+        if previous is None:
+            if len(table.brokers) >= MAX_BROKERS:
                 raise BadRequest(f"a name server lists at most {MAX_BROKERS} brokers")
-            self._announce(broker)
-        self._table.register(broker, registration.table)
+            _log.info("{broker} registered", broker=_describe(broker))
+        was_rival = previous is not None and table.is_rival(previous)
+        table.register(broker, registration.table)
         self._connections[broker.address] = call.connection
-        master = self._table.master(broker.name) if broker.broker_id != MASTER_ID else None
+        self._note_succession(broker.name, incumbent)
+        master = table.master(broker.name) if broker.broker_id != MASTER_ID else None
+        if incumbent and table.is_rival(broker) and not was_rival:
+            _log.warn(
+                "{broker} is left out of routes, as {address} is the master of that name and "
+                "its epoch is no lower; two masters cannot share a brokerName",
+                broker=_describe(broker),
+                address=quoted(incumbent.address),
+            )
         return response(
             self._kv.encode_namespace(ORDER_NAMESPACE),
             masterAddr=master and master.address,
             haServerAddr=master and master.replication_address,
+            highestEpoch=table.highest_epoch(broker.name) or None,
         )
 
-    def _announce(self, broker: LiveBroker) -> None:
-        rival = self._table.master(broker.name) if broker.broker_id == MASTER_ID else None
-        if rival:
-            _log.warn(
-                "{broker} takes the place of {address}; two masters cannot share a brokerName",
-                broker=_describe(broker),
-                address=quoted(rival.address),
+    def _note_succession(self, name: str, former: LiveBroker | None) -> None:
+        master = self._table.master(name)
+        if master and former and master.address != former.address:
+            _log.info(
+                "{broker}, of epoch {epoch}, takes the place of {address}",
+                broker=_describe(master),
+                epoch=master.epoch,
+                address=quoted(former.address),
             )
-        else:
-            _log.info("{broker} registered", broker=_describe(broker))
 
     def _unregister(self, request: requests.UnregisterBroker, _: Call) -> Command:
         self._remove(request.broker_addr, "it has stopped")
@@ -107,8 +120,10 @@ class Registry:
     def _remove(self, address: str, reason: str) -> None:
         self._connections.pop(address, None)
         if broker := self._table.brokers.get(address):
+            incumbent = self._table.master(broker.name)
             self._table.remove(broker)
             _log.info("{broker} removed: {reason}", broker=_describe(broker), reason=reason)
+            self._note_succession(broker.name, incumbent)
 
 
 def _describe(broker: LiveBroker) -> str:

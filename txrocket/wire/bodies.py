@@ -70,9 +70,11 @@ class Route(Body, omit_defaults=True):
     order_topic_conf: str | None = None
 
 
-class ClusterInfo(Body):
+class ClusterInfo(Body, omit_defaults=True):
     broker_addr_table: dict[str, BrokerData]
     cluster_addr_table: dict[str, list[str]]
+    # txrocket's own field: by broker name, the addresses of live masters that are not routed to.
+    rival_masters: dict[str, list[str]] = {}
 
 
 class TopicList(Body, omit_defaults=True):

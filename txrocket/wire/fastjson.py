@@ -58,7 +58,13 @@ def encode_bare(value: object) -> bytes:
 def _with_bare_keys(value: Any) -> object:
     if isinstance(value, msgspec.Struct):
         fields = zip(value.__struct_encode_fields__, msgspec.structs.astuple(value), strict=True)
-        return {name: _with_bare_keys(item) for name, item in fields if item is not None}
+        optional = value.__struct_encode_fields__[::-1][: len(value.__struct_defaults__)]
+        omitted = optional if value.__struct_config__.omit_defaults else ()
+        return {
+            name: _with_bare_keys(item)
+            for name, item in fields
+            if item is not None and not (name in omitted and item == {})
+        }
     if isinstance(value, dict):
         pairs = (encode(key) + b":" + encode_bare(item) for key, item in value.items())
         return msgspec.Raw(b"{" + b",".join(pairs) + b"}")
