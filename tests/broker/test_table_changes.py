@@ -115,3 +115,13 @@ def test_a_deletion_is_not_made_again_after_a_broker_that_keeps_no_count_of_note
     rig.stop()
     rig.disk.overwrite(count, 0, stale.ljust(100))
     assert rig.reopened().client.bodies() == [b"of the new topic"]
+
+
+def test_a_note_does_not_expire_before_the_files_reflect_it(rig, client):
+    rig.disk.fail("write", "topics.json")
+    client.create_topic("Wide", 16)
+    rig.expire_old_files()
+    assert rig.log_start == 0
+    rig.disk.mend()
+    rig.expire_old_files()
+    assert rig.log_start > 0

@@ -29,15 +29,20 @@ class _History:
         random = Random(seed)
         size, least = random.choice(((2, 1), (3, 1), (3, 2), (3, 2), (4, 2)))
         self._syncs = random.random() < 0.7
+        self._expires = random.random() < 0.2
         self.world = World(
             size,
             seed,
             minInSyncReplicas=least,
             flushDiskType="SYNC_FLUSH" if self._syncs else "ASYNC_FLUSH",
-            mappedFileSizeCommitLog=random.choice((8192, 65536)),
+            mappedFileSizeCommitLog=8192 if self._expires else random.choice((8192, 65536)),
+            flushConsumerOffsetInterval=1000 if self._expires else 5000,
+            cleanResourceInterval=500 if self._expires else 10_000,
+            fileReservedTime=0 if self._expires else 72,
+            deleteWhen=";".join(map(str, range(24))),
         )
         self._random = self.world.random
-        self.traffic = Traffic(self.world)
+        self.traffic = Traffic(self.world, self._expires)
         self._backups = {}
         self._damaged = set()  # the members that lack something that they had confirmed
         self._busy = set()  # those that are stopping
@@ -185,7 +190,11 @@ class _History:
             for its, masters in zip(member.tables(), master.tables(), strict=True):
                 for key in (key for key in its | masters if its.get(key) != masters.get(key)):
                     return f"{member} has {key}: {its.get(key)}, not {masters.get(key)}"
-            if member.log() != master.log():
+            its_log, masters_log = member.log(), master.log()
+            first = max(min(its_log), min(masters_log))
+            if any(
+                its_log.get(n) != masters_log.get(n) for n in its_log | masters_log if n >= first
+            ):
                 return f"the logs of {member} and {master} differ"
         return None
 

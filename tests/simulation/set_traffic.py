@@ -19,7 +19,9 @@ _LOCK_S = 60
 
 
 class Traffic:
-    def __init__(self, world):
+    def __init__(self, world, expires):
+        """With `expires`, the brokers delete each log file as soon as they may."""
+        self._expires = expires
         self._world, self._random = world, world.random
         self._numbers = itertools.count()
         self.promised = {}  # by queue and offset: the body that was acknowledged or read there
@@ -103,7 +105,11 @@ class Traffic:
             pull_request(queue=queue, offset=offset, commit_offset=offset)
         )
         if reply.code == ResponseCode.PULL_OFFSET_MOVED:
-            raise Broken(f"a consumer that had read to {offset} of queue {queue} was sent back")
+            if (moved_to := int(reply.fields["nextBeginOffset"])) < offset or not self._expires:
+                raise Broken(
+                    f"a consumer at offset {offset} of queue {queue} was sent to {moved_to}"
+                )
+            self._positions[queue] = max(self._positions[queue], moved_to)
         for record in loops.decode_records(reply.body) if reply.code == _OK else ():
             self._promise(queue, record.queue_offset, record.body)
             self._positions[queue] = max(self._positions[queue], record.queue_offset + 1)
@@ -140,10 +146,12 @@ class Traffic:
             for queue in range(QUEUES)
             for record in master.client.read_all(queue=queue)
         }
-        if lost := [place for place, body in self.promised.items() if stored.get(place) != body]:
+        starts = [master.client.offsets(queue=q)[0] * self._expires for q in range(QUEUES)]
+        kept = {(q, offset): b for (q, offset), b in self.promised.items() if offset >= starts[q]}
+        if lost := [place for place, body in kept.items() if stored.get(place) != body]:
             raise Broken(f"{len(lost)} messages are lost, such as at {lost[0]}")
         bodies = list(stored.values())
-        if len(set(bodies)) < len(bodies) or not self.owed <= set(bodies):
+        if len(set(bodies)) < len(bodies) or not (self._expires or self.owed <= set(bodies)):
             raise Broken("a message that waited was delivered twice, or never")
         for name, count in self.topics.items():
             topic = master.core.topics.by_name.get(name)

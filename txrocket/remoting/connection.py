@@ -85,7 +85,7 @@ class Connection(Protocol):
         self._output: list[bytes] = []
         self._output_bytes = 0
         self._awaiting_room: dict[Deferred[None], None] = {}
-        self._serving = self._is_closing = False
+        self._serving = self._is_closing = self._is_served_to_the_end = False
         self._reading = True
         self.is_open = False
         self.closed: Deferred[None] = Deferred()
@@ -299,6 +299,14 @@ class Connection(Protocol):
         if reason in self._pauses:
             self._pauses.remove(reason)
             self._serve()
+
+    def serve_to_the_end(self) -> None:
+        """For a replica, whose confirmations the last sends of a stopping broker wait for."""
+        self._is_served_to_the_end = True
+
+    def stop_taking_requests(self) -> None:
+        if not self._is_served_to_the_end:
+            self.pause("stopping")
 
     def yield_turn(self) -> None:
         """Let other connections be served before this one's next request."""

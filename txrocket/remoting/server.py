@@ -153,7 +153,7 @@ class Server(ServerFactory):
         for sniffer in list(self._sniffers):
             sniffer.abort()
         for connection in self._connections:
-            connection.pause("stopping")
+            connection.stop_taking_requests()
         ports, self._ports = self._ports, []
         return stop_listening(ports)
 

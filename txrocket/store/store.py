@@ -25,7 +25,7 @@ from txrocket.store.folder import StoreFolder
 from txrocket.store.log.commit_log import CommitLog
 from txrocket.store.lookup import Lookup
 from txrocket.store.recovery.recover import Recovered, recover
-from txrocket.store.recovery.truncation import begin_truncation
+from txrocket.store.recovery.truncation import begin_emptying, begin_truncation
 from txrocket.store.retention import Keeper, Retention
 from txrocket.store.segments import Reader
 from txrocket.store.writer import AwaitSlave, Writer
@@ -188,13 +188,14 @@ class Store:
 
     async def truncate(self, log_offset: int) -> None:
         """Cut the log back to where a record begins or ends, with all that derives from it.
+        A cut at 0 empties the store, wherever its log begins.
 
         Nothing can be read meanwhile, and no writer or copier may be open. After a crash the store
         is either uncut or, as the next start finishes the work, wholly cut. A fault of the disk
         raises StoreUnavailable, and the store then serves nothing until that start.
         """
         self._check_unclaimed()
-        if not await self.lookup.is_record_boundary(log_offset):
+        if log_offset and not await self.lookup.is_record_boundary(log_offset):
             raise InvalidArgument(f"no record of the commit log begins or ends at {log_offset}")
         self._check_unclaimed()
         if log_offset == self._appender.log.end:
@@ -223,7 +224,10 @@ class Store:
 
     def _cut_files(self, log_offset: int) -> Recovered:
         notes = self.lookup.records_now((TABLE_NOTES_TOPIC, 0))
-        begin_truncation(self._appender.contents, self._appender.log.files, log_offset, notes)
+        if log_offset < self._appender.log.start:
+            begin_emptying(self._appender.contents)
+        else:
+            begin_truncation(self._appender.contents, self._appender.log.files, log_offset, notes)
         return recover(self._machine, self._config, self._folder)
 
 

@@ -28,9 +28,9 @@ def test_where_two_logs_part(ours, our_end, theirs, common):
     assert common_end(ours, our_end, theirs, 1000) == common
 
 
-def test_a_new_epoch_drops_those_that_were_never_reached_or_have_expired():
-    longer = extended(history(a=0, b=100, c=200, d=900), Epoch(5, "e", 500), log_start=150)
-    assert [epoch.tag for epoch in longer] == ["b", "c", "e"]
+def test_a_new_epoch_drops_those_that_were_never_reached():
+    longer = extended(history(a=0, b=100, c=200, d=900), Epoch(5, "e", 500))
+    assert [epoch.tag for epoch in longer] == ["a", "b", "c", "e"]
 
 
 def test_a_real_file_keeps_its_birth_and_a_copy_has_another(tmp_path):

@@ -6,6 +6,7 @@ from tests.support.acl import ADMIN, SHOP, write_rules
 from tests.support.broker import ROOT, pull_request, send_request
 from tests.support.world.replica_set import Client, World
 from tests.support.world.scenes import started, store_unconfirmed
+from txrocket.runtime.disk import DiskUsage
 from txrocket.store.folder import StoreFolder
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
@@ -252,3 +253,32 @@ def test_a_promoted_static_slave_keeps_the_route_when_the_old_master_returns():
     old.start(is_elected=False)
     world.advance(35)
     assert (world.routed(), new.status().epoch, old.status().epoch) == ({0: new.address}, 1, 0)
+
+
+def expire_all_but_the_last_file(world, member):
+    world.master().client.send_numbered(5, size=40_000, topic="Filler")
+    world.advance(5)
+    roomy, member.disk.disk_usage = member.disk.disk_usage, DiskUsage(88, 12)
+    world.advance(10)
+    member.disk.disk_usage = roomy
+
+
+def test_a_member_whose_log_has_expired_on_the_master_starts_over_by_itself():
+    world, master, replica = started(2)
+    for _ in range(2):  # the second time its own log does not begin at 0
+        replica.stop()
+        expire_all_but_the_last_file(world, master)
+        replica.start()
+        world.settle()
+        assert replica.log() == master.log()
+    master.kill()
+    assert world.master().client.send().fields["queueOffset"] == "1"
+
+
+def test_a_replica_short_of_room_keeps_what_may_wait_in_its_log():
+    world, master, replica = started(2)
+    master.client.send(b"timer", TIMER_DELAY_SEC="30")
+    expire_all_but_the_last_file(world, replica)
+    master.kill()
+    world.advance(30)
+    assert replica.client.bodies() == [b"first", b"timer"]

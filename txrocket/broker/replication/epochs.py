@@ -1,11 +1,10 @@
 """Epoch histories, which tell how far two logs are the same without reading them."""
 
-from itertools import pairwise
 from typing import Final
 
 from txrocket.wire.log_stream import Epoch
 
-MAX_EPOCHS: Final = 10_000
+MAX_EPOCHS: Final = 1000
 
 
 def reached(history: list[Epoch], log_end: int) -> list[Epoch]:
@@ -13,11 +12,8 @@ def reached(history: list[Epoch], log_end: int) -> list[Epoch]:
     return [epoch for epoch in history if epoch.start <= log_end]
 
 
-def extended(history: list[Epoch], epoch: Epoch, log_start: int) -> list[Epoch]:
-    """With `epoch` at its end, and without those whose records have all expired."""
-    every = [*reached(history, epoch.start), epoch]
-    kept = [each for each, following in pairwise(every) if following.start >= log_start]
-    return [*kept, epoch][-MAX_EPOCHS:]
+def extended(history: list[Epoch], epoch: Epoch) -> list[Epoch]:
+    return [*reached(history, epoch.start), epoch][-MAX_EPOCHS:]
 
 
 def common_end(ours: list[Epoch], our_end: int, theirs: list[Epoch], their_end: int) -> int | None:

@@ -12,7 +12,7 @@ from txrocket.wire.records import Record
 _NOTE_BYTES_A_TURN: Final = 32 * 1024
 _LEAST_NOTE_BYTES: Final = 320
 
-BeforeNote = Callable[[Record], Awaitable[None]]
+BeforeNote = Callable[[Record], Awaitable[bool]]  # returns whether it has applied the note
 
 
 class LogCopy:
@@ -59,9 +59,7 @@ class LogCopy:
         self._assembler = Assembler(log_offset, self._file_bytes)
 
     async def _apply_note(self, note: Record) -> None:
-        if self._before_note:
-            await self._before_note(note)
-        is_applied = note.queue_offset < self._changes.applied_end
+        is_applied = self._before_note is not None and await self._before_note(note)
         if not is_applied and self._changes.apply(note).deleted_topic:
             await self._changes.save()  # as its successor's messages may come next
         await self._pacer.spend(max(len(note.body), _LEAST_NOTE_BYTES))

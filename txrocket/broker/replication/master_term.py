@@ -142,7 +142,9 @@ class MasterTerm(Term):
         return None
 
     async def may_delete(self, stretch: range, is_expired: bool) -> bool:
-        return self._writes is not None and await self._writes.may_delete(stretch.stop)
+        if self._writes is None or not await self._core.changes.may_delete(stretch.stop):
+            return False
+        return await self._writes.may_delete(stretch.stop)
 
     def count_unread(self, stretches: dict[QueueKey, range]) -> int:
         return self._core.offsets.count_unread(stretches)

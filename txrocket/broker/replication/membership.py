@@ -76,6 +76,7 @@ class Membership:
     def _take_stock(self, is_original: bool, was_repaired: bool, is_elected: bool) -> None:
         store, saved, log_end = self._core.store, self.now, self._lookup.written_end
         has_crashed = not store.was_clean and saved.stopped_at is None
+        was_closed_by_another = store.was_clean and saved.stopped_at is None and not was_repaired
         has_shrunk = log_end < max(saved.committed_end, saved.stopped_at or 0)
         self.change(committed_end=min(saved.committed_end, log_end), stopped_at=None)
         if was_repaired or has_shrunk or (has_crashed and not self._core.config.sync_flush):
@@ -83,7 +84,7 @@ class Membership:
         if not is_elected:  # all that it stores from now on is committed by static rules
             self._leave_set_at(log_end)
             self.change(committed_end=2**62)
-        elif store.was_adopted or log_end > (saved.stopped_at or log_end):
+        elif store.was_adopted or was_closed_by_another or log_end > (saved.stopped_at or log_end):
             self._leave_set_at(min(saved.stopped_at or saved.committed_end, log_end))
             _log.warn("Another broker has used this store, so it joins its set as a new member")
         elif not is_original:
@@ -111,7 +112,7 @@ class Membership:
             self.change(epoch=epoch, swap_count=swap_count)
 
     def begin(self, epoch: Epoch) -> None:
-        self.change(history=epochs.extended(self.now.history, epoch, self._lookup.log_start))
+        self.change(history=epochs.extended(self.now.history, epoch))
 
     def note_lineage(self, lineage: str) -> None:
         self.lineage = lineage

@@ -80,6 +80,8 @@ class ReplicaTerm(CopyingTerm):
 
     async def may_delete(self, stretch: range, is_expired: bool) -> bool:
         """The master keeps a file while a delay, a timer or a transaction waits in it."""
+        if not await self._core.changes.may_delete(stretch.stop):
+            return False
         if not is_expired:
             return True
         is_following = self._follower.state is State.FOLLOWING

@@ -62,9 +62,11 @@ class StreamCopy:
         received_end, is_leaving = self._copy.received_end, self._link.progress.is_leaving
         self._link.report(Progress(durable_end, received_end, 0, True, self._is_ready, is_leaving))
 
-    async def _before_note(self, note: Record) -> None:
-        if self._snapshot and note.queue_offset >= self._snapshot.notes_end:
+    async def _before_note(self, note: Record) -> bool:
+        is_due = self._snapshot is not None and note.queue_offset >= self._snapshot.notes_end
+        if is_due:
             await self._install()
+        return is_due
 
     async def _install(self) -> None:
         snapshot, self._snapshot = self._snapshot, None

@@ -59,6 +59,7 @@ class Streams:
             self._watch_log()
         stream = Stream(self._core, self._listener, connection, address, member_id)
         self.by_connection[connection] = stream
+        connection.serve_to_the_end()
         connection.closed.addCallback(lambda _: self._forget(connection))
         return stream
 

@@ -28,7 +28,9 @@ class TableSnapshot(NamedTuple):
     exact_at: int | None  # the log offset from which on it holds nothing that the notes do not
 
     async def install(self, core: Core, kept_queues: Callable[[str, str], Iterable[int]]) -> None:
-        """For when the log has reached `notes_end`. Returns when the files have it."""
+        """For when the log has reached `notes_end`. It applies any later notes that are in the
+        log too, and returns when the files have it all.
+        """
         pacer = Pacer(core.machine.clock, ADOPTION_COST_A_TURN)
         core.topics.adopt(self.topics, [queue.key for queue in core.store.lookup.queues()])
         core.groups.adopt(self.groups)

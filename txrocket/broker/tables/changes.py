@@ -146,6 +146,14 @@ class TableChanges:
         else:
             self._counted_end = notes[-1].queue_offset + 1
 
+    async def may_delete(self, log_offset: int) -> bool:
+        """Whether the files reflect every note below there."""
+        lookup = self._store.lookup
+        if (notes := lookup.queue(*NOTES)) is None or self._saved_end >= notes.end:
+            return True
+        first_unsaved = await lookup.entries(notes, max(self._saved_end, notes.start), 1)
+        return (first_unsaved[0][0] if first_unsaved else lookup.committed_end) >= log_offset
+
     def save(self) -> Deferred[None]:
         """Fire when the files reflect every note applied so far, or fail with StoreUnavailable."""
         return self._saves.run()

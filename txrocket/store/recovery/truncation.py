@@ -43,6 +43,14 @@ def begin_truncation(
     contents.folder.write_checkpoint(checkpoint, log_ms=0, index_ms=0)
 
 
+def begin_emptying(contents: Contents) -> None:
+    """The same for a cut that leaves nothing, not even where the log and the queues had got to."""
+    plan = Truncation({}, {}, {})
+    for topic, queue_id in contents.queues:
+        plan.queue_ends.setdefault(topic, {})[queue_id] = 0
+    contents.folder.write_checkpoint(Checkpoint(0, 0, {}, {}, False, plan), log_ms=0, index_ms=0)
+
+
 def finish_truncation(
     config: StoreConfig, folder: StoreFolder, log: Segments, checkpoint: Checkpoint
 ) -> Checkpoint:

@@ -206,8 +206,12 @@ class ElectedFollower:
 
     async def _match(self, greeting: Greeting) -> None:
         core, membership = self._core, self._membership
-        if (common_end := await self._common_end(greeting)) < self._lookup.written_end:
+        lookup = self._lookup
+        is_within = lookup.written_end >= greeting.log_start
+        if is_within and (common_end := await self._common_end(greeting)) < lookup.written_end:
             await self._cut(common_end, greeting)
+        if 0 < lookup.written_end < greeting.log_start:
+            await self._start_over(greeting)
         core.store.commit_point.agree(self._lookup.committed_end)
         core.changes.replay()
         await core.changes.save()
@@ -219,21 +223,31 @@ class ElectedFollower:
         membership.change(history=greeting.history, committed_end=self._lookup.committed_end)
         await membership.file.save()
 
+    async def _start_over(self, greeting: Greeting) -> None:
+        """All that it has has expired on the master, if it came from this set."""
+        membership, last = self._membership, self._membership.last_epoch
+        extent = (
+            f"this log ends at {self._lookup.written_end}, and the master's now begins at "
+            f"{greeting.log_start}"
+        )
+        if last is None or last.is_foreign:
+            raise LeftBehind(f"{extent}. {self._advice}")
+        _log.warn("Starting with an empty log, as {extent}", extent=extent)
+        membership.note_lineage("")
+        membership.change(committed_end=0, may_have_lost=True)
+        await membership.file.save()
+        await self._core.truncate(0)
+
     async def _common_end(self, greeting: Greeting) -> int:
         lookup, last = self._lookup, self._membership.last_epoch
         end, history = lookup.written_end, self._membership.now.history
-        if 0 < end < greeting.log_start:
-            raise LeftBehind(
-                f"this log ends at {end}, and the master's now begins at {greeting.log_start}. "
-                "Move this broker's store aside and start it empty"
-            )
         common = epochs.common_end(history, end, greeting.history, greeting.log_end)
         # What was written outside the set may have been copied from this master all the same.
         for candidate in (end, common) if last is None or last.is_foreign else (common,):
             if candidate is None or candidate < lookup.log_start:
                 continue
-            is_unknown = candidate == greeting.log_start and candidate == common
-            if is_unknown or not await find_difference(lookup, self._client, candidate):
+            has_expired = candidate == common and candidate <= greeting.log_start
+            if has_expired or not await find_difference(lookup, self._client, candidate):
                 return candidate
         if common is None and not await find_difference(lookup, self._client, end):
             return end

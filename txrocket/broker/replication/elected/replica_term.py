@@ -44,10 +44,14 @@ class ElectedReplicaTerm(CopyingTerm):
         self._on_change()
 
     async def may_delete(self, stretch: range, is_expired: bool) -> bool:
-        """The master keeps a file while a delay, a timer or a transaction waits in it."""
+        """Not even for want of room before the master has, as a delay, a timer or a transaction
+        may wait in it.
+        """
         news = self.follower.news if self.follower.is_copying else None
-        is_let_go = not is_expired or (news is not None and news.log_start >= stretch.stop)
-        return is_let_go and stretch.stop <= self._core.store.lookup.committed_end
+        committed_end = self._core.store.lookup.committed_end
+        if news is None or stretch.stop > min(news.log_start, committed_end):
+            return False
+        return await self._core.changes.may_delete(stretch.stop)
 
     @property
     def complaint(self) -> str | None:
