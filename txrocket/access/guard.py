@@ -8,7 +8,7 @@ from twisted.logger import Logger
 
 from txrocket.access.accounts import AccessDenied, Account, Rules
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Handlers, answer, error_response
+from txrocket.remoting.dispatch import RunDispatcher, answer, error_response
 from txrocket.wire.frames import Command
 from txrocket.wire.requests import Request
 from txrocket.wire.signing import is_signed_with
@@ -45,7 +45,7 @@ class Guard:
     def __init__(
         self,
         files: "AclFiles",
-        handlers: Handlers,
+        handlers: RunDispatcher,
         admit: Callable[[Connection, Account], None],
         open_kinds: Iterable[type[Request]] = (),
     ) -> None:

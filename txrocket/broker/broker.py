@@ -24,6 +24,7 @@ class Broker:
     def __init__(
         self, machine: Machine, config: BrokerConfig, network: Any, elector: IElector | None = None
     ) -> None:
+        self.network = network
         self.core = core = Core(machine, config, self.current_term)
         try:
             self.registrar = Registrar(network, config, core.topics, core.access)

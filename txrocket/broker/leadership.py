@@ -10,6 +10,8 @@ class Leadership(ABC):
 
     # Whether the master is elected. If not, only `status` and `is_serving` are of use.
     is_elected = False
+    # When it last ceased to be the elected master. Clients may keep routes from before that.
+    was_master_s = float("-inf")
 
     @property
     @abstractmethod

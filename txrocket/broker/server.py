@@ -96,6 +96,7 @@ class BrokerServer:
             raise
         self._servers = []
         front_end = RemotingFrontEnd(self.broker, store_host)
+        self._forwarder = front_end.forwarder
         for listeners in (main_sockets, vip_sockets):
             front = self._front(front_end.dispatcher(is_vip=listeners is vip_sockets))
             self._servers.append(Server(reactor, front, config.idle_timeout_s, self._capacity, tls))
@@ -119,12 +120,25 @@ class BrokerServer:
 
         return monitor.Monitor(self._reactor, self.config, self._capacity)
 
-    async def stop(self) -> None:
+    def hurry(self) -> None:
+        """Have `stop` wait for no producer."""
+        if self._forwarder:
+            self._forwarder.linger.cut_short()
+
+    async def stop(self, hands_over: bool = True) -> None:
+        """A member of an elected set first hands its role over, and waits for producers to leave.
+
+        Without `hands_over` it does neither, which suits stopping all members together.
+        """
+        if self._forwarder and hands_over:
+            await self._forwarder.step_down()
         if self._monitor:
             await self._monitor.stop()
         await self.broker.registrar.stop()
         for server in self._servers:
             await server.stop_taking_requests()
+        if self._forwarder:
+            await self._forwarder.stop()
         await stop_listening(self._replication_ports)
         await self.broker.stop()
         for server in self._servers:

@@ -1,8 +1,8 @@
 """Turns SIGINT and SIGTERM into one request to stop, for the entry points that own their process.
 
 Twisted's handlers exist only once the reactor runs, and each signal makes them stop it again,
-which raises. So the signals are blocked instead, and a thread takes the first that arrives. Later
-ones stay pending until the process ends.
+which raises. So the signals are blocked instead, and a thread takes the first that arrives. A
+second may hurry the stop, and later ones stay pending until the process ends.
 """
 
 import signal
@@ -19,13 +19,20 @@ def hold_stop_signals() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, _stop_signals())
 
 
-def on_first_stop_signal(action: Callable[[int], object]) -> None:
+def on_first_stop_signal(
+    action: Callable[[int], object], on_second: Callable[[], object] | None = None
+) -> None:
     """Call `action` once, in another thread, with the first signal that was or will be held."""
     hold_stop_signals()
     wanted = _stop_signals()
-    threading.Thread(
-        target=lambda: action(signal.sigwait(wanted)), name="txrocket-signals", daemon=True
-    ).start()
+
+    def listen() -> None:
+        action(signal.sigwait(wanted))
+        if on_second:
+            signal.sigwait(wanted)
+            on_second()
+
+    threading.Thread(target=listen, name="txrocket-signals", daemon=True).start()
 
 
 def release_signal(number: int) -> None:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
@@ -85,6 +85,13 @@ class Startable(Protocol):
     async def stop(self) -> None: ...
 
 
+@runtime_checkable
+class Lingering(Protocol):
+    """A server whose stop may wait for its clients."""
+
+    def hurry(self) -> None: ...
+
+
 class ServerService(Service):
     """Builds its server only when started, by when twistd has forked and shed its privileges."""
 
@@ -97,7 +104,9 @@ class ServerService(Service):
 
         reactor: Any = global_reactor
         if not self._options.is_debugged:  # where SIGINT is for the debugger
-            on_first_stop_signal(partial(_stop_for_signal, reactor))
+            on_first_stop_signal(
+                partial(_stop_for_signal, reactor), partial(reactor.callFromThread, self._hurry)
+            )
         tune_server_process(reactor)
         try:
             self._server = self._build(reactor)
@@ -111,6 +120,10 @@ class ServerService(Service):
         self._watchdog = Watchdog(reactor)
         self._watchdog.start()
         Service.startService(self)
+
+    def _hurry(self) -> None:
+        if isinstance(self._server, Lingering):
+            self._server.hurry()
 
     def stopService(self) -> Deferred[None]:
         Service.stopService(self)

@@ -54,6 +54,12 @@ class Dispatcher(Protocol):
     def disconnected(self, connection: Connection) -> None: ...
 
 
+class RunDispatcher(Dispatcher, Protocol):
+    @property
+    def run_codes(self) -> set[int]:
+        """Of the requests that it would rather be given together."""
+
+
 Front = Callable[[Dispatcher], Dispatcher]
 
 

@@ -630,6 +630,12 @@ class MembersChanged(Request):
     consumer_group: str
 
 
+class MasterMoved(Request):
+    """txrocket's own: this broker is no longer the master, and waits for the client to leave."""
+
+    code = 9012
+
+
 class CheckTransaction(Request):
     code = 39
     tran_state_table_offset: Int64

@@ -52,7 +52,8 @@ class Member:
         elector = ModelElector(world.etcd, process) if is_elected else None
         self.broker = Broker(_machine(process, self.disk), broker_config(**keys), process, elector)
         store_host = pack_host(self.ip, 10911)
-        dispatcher = RemotingFrontEnd(self.broker, lambda _: store_host).dispatcher()
+        self.front_end = RemotingFrontEnd(self.broker, lambda _: store_host)
+        dispatcher = self.front_end.dispatcher()
         process.listen(lambda: Connection(dispatcher, process, 0))
         self.broker.start()
         return self
@@ -97,6 +98,13 @@ class Member:
 
     def stop(self, retires=True):
         self._world.wait(self.stop_in_order(retires))
+
+    async def terminate(self):
+        """As after SIGTERM, with the wait for producers."""
+        forwarder = self.front_end.forwarder
+        await forwarder.step_down()
+        await forwarder.stop()
+        await self.stop_in_order(retires=False)
 
     def pause(self):
         self.process.pause()

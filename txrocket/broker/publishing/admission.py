@@ -82,9 +82,8 @@ class Admission:
         self._topics = topics
         self._parking = parking
         self._retries = retries
-        # Clients write to these by themselves, so no account has to be given a right to them.
-        self._trace_topics = {names.TRACE_TOPIC, config.trace_topic}
-        self._reply_topics = {f"{config.cluster}_REPLY_TOPIC"}
+        self._trace_topics = trace_topics(config)
+        self._reply_topics = reply_topics(config)
 
     def plain_rules(self, session: ClientSession) -> PlainRules:
         """They hold until the next topic is created or changed."""
@@ -168,6 +167,15 @@ class Admission:
         return self._topics.create_from(
             options.template_topic, name, options.template_queues, sys_flag
         )
+
+
+def trace_topics(config: BrokerConfig) -> set[str]:
+    """Clients write to these and the next by themselves, so no account needs a right to them."""
+    return {names.TRACE_TOPIC, config.trace_topic}
+
+
+def reply_topics(config: BrokerConfig) -> set[str]:
+    return {f"{config.cluster}_REPLY_TOPIC"}
 
 
 def _check_queued(record: Record) -> None:

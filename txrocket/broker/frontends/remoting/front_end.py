@@ -10,6 +10,7 @@ from txrocket.broker.frontends.remoting.admin.store import StoreRequests
 from txrocket.broker.frontends.remoting.admin.topics import TopicRequests
 from txrocket.broker.frontends.remoting.clients import ClientRequests
 from txrocket.broker.frontends.remoting.consuming import PULLS, ConsumingRequests
+from txrocket.broker.frontends.remoting.forwarding.forwarder import Forwarder, ForwardingHandlers
 from txrocket.broker.frontends.remoting.queries import QueryRequests
 from txrocket.broker.frontends.remoting.replica_sets import ReplicaSetRequests
 from txrocket.broker.frontends.remoting.routes import Routes
@@ -53,6 +54,9 @@ class RemotingFrontEnd:
 
             AclRequests(core.config, files).serve(routes)
         self.handlers.on_disconnect(self._disconnected)
+        self.forwarder = (
+            Forwarder(broker, self._sessions, self.handlers) if broker.roles.is_elected else None
+        )
 
     def _disconnected(self, connection: Connection) -> None:
         if session := self._sessions.pop(connection, None):
@@ -60,6 +64,7 @@ class RemotingFrontEnd:
 
     def dispatcher(self, is_vip: bool = False) -> Dispatcher:
         """For one listening port. The VIP port keeps pulls out, as on Apache."""
-        handlers = self.handlers.without(PULLS) if is_vip else self.handlers
+        own = self.handlers.without(PULLS) if is_vip else self.handlers
+        handlers = ForwardingHandlers(self.forwarder, own) if self.forwarder else own
         files = self._core.access.enforced
         return Guard(files, handlers, self._sessions.sign_in) if files else handlers

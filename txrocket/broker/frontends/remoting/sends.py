@@ -11,6 +11,7 @@ from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.frontends.remoting.receipts import Accepted, ReceiptEncoder
 from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.frontends.remoting.sessions import born_host_of
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.publishing.admission import Admission, SendOptions
 from txrocket.broker.term import CurrentTerm
@@ -97,7 +98,7 @@ class Sends:
         commands: list[Command],
     ) -> Accepted:
         accepted, at = Accepted(self._store_host(connection)), 0
-        hosts = connection.peer_host, accepted.store_host
+        hosts = born_host_of(session, connection), accepted.store_host
         kind = _KINDS[commands[0].code]
         sends = None if kind is SendBatch else read_requests(commands, kind)
         while at < len(commands):
@@ -147,11 +148,12 @@ class Sends:
         connection, command = call
         if send.batch:
             raise IllegalMessage("a reply is one message, not a batch")
+        session = self._sessions[connection]
         record, options = _read_send(
-            send, command, connection.peer_host, self._store_host(connection)
+            send, command, born_host_of(session, connection), self._store_host(connection)
         )
         replies = self._term().writes().request_reply
-        status = await replies.reply(self._sessions[connection], record, options)
+        status = await replies.reply(session, record, options)
         if status is None:
             return response(msgId="0", queueId=record.queue_id, queueOffset=0)
         return Command(status.value, self._receipts.fields([record], record.queue_id))

@@ -1,5 +1,7 @@
 """A connection as the services see it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Final
 
 from twisted.internet.defer import Deferred
@@ -78,6 +80,20 @@ class RemotingChannel(Channel):
         return taken.code == ResponseCode.SUCCESS
 
 
+class ForwardedSession(ClientSession):
+    """A client whose request another member has passed on. The channel is that member's."""
+
+    __slots__ = ("born_host",)
+
+    def __init__(self, channel: Channel, account: Account | None, born_host: bytes) -> None:
+        super().__init__(channel, account)
+        self.born_host = born_host
+
+
+def born_host_of(session: ClientSession, connection: Connection) -> bytes:
+    return session.born_host if isinstance(session, ForwardedSession) else connection.peer_host
+
+
 class Sessions(dict[Connection, ClientSession]):
     """The session of each connection's latest request. Indexing begins one, with no account."""
 
@@ -92,3 +108,13 @@ class Sessions(dict[Connection, ClientSession]):
         """Each request is signed by itself, so one connection can speak for several accounts."""
         if (session := self[connection]).account is not account:
             self[connection] = ClientSession(session.channel, account)
+
+    @contextmanager
+    def standing_in(self, connection: Connection, session: ClientSession) -> Iterator[None]:
+        """For requests that were held, or are another client's. The connection may have closed."""
+        latest, self[connection] = self.get(connection), session
+        try:
+            yield
+        finally:
+            if self.pop(connection, None) and latest:
+                self[connection] = latest

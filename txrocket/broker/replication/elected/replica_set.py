@@ -225,6 +225,7 @@ class ReplicaSet(Roles):
             while not (term.quorum.is_deposed or self._is_stopped):
                 await self._changes.wait()
             if not self._is_stopped:
+                self.was_master_s = self._clock.seconds()
                 _log.warn("No longer the master, as epoch {n} is over", n=value.epoch)
                 await self._end_term("another broker has become the master")
                 self._core.members.notify_all()

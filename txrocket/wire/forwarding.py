@@ -1,0 +1,13 @@
+"""txrocket's own header fields, of requests that one member passes to another and their answers."""
+
+from typing import Final
+
+# In a request. Only an admin may set these.
+CLIENT_HOST: Final = "forwardedFrom"  # packed, in hexadecimal; this marks it as forwarded
+CLIENT_ACCOUNT: Final = "forwardedAs"  # the access key whose rights apply
+IS_UNLIMITED: Final = "forwardedUnlimited"  # in place of that, if every topic and group is open
+
+# In an answer to the member: nothing has been done, so the request may go to another.
+NOT_SERVED: Final = "notMaster"
+# In an answer to the client: the address of the member that has served it.
+MOVED_TO: Final = "masterMovedTo"
