@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from tests.support.console import fetch, program, scrape
+from tests.support.console import fetch, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
+from tests.support.programs import program
 from tests.support.world.replica_set import World
 from txrocket import Message
 from txrocket.broker.metrics import prometheus
