@@ -14,6 +14,18 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.broker }} at {{ $labels.brokerIP }} has left the name server."
+      - alert: NoServingMaster
+        expr: rocketmq_replicaset_serving == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.broker }} takes no sends; `txrocket replicas` says why."
+      - alert: TwoMasters
+        expr: rocketmq_replicaset_rival_masters > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Two brokers run as the master of {{ $labels.broker }}."
       - alert: DiskNearWatermark
         expr: rocketmq_brokeruntime_commitlog_disk_ratio > 0.8
         for: 5m

@@ -18,6 +18,8 @@ _COMMANDS: Final = {
     "lag": "diagnosis:lag",
     "doctor": "diagnosis:doctor",
     "cluster": "diagnosis:cluster",
+    "replicas": "replicas:replicas",
+    "switchover": "replicas:switchover",
     "bench": "diagnosis:bench",
     "topic": "topics:topic",
     "group": "groups:group",

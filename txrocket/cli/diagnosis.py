@@ -22,7 +22,7 @@ def cluster(invocation: Invocation) -> int:
     """List the brokers, with their rates and disks."""
     rows = [facts.row for facts in invocation.wait(overview.brokers, invocation.operator)]
     invocation.output.table(rows, "No broker is registered.")
-    return 1 if not rows or any(row.error for row in rows) else 0
+    return 1 if not rows or any(row.error or row.rival_masters for row in rows) else 0
 
 
 @click.command()

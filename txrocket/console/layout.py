@@ -15,6 +15,7 @@ _SECTIONS: Final = {
     "messages": "Messages",
     "waiting": "Waiting",
     "dead-letters": "Dead letters",
+    "replicas": "Replicas",
 }
 # By code, so that a link cannot put words of its own on a page.
 _DONE: Final = {

@@ -12,6 +12,7 @@ from txrocket.console.visit import Download, Visit
 from txrocket.hosting.monitor import METRICS_TYPE, exposition
 from txrocket.ops.operator import Operator
 from txrocket.ops.overview import BrokerFacts
+from txrocket.ops.replica_sets import ReplicaSet
 from txrocket.ops.snapshot import Snapshot
 from txrocket.runtime.slices import Pacer
 from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX
@@ -25,6 +26,7 @@ _OF_TOPIC = "cluster broker topic"
 _OF_READING = "cluster broker topic group"
 _OF_GROUP = "group topic countOfOnlineConsumers msgModel"
 _OF_BROKER = "cluster brokerIP broker"
+_OF_SET = "cluster broker"
 _OF_RUNTIME = "cluster brokerIP brokerHost des boottime broker_version"
 _BUCKETS: Final = """
     0ms 0to10ms 10to50ms 50to100ms 100to200ms 200to500ms 500to1s 1to2s 2to3s 3to4s 4to5s 5to10s
@@ -65,6 +67,15 @@ GAUGES: Final = {
         f"brokeruntime_pmdt_{name}": (_OF_RUNTIME, "The last minute's sends that took this long.")
         for name in _BUCKETS.split()
     },
+    "replicaset_serving": (_OF_SET, "Whether a master of that name takes sends."),
+    "replicaset_rival_masters": (_OF_SET, "Live masters of that name that routes leave out."),
+    "replicaset_epoch": (_OF_SET, "It grows with each election or promotion."),
+    "replicaset_members": (_OF_SET, "Known members, up or not."),
+    "replicaset_in_sync": (_OF_SET, "Members of an elected set that answer and are in sync."),
+    "replicaset_min_in_sync": (_OF_SET, "Its minInSyncReplicas."),
+    "replicaset_etcd_up": (_OF_SET, "Whether etcd answers every member that could be asked."),
+    "replica_in_sync": (_OF_BROKER, "Whether a member answers and is in sync."),
+    "replica_lag_bytes": (_OF_BROKER, "How far a member is behind its master."),
 }
 
 
@@ -96,6 +107,8 @@ async def scrape(visit: Visit) -> Download:
     pacer = visit.operator.pacer(SAMPLES_A_TURN)
     for facts in snapshot.brokers:
         _add_broker(gauges, facts)
+    for found in snapshot.sets:
+        _add_set(gauges, found)
     await _add_topics_and_readings(gauges, snapshot, pacer)
     await _add_groups(gauges, snapshot, pacer)
     questions = []
@@ -122,6 +135,25 @@ def _add_broker(gauges: _Gauges, facts: BrokerFacts) -> None:
     ]
     for name, count in zip(_BUCKETS.split(), filter(None, counts), strict=False):
         gauges.add(f"brokeruntime_pmdt_{name}", int(count), *labels)
+
+
+def _add_set(gauges: _Gauges, found: ReplicaSet) -> None:
+    where, view = (found.cluster, found.name), found.view
+    gauges.add("replicaset_serving", found.is_serving, *where)
+    gauges.add("replicaset_rival_masters", len(found.rivals), *where)
+    gauges.add("replicaset_members", len(found.members), *where)
+    if view:
+        gauges.add("replicaset_epoch", view.epoch, *where)
+    if view and view.is_elected:
+        gauges.add("replicaset_in_sync", found.in_sync_count, *where)
+        gauges.add("replicaset_min_in_sync", view.min_in_sync, *where)
+        gauges.add("replicaset_etcd_up", not found.etcd_problems, *where)
+    for row in (member.row for member in found.members):
+        labels = found.cluster, row.address, found.name
+        if row.in_sync is not None:
+            gauges.add("replica_in_sync", row.in_sync and row.role != "unreachable", *labels)
+        if row.lag_bytes is not None:
+            gauges.add("replica_lag_bytes", row.lag_bytes, *labels)
 
 
 async def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot, pacer: Pacer) -> None:

@@ -24,7 +24,15 @@ from txrocket._errors import InvalidArgument, RocketError, TopicNotFound
 from txrocket.console import metrics
 from txrocket.console.layout import layout
 from txrocket.console.markup import notice
-from txrocket.console.pages import dead_letters, groups, messages, overview, topics, waiting
+from txrocket.console.pages import (
+    dead_letters,
+    groups,
+    messages,
+    overview,
+    replicas,
+    topics,
+    waiting,
+)
 from txrocket.console.visit import Answer, Download, Page, Redirect, Visit
 from txrocket.console.watch import Watch
 from txrocket.hosting.web import HttpError, check_loopback_host
@@ -55,6 +63,7 @@ ROUTES: Final[dict[str, Callable[..., Awaitable[Answer]]]] = {
     "GET /dead-letters/*": dead_letters.show,
     "GET /dead-letters/*/export": dead_letters.export,
     "POST /dead-letters/*/resend": dead_letters.resend,
+    "GET /replicas": replicas.show,
     "GET /metrics": metrics.scrape,
 }
 _STATIC: Final = {

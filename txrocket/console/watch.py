@@ -6,7 +6,8 @@ from typing import Any, Final, Generic, NamedTuple, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from txrocket.ops.doctor import Finding, diagnose_in_steps
+from txrocket.ops.doctor import diagnose_in_steps
+from txrocket.ops.finding import Finding
 from txrocket.ops.lag import LagWatch
 from txrocket.ops.operator import Operator
 from txrocket.ops.snapshot import Snapshot, take_snapshot

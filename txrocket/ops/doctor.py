@@ -3,11 +3,13 @@
 import ipaddress
 from collections import Counter
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import Final
 
 from txrocket.display.text import counted
 from txrocket.filter.tags import parse_tags
+from txrocket.ops.finding import Finding
 from txrocket.ops.overview import BrokerFacts
+from txrocket.ops.replica_findings import diagnose_set
 from txrocket.ops.survey import EXPIRING_SHARE, RECENT_S, GroupView, Survey
 from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import is_broadcast
@@ -20,13 +22,6 @@ DISK_MARGIN_PERCENT: Final = 5
 SLAVE_LAG_BYTES: Final = 64 * 1024 * 1024
 
 
-class Finding(NamedTuple):
-    kind: str
-    subject: str
-    problem: str
-    cure: str
-
-
 def diagnose(survey: Survey) -> list[Finding]:
     return [finding for findings in diagnose_in_steps(survey) for finding in findings]
 
@@ -34,6 +29,7 @@ def diagnose(survey: Survey) -> list[Finding]:
 def diagnose_in_steps(survey: Survey) -> Iterator[list[Finding]]:
     """Each group is a step of its own, so that a caller can pause between them."""
     yield [*_name_servers(survey), *_pairs(survey), *_queue_counts(survey)]
+    yield [finding for found in survey.sets for finding in diagnose_set(found)]
     for facts in survey.brokers:
         yield [*_reach(survey, facts), *_disk(facts)]
     for group in survey.groups:
@@ -111,7 +107,8 @@ def _disk(facts: BrokerFacts) -> Iterator[Finding]:
 
 
 def _pairs(survey: Survey) -> Iterator[Finding]:
-    for name in dict.fromkeys(facts.row.broker for facts in survey.brokers):
+    elected = {found.name for found in survey.sets if found.is_elected}
+    for name in dict.fromkeys(f.row.broker for f in survey.brokers if f.row.broker not in elected):
         master, *slaves = (facts for facts in survey.brokers if facts.row.broker == name)
         if master.row.id:
             cure = "Start the master again, or promote a slave."

@@ -23,6 +23,7 @@ from txrocket.runtime.timing import within
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
+    ClusterInfo,
     GroupConnections,
     GroupList,
     HeartbeatData,
@@ -122,6 +123,13 @@ class Operator(Admin):
         with suppress(RocketError):
             return await within(self._clock, patience_s, Deferred.fromCoroutine(job))
         return None
+
+    async def cluster_info(self) -> ClusterInfo:
+        reply = await self._session.call_name_server(requests.GetClusterInfo())
+        cluster = fastjson.decode(reply.body, ClusterInfo)
+        table = cluster.broker_addr_table
+        self._routes.note_brokers({name: data.broker_addrs for name, data in table.items()})
+        return cluster
 
     def registered_brokers(self) -> Deferred[list[Broker]]:
         return super().brokers()

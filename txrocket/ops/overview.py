@@ -11,11 +11,13 @@ from txrocket._errors import RocketError
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of
 from txrocket.ops.operator import Operator, a_few_at_a_time
-from txrocket.wire import names
+from txrocket.wire import log_stream, names, requests
 from txrocket.wire.bodies import QueueRange
 from txrocket.wire.codes import Perm
+from txrocket.wire.replica_status import ReplicaStatus
 
 _ROWS_A_TURN: Final = 4000
+_PATIENCE_S: Final = 10
 
 
 class BrokerRow(msgspec.Struct):
@@ -30,6 +32,7 @@ class BrokerRow(msgspec.Struct):
     disk_percent: int | None = None
     log_end: int | None = None
     error: str | None = None
+    rival_masters: list[str] | None = None  # live masters of its name, which routes leave out
 
 
 class BrokerFacts(msgspec.Struct):
@@ -37,37 +40,50 @@ class BrokerFacts(msgspec.Struct):
     settings: dict[str, str] = {}
     status: dict[str, str] = {}
     free_bytes: float = float("inf")
+    replica: ReplicaStatus | None = None  # Apache's brokers and txrocket 0.1 tell none
 
 
-async def brokers(operator: Operator) -> list[BrokerFacts]:
+async def brokers(operator: Operator, patience_s: float = _PATIENCE_S) -> list[BrokerFacts]:
     """One that cannot be asked has its `error` set, and the operator then passes it over."""
-    rows = [
-        BrokerRow(broker.cluster, broker.name, broker_id, address)
-        for broker in await operator.registered_brokers()
-        for broker_id, address in sorted(broker.addresses.items())
-    ]
-    facts = await all_of(_facts_of(operator, row) for row in rows)
+    cluster, rows = await operator.cluster_info(), []
+    for name, data in cluster.broker_addr_table.items():
+        for broker_id, address in data.broker_addrs.items():
+            rivals = cluster.rival_masters.get(name) if broker_id == names.MASTER_ID else None
+            rows.append(BrokerRow(data.cluster, name, broker_id, address, rival_masters=rivals))
+    rows.sort(key=lambda row: (row.cluster, row.broker, row.id))
+    facts = await all_of(facts_of(operator, row, patience_s) for row in rows)
     operator.pass_over({row.address for row in rows if row.error})
     return facts
 
 
-async def _facts_of(operator: Operator, row: BrokerRow) -> BrokerFacts:
+async def facts_of(operator: Operator, row: BrokerRow, patience_s: float) -> BrokerFacts:
+    if facts := await operator.briefly(patience_s, _ask_for_facts(operator, row)):
+        return facts
+    row.error = f"{row.address} does not answer within {patience_s:g} s"
+    return BrokerFacts(row)
+
+
+async def _ask_for_facts(operator: Operator, row: BrokerRow) -> BrokerFacts:
+    replica = None
     try:
         status, settings = await operator.status(row.address), await operator.settings(row.address)
+        if log_stream.FEATURE in status:
+            replica = await operator.ask(row.address, requests.GetReplicaStatus(), ReplicaStatus)
     except RocketError as error:
         row.error = str(error)
         return BrokerFacts(row)
     own_version = status.get("txrocketVersion")
     apaches_version = status.get("brokerVersionDesc", "").lstrip("V").replace("_", ".")
     row.version = f"txrocket {own_version}" if own_version else f"Apache {apaches_version}"
-    row.role = settings.get("brokerRole")
+    # An elected member ignores its brokerRole.
+    is_elected = replica and replica.is_elected
+    row.role = replica.role.upper() if replica and is_elected else settings.get("brokerRole")
     row.in_per_s, row.out_per_s = (_first_number(status, k) for k in ("putTps", "getTransferedTps"))
     row.disk_percent = round(_first_number(status, "commitLogDiskRatio") * 100)
     row.log_end = int(status.get("commitLogMaxOffset", 0))
     free = re.search(r"Free : ([\d.]+) ([BKMGTPE])", status.get("commitLogDirCapacity", ""))
-    if free is None:
-        return BrokerFacts(row, settings, status)
-    return BrokerFacts(row, settings, status, float(free[1]) * 1024 ** "BKMGTPE".index(free[2]))
+    free_bytes = float(free[1]) * 1024 ** "BKMGTPE".index(free[2]) if free else float("inf")
+    return BrokerFacts(row, settings, status, free_bytes, replica)
 
 
 def _first_number(status: dict[str, str], key: str) -> float:

@@ -8,6 +8,7 @@ from txrocket._errors import Refusal, RocketError
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
+from txrocket.ops.replica_sets import ReplicaSet, sets_of
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
@@ -29,6 +30,7 @@ class Snapshot:
     at_s: float
     brokers: list[overview.BrokerFacts]
     summaries: dict[str, BrokerSummary]  # by broker name
+    sets: list[ReplicaSet] = attrs.Factory(list)
 
     @cached_property
     def system_topics(self) -> set[str]:
@@ -83,6 +85,7 @@ class Snapshot:
 async def take_snapshot(operator: Operator) -> Snapshot:
     """A broker that cannot be asked has its `error` set, and no summary."""
     snapshot = Snapshot(operator.now_s, await overview.brokers(operator), {})
+    snapshot.sets = await sets_of(operator, snapshot.brokers)
     # Each name's master, or else a slave.
     chosen = {
         facts.row.broker: facts.row for facts in reversed(snapshot.brokers) if not facts.row.error

@@ -11,6 +11,7 @@ from txrocket.client._admin import Lag
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
+from txrocket.ops.replica_sets import ReplicaSet, sets_of
 from txrocket.wire import names, requests
 from txrocket.wire.bodies import ClusterInfo, GroupConnections, TopicConfig, TopicList
 
@@ -46,6 +47,7 @@ class Survey(msgspec.Struct):
     topics: dict[str, dict[str, TopicConfig]] = {}
     groups: list[GroupView] = []
     failure: str | None = None  # what kept topics and groups from being looked at
+    sets: list[ReplicaSet] = []
 
 
 async def take_survey(operator: Operator) -> Survey:
@@ -53,6 +55,7 @@ async def take_survey(operator: Operator) -> Survey:
     if all(view.error for view in survey.name_servers):
         return survey
     survey.brokers = await overview.brokers(operator)
+    survey.sets = await sets_of(operator, survey.brokers)
     try:
         survey.topics, positions = await operator.topic_settings(), await operator.positions()
         aged = {f.row.broker for f in survey.brokers if _may_expire_soon(f, operator.now_s)}

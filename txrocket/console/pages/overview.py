@@ -8,6 +8,7 @@ from txrocket.console.markup import badge, card, empty, live, number, prose, tab
 from txrocket.console.visit import Page, Visit
 from txrocket.display.text import in_units
 from txrocket.ops.overview import BrokerFacts
+from txrocket.ops.replica_sets import ReplicaSet
 from txrocket.ops.snapshot import Snapshot
 
 _MOST_FINDINGS = 50
@@ -80,6 +81,10 @@ def _broker_row(snapshot: Snapshot, facts: BrokerFacts) -> list[Flattenable]:
 
 def _replication(snapshot: Snapshot, facts: BrokerFacts) -> Flattenable:
     row = facts.row
+    if row.rival_masters:
+        return t.a(badge("two masters", "bad"), href="/replicas")
+    if found := next((s for s in snapshot.sets if s.name == row.broker and s.is_elected), None):
+        return t.a(_standing(found, row.address), href="/replicas")
     first, *slaves = (its.row for its in snapshot.brokers if its.row.broker == row.broker)
     if first.id:
         return badge("no master", "bad")
@@ -89,6 +94,16 @@ def _replication(snapshot: Snapshot, facts: BrokerFacts) -> Flattenable:
         return ""
     behind = first.log_end - row.log_end
     return f"{in_units(behind)} behind" if behind > 0 else badge("in step", "good")
+
+
+def _standing(found: ReplicaSet, address: str) -> Flattenable:
+    member = next(each for each in found.members if each.reached_at == address)
+    if found.master is None or found.view is None:
+        return badge("no master", "bad")
+    if member is not found.master:
+        return badge("in sync", "good") if member.row.in_sync else badge("out of sync", "warn")
+    text = f"epoch {found.view.epoch}, {found.in_sync_count} of {len(found.members)} in sync"
+    return text if found.is_serving else badge(text, "bad")
 
 
 def _disk(facts: BrokerFacts) -> Flattenable:

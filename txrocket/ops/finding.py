@@ -1,0 +1,10 @@
+"""What the doctor reports."""
+
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    kind: str
+    subject: str
+    problem: str
+    cure: str
