@@ -137,7 +137,8 @@ class Quorum:
         self._beat_count += 1
         is_due = self._beat_count % _BEATS_A_RENEWAL == 0
         if self._stuck_beats == _STUCK_BEATS:
-            _log.warn("This master cannot commit, and gives up its lease")
+            cause = self.refusal or store.trouble or "its disk or its replicas are too slow"
+            _log.warn("This master cannot commit, and gives up its lease: {cause}", cause=cause)
             self._lease.give_up()
         elif is_due and self._stuck_beats < _STUCK_BEATS:
             self._lease.keep()

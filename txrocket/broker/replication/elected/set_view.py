@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from typing import TypeVar
+from typing import Final, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -16,6 +16,8 @@ from txrocket.wire.errors import Malformed
 
 _log = Logger()
 _T = TypeVar("_T")
+
+_CAUSES_AN_OUTAGE: Final = 8
 
 
 class Seat(msgspec.Struct, frozen=True):
@@ -74,6 +76,7 @@ class SetView:
         self.stored: SetValue | None = None  # whether or not it is in conflict
         self.conflict: str | None = None
         self.complaint: str | None = None  # while the elector fails
+        self._logged: set[str] = set()
         self.elections_seen = 0
         self._is_closed = False
 
@@ -86,13 +89,16 @@ class SetView:
         try:
             answer = await question
         except ElectorUnavailable as error:
-            if not (self.complaint or self._is_closed):
+            is_news = str(error) not in self._logged and len(self._logged) < _CAUSES_AN_OUTAGE
+            if is_news and not self._is_closed:
+                self._logged.add(str(error))
                 _log.warn("{error}", error=error)
             self.complaint = str(error)
             raise
         if self.complaint:
             _log.info("etcd answers again")
         self.complaint = None
+        self._logged.clear()
         return answer
 
     async def refresh(self) -> None:
