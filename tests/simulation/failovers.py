@@ -176,6 +176,7 @@ class _History:
             self._force()
         if not world.wait_until(world.is_settled, 30):
             raise Broken(f"the set does not come to rest: {world.complaints()}")
+        world.wait_until(lambda: not self.traffic.open_count, 30)
         world.advance(3)  # for the timers
         world.settle()
         master = world.master()

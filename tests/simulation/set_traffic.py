@@ -1,6 +1,7 @@
 """Clients of a replica set that go to any member, and all that they have been told."""
 
 import itertools
+from collections import Counter
 from contextlib import suppress
 
 from twisted.internet.defer import Deferred
@@ -27,7 +28,7 @@ class Traffic:
         self.promised = {}  # by queue and offset: the body that was acknowledged or read there
         self.owed = set()  # bodies that waited, and must be delivered exactly once
         self.topics = {}  # the queues of each that is known to have been created
-        self.acknowledged = 0
+        self.acknowledged = self.open_count = 0
         self.complaints = []
         self._writers = {}  # by epoch
         self._locks = {}  # by queue: the owner, and when it asked
@@ -53,11 +54,13 @@ class Traffic:
         Deferred.fromCoroutine(self._try(action, member))
 
     async def _try(self, action, member):
+        self.open_count += 1
         try:
             with suppress(Unanswered):
                 await action(member)
         except Broken as broken:
             self.complaints.append(broken)
+        self.open_count -= 1
 
     def _body(self, kind):
         size = self._random.choice((0, 0, 0, 300, 3000))
@@ -151,8 +154,10 @@ class Traffic:
         if lost := [place for place, body in kept.items() if stored.get(place) != body]:
             raise Broken(f"{len(lost)} messages are lost, such as at {lost[0]}")
         bodies = list(stored.values())
-        if len(set(bodies)) < len(bodies) or not (self._expires or self.owed <= set(bodies)):
-            raise Broken("a message that waited was delivered twice, or never")
+        if twice := [body[:20] for body, count in Counter(bodies).items() if count > 1]:
+            raise Broken(f"{twice} were stored twice")
+        if not self._expires and (never := [body[:20] for body in self.owed - set(bodies)]):
+            raise Broken(f"{never} waited, and are lost")
         for name, count in self.topics.items():
             topic = master.core.topics.by_name.get(name)
             if (topic and topic.write_queue_nums) != count:
