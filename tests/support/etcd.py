@@ -66,16 +66,21 @@ class Etcd(ExitStack):
         for node in self.nodes:
             wait_until(lambda n=node: not self._control(n, "endpoint", "health").returncode)
 
-    def control(self, *words):
+    def control(self, *words, typed=None):
         """What etcdctl prints."""
-        ran = self._control(self.nodes[0], *words)
+        ran = self._control(self.nodes[0], *words, typed=typed)
         assert ran.returncode == 0, ran.stderr
         return ran.stdout
 
-    def _control(self, node, *words):
+    def _control(self, node, *words, typed=None):
         command = [program("etcdctl"), f"--endpoints={node.direct_url}", *self._options, *words]
         return subprocess.run(
-            command, env={"ETCDCTL_API": "3"}, capture_output=True, text=True, timeout=PATIENCE_S
+            command,
+            input=typed,
+            env={"ETCDCTL_API": "3"},
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
         )
 
     def leader(self):

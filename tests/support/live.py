@@ -5,6 +5,7 @@ import re
 import resource
 import select
 import socket
+import ssl
 import subprocess
 import sys
 import time
@@ -68,12 +69,21 @@ class LiveBroker(ExitStack):
 
 
 class LiveClient(Operations, ExitStack):
-    def __init__(self, address, credentials=None):
+    def __init__(self, address, credentials=None, authority=None):
         super().__init__()
         self._credentials = credentials
         self._socket = self.enter_context(socket.create_connection(split_address(address)))
         self._socket.settimeout(PATIENCE_S)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if authority:
+            context, (host, _) = (
+                ssl.create_default_context(cafile=authority),
+                split_address(address),
+            )
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT  # the tests' certificates are minimal
+            self._socket = self.enter_context(
+                context.wrap_socket(self._socket, server_hostname=host)
+            )
         self._decoder = FrameDecoder()
         self._opaques = itertools.count()
 

@@ -16,6 +16,7 @@ class Server:
         self.folder = folder
         self._process = None
         folder.mkdir()
+        (folder / "log").touch()
 
     @property
     def pid(self):
@@ -47,12 +48,10 @@ class Server:
         self.launch()
         self.wait_until_listening()
 
-    def terminate(self):
+    def stop(self):
         self._process.terminate()
-
-    def wait(self):
-        """Its exit status."""
-        return self._process.wait(PATIENCE_S)
+        # twistd ends by the signal that stopped it.
+        assert self._process.wait(PATIENCE_S) in (0, -signal.SIGTERM), self.log
 
     def kill(self):
         if self._process:

@@ -1,1 +1,1 @@
-"""Two replicated pairs and two name servers under load, while nodes fail."""
+"""Static pairs, or an elected set, under load while nodes fail."""

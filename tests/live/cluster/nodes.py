@@ -1,12 +1,10 @@
-"""The servers, as processes that are reached only through their proxies."""
+"""The servers, as processes that are reached through their proxies."""
 
 import shutil
-import signal
-import socket
-import subprocess
 
 from interop.harness.ports import free_port
-from tests.support.live import TXROCKET, wait_until
+from tests.support.live import TXROCKET
+from tests.support.server import Server
 
 BACK, FRONT = "127.0.0.1", "127.0.0.2"
 PROMOTION_S = 4
@@ -23,53 +21,25 @@ BROKER_KEYS = {
 }
 
 
-class Node:
-    def __init__(self, folder, proxies, plugin, **keys):
-        self.folder, self._plugin = folder, plugin
+class Node(Server):
+    """Without `proxies` it is reached directly."""
+
+    def __init__(self, folder, proxies, plugin, conf=None, **keys):
+        super().__init__(folder)
+        self._arguments = ["-n", plugin, *(["-c", conf] if conf else [])]
         self.port = free_port(-2, 1)
-        self.ports = {self.port, self.port + 1}
-        self.address = f"{FRONT}:{self.port}"
+        self.ports = {self.port, self.port + 1, keys.get("metricsPort", self.port)}
+        self.address = f"{FRONT if proxies else BACK}:{self.port}"
         self.keys = {"listenPort": self.port, "bindAddress": BACK, **keys}
-        self._process = None
-        folder.mkdir()
-        for port in self.ports:
+        for port in self.ports if proxies else ():
             proxies.add(FRONT, BACK, port)
 
-    def launch(self):
-        command = [TXROCKET.with_name("twistd"), "-n", self._plugin]
-        command += [f"--set={key}={value}" for key, value in self.keys.items()]
-        with (self.folder / "log").open("ab") as log:
-            self._process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log)
-
-    def wait_until_listening(self):
-        def is_listening():
-            assert self._process.poll() is None, self.log
-            with socket.socket() as probe:
-                return probe.connect_ex((BACK, self.port)) == 0
-
-        wait_until(is_listening)
-
-    def start(self):
-        self.launch()
-        self.wait_until_listening()
-
-    def kill(self):
-        if self._process:
-            self._process.kill()
-            self._process.wait()
-
-    def pause(self):
-        self._process.send_signal(signal.SIGSTOP)
-
-    def resume(self):
-        self._process.send_signal(signal.SIGCONT)
+    def command(self):
+        settings = (f"--set={key}={value}" for key, value in self.keys.items())
+        return [TXROCKET.with_name("twistd"), *self._arguments, *settings]
 
     def wipe(self):
         shutil.rmtree(self.folder / "txrocket-data")
-
-    @property
-    def log(self):
-        return (self.folder / "log").read_text()
 
 
 class Pair:

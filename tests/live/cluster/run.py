@@ -11,6 +11,7 @@ from tests.live.cluster.traffic import TOPIC, Traffic
 from tests.support.live import wait_until
 from txrocket import blocking
 
+LONGEST_FAULT_S = 5
 FAULTS = [
     *(
         f"{how} {whom}"
