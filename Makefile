@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 
-.PHONY: up test lint unit interop interop-apache bench overload scale simulate kills faults soak fuzz clean
+.PHONY: up test lint unit interop interop-apache bench overload scale failover simulate kills faults faults-elected soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -36,6 +36,9 @@ overload: .venv/installed
 scale: .venv/installed
 	$(BIN)/python -m benchmarks.scale
 
+failover: .venv/installed
+	$(BIN)/python -m benchmarks.failover
+
 simulate: .venv/installed
 	$(BIN)/python -m tests.simulation --count 10000
 	$(BIN)/python -m tests.simulation roles --count 2000
@@ -46,6 +49,9 @@ kills: .venv/installed
 
 faults: .venv/installed
 	$(BIN)/python -m tests.live.cluster
+
+faults-elected: .venv/installed
+	$(BIN)/python -m tests.live.cluster --elected
 
 soak: .venv/installed
 	$(BIN)/python -m tests.live.soak

@@ -15,13 +15,22 @@ from txrocket.loops import loops
 FULL_WARM_UP_S = 40
 
 
-def conditions(durations: Durations, scratch: Path) -> str:
+def machine(scratch: Path) -> str:
     cpu = usage.proc_field("/proc/cpuinfo", "model name") or platform.machine()
     memory_gib = usage.proc_mib("/proc/meminfo", "MemTotal") / 1024
-    file_system = _output("df", "--output=fstype", str(scratch)).split()[-1]
-    lines = [
+    return (
         f"{len(os.sched_getaffinity(0))} cores ({cpu}), shared by load and servers; "
-        f"{memory_gib:.0f} GiB; Linux {platform.release()}; stores on {file_system}",
+        f"{memory_gib:.0f} GiB; Linux {platform.release()}; stores on {_file_system(scratch)}"
+    )
+
+
+def _file_system(folder: Path) -> str:
+    return _output("df", "--output=fstype", str(folder)).split()[-1]
+
+
+def conditions(durations: Durations, scratch: Path) -> str:
+    lines = [
+        machine(scratch),
         f"txrocket {version('txrocket')} with {loops.NAME} loops, Twisted {version('twisted')}, "
         f"{platform.python_implementation()} {platform.python_version()}",
         f"Apache RocketMQ 4.9.7, 2 GiB broker heap, {_output('java', '--version').splitlines()[0]}",
@@ -31,7 +40,7 @@ def conditions(durations: Durations, scratch: Path) -> str:
     ]
     if durations.warm_up_s < FULL_WARM_UP_S:
         lines.append("The warm-up is too short for a JVM: do not quote these ratios.")
-    if file_system == "tmpfs":
+    if _file_system(scratch) == "tmpfs":
         lines.append("On tmpfs a flush costs nothing: point --scratch at a disk.")
     return "\n".join(lines) + "\n"
 
@@ -52,7 +61,7 @@ def table(figures: dict[str, Figures]) -> str:
             row.append(f"{value / values['apache']:.2f}" if is_known else "")
         rows.append(row)
         previous_title = title
-    return _markdown(rows, text_columns=2)
+    return markdown(rows, text_columns=2)
 
 
 def _number(value: float | None) -> str:
@@ -61,7 +70,7 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _markdown(rows: list[list[str]], text_columns: int) -> str:
+def markdown(rows: list[list[str]], text_columns: int) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rule = ["-" * width for width in widths]
     lines = []

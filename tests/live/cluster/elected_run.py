@@ -33,10 +33,10 @@ FAULTS = [
 class Run(ExitStack):
     """Routes give HAProxy as the master, as the Java client would keep a dead one for 30 s."""
 
-    def __init__(self, folder, seed, longest_fault_s, shortest_fault_s=0.3):
+    def __init__(self, folder, seed, longest_fault_s):
         super().__init__()
         self._folder, self.random = folder, Random(seed)
-        self._fault_s = shortest_fault_s, longest_fault_s
+        self._longest_s = longest_fault_s
         self.faults = Counter()
 
     def start(self):
@@ -70,9 +70,9 @@ class Run(ExitStack):
         }
         return self.random.choice(choices[whom]())
 
-    def inflict(self, fault):
+    def inflict(self, fault, seconds=None):
         how, whom = fault.split()
-        members, seconds = self._set, self.random.uniform(*self._fault_s)
+        members, seconds = self._set, seconds or self.random.uniform(0.3, self._longest_s)
         servers = [self._choose(each) for each in whom.split("+")]
         if how in ("kill", "wipe"):
             self._kill(servers, seconds, wipes=how == "wipe")

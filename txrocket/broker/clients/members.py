@@ -1,5 +1,6 @@
 """Who is in each group now. Membership belongs to a channel, and heartbeats keep it alive."""
 
+import math
 from collections.abc import Callable
 from typing import Final
 
@@ -27,6 +28,7 @@ _log = Logger()
 
 SCAN_INTERVAL_S: Final = 10
 EXPIRY_S: Final = 120
+SETTLING_S: Final = 60  # two of the Java client's heartbeats
 MAX_GROUPS_A_CONNECTION: Final = 10_000
 
 # In units of about a microsecond. A look at one member or subscription costs one.
@@ -50,6 +52,7 @@ class Members:
         self.clients: dict[str, Member] = {}  # by id, whatever their groups
         self._client_ids: dict[Channel, str] = {}
         self._joined: dict[Channel, set[str]] = {}  # the groups, of either kind, it may be in
+        self._settled_s = -math.inf
         self._notices = Notices(clock, self.consumers)
         self._warnings = RepeatedWarnings(clock, _log)
         self._departures = Chores(clock, COST_A_TURN)
@@ -134,7 +137,10 @@ class Members:
         if group.put(consumer, member):
             self._notify(name)
         if before is None or before.expressions != member.expressions:
-            _warn_of_clashes(self._warnings, name, group, member)
+            # One that now comes through masterAddress may still have its direct connection.
+            may_be_twice = self.is_settling and self._config.master_address
+            twin = None if may_be_twice else group.twin_of(member)
+            _warn_of_clashes(self._warnings, name, group, member, twin)
 
     def unregister(
         self, session: ClientSession, producer_group: str | None, consumer_group: str | None
@@ -200,8 +206,14 @@ class Members:
 
     def notify_all(self) -> None:
         """Have every group share out its queues, and take its locks, from a new master."""
+        self._settled_s = self._clock.seconds() + SETTLING_S
         for name in list(self.consumers):
             self._notify(name)
+
+    @property
+    def is_settling(self) -> bool:
+        """Whether the master has just changed, so that heartbeats may not have followed yet."""
+        return self._clock.seconds() < self._settled_s
 
     def _notify(self, name: str) -> None:
         settings = self._groups.by_name.get(name)
@@ -220,9 +232,9 @@ class Members:
 
 
 def _warn_of_clashes(
-    warnings: RepeatedWarnings, name: str, group: ConsumerGroup, member: Member
+    warnings: RepeatedWarnings, name: str, group: ConsumerGroup, member: Member, twin: Member | None
 ) -> None:
-    if twin := group.twin_of(member):
+    if twin:
         warnings.warn(
             "Group {name} has two clients with one id, {twin} and {member}, so both will read "
             "the same queues; give each its own instanceName",

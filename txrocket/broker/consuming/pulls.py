@@ -149,18 +149,27 @@ class Pulls:
         if group and not settings.consume_broadcast_enable and group.latest.broadcasts:
             raise _forbidden(f"broadcasting is switched off for group {pull.group}")
         subscription = group.subscriptions.get(pull.topic) if group else None
+        is_known = subscription and subscription.sub_version >= pull.subscription_version
+        is_retry = pull.topic.startswith(RETRY_PREFIX) and self._config.filter_retries
+        if (
+            not (is_known or is_retry)
+            and pull.expression_type == "TAG"
+            and self._members.is_settling
+        ):
+            # Its heartbeat may be 30 s away, and every client checks the tags again itself.
+            return self._filters.compile("TAG", "*")
         if group is None or subscription is None:
             raise Refusal(
                 ResponseCode.SUBSCRIPTION_NOT_EXIST,
                 f"group {pull.group} has not subscribed to {quoted(pull.topic)}; either "
                 "its heartbeat is still to come, or its members subscribe to different topics",
             )
-        if subscription.sub_version < pull.subscription_version:
+        if not is_known:
             raise Refusal(
                 ResponseCode.SUBSCRIPTION_NOT_LATEST,
                 "the pull's subscription is newer than the last heartbeat's",
             )
-        if pull.topic.startswith(RETRY_PREFIX) and self._config.filter_retries:
+        if is_retry:
             return self._filters.for_retries(group.subscriptions)
         return self._filters.compile(subscription.expression_type, subscription.sub_string)
 
