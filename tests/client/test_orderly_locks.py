@@ -39,6 +39,12 @@ class Broker:
     def connect(self, address):
         return succeed(self)
 
+    def open_connection(self, address):
+        return None
+
+    def is_connecting(self, address):
+        return False
+
     def close(self):
         return succeed(None)
 

@@ -9,7 +9,8 @@ from typing import Any, Final, NamedTuple
 from txrocket._errors import InvalidArgument, Refusal
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
-from txrocket.client._deferreds import all_of, deferred
+from txrocket.client._deferreds import all_of, deferred, sleep
+from txrocket.client._following import LAST_PAUSE_S, call_master
 from txrocket.client._lifecycle import Client
 from txrocket.client.consuming.positions import Place, checked_place, offset_at
 from txrocket.loops import loops
@@ -32,6 +33,13 @@ from txrocket.wire.names import MASTER_ID, TOOLS_GROUP
 from txrocket.wire.properties import lookup_keys
 
 MOST_A_QUERY: Final = 64
+_ELECTION_S: Final = 2
+_CHANGES: Final = (
+    requests.UpdateTopic,
+    requests.DeleteTopic,
+    requests.UpdateGroup,
+    requests.DeleteGroup,
+)
 
 
 class Broker(NamedTuple):
@@ -81,18 +89,27 @@ class Admin(Client):
         self._routes.note_brokers({name: data.broker_addrs for name, data in table.items()})
         return sorted(Broker(data.cluster, name, data.broker_addrs) for name, data in table.items())
 
-    async def _masters(self, names: Iterable[str] | None = None) -> list[Broker]:
-        """The brokers that have one: all of them, or those of the named brokers and clusters."""
+    async def _named(self, names: Iterable[str] | None) -> list[Broker]:
+        """All brokers, or those of the named brokers and clusters."""
         brokers = await self.brokers()
         wanted = None if names is None else {names} if isinstance(names, str) else set(names)
         if unknown := (wanted or set()) - {name for b in brokers for name in (b.name, b.cluster)}:
             raise InvalidArgument(f"there is no broker or cluster called {min(unknown)}")
-        masters = [
-            broker
-            for broker in brokers
-            if MASTER_ID in broker.addresses
-            and (wanted is None or wanted & {broker.name, broker.cluster})
-        ]
+        return [b for b in brokers if wanted is None or wanted & {b.name, b.cluster}]
+
+    async def _masters(
+        self, names: Iterable[str] | None = None, wants_all: bool = False
+    ) -> list[Broker]:
+        """The brokers that have one. An election is given a moment, if it is in the way."""
+        names = names if names is None or isinstance(names, str) else list(names)
+        deadline_s = self._clock.seconds() + _ELECTION_S
+        while True:
+            brokers = await self._named(names)
+            masters = [broker for broker in brokers if MASTER_ID in broker.addresses]
+            is_enough = masters == brokers or (masters and not wants_all)
+            if is_enough or self._clock.seconds() >= deadline_s:
+                break
+            await sleep(self._clock, LAST_PAUSE_S)
         if not masters:
             raise Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, "no master broker is registered")
         return masters
@@ -100,8 +117,11 @@ class Admin(Client):
     async def _ask_masters(
         self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
     ) -> list[Command]:
-        addresses = [broker.addresses[MASTER_ID] for broker in await self._masters(names)]
-        return await all_of(self._session.call(address, request, body) for address in addresses)
+        masters = await self._masters(names, wants_all=isinstance(request, _CHANGES))
+        return await all_of(
+            call_master(self._session, self._routes, broker.name, request, body)
+            for broker in masters
+        )
 
     async def _ask_if_known(self, address: str, request: requests.Request, absent: int) -> bytes:
         try:
@@ -229,8 +249,10 @@ class Admin(Client):
         offsets = await self._offsets_at(queues, checked_place(to))
         names = self._session.on_wire(topic), self._session.on_wire(group)
         await all_of(
-            self._session.call(
-                self._routes.master(queue.broker),
+            call_master(
+                self._session,
+                self._routes,
+                queue.broker,
                 requests.CommitOffset(names[0], queue.id, names[1], at),
             )
             for queue, at in zip(queues, offsets, strict=True)

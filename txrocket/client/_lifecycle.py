@@ -10,6 +10,7 @@ from typing_extensions import Self
 from txrocket._errors import NotRunning
 from txrocket._values import Credentials, Tls
 from txrocket.client._deferreds import deferred
+from txrocket.client._lookout import Lookout
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.runtime.coalesced import Coalesced
@@ -37,6 +38,7 @@ class Client:
         self._session = Session(namesrv, namespace, credentials, tls, reactor)
         self._clock = self._session.clock
         self._routes = Routes(self._session, self._only_existing_topics)
+        self._lookout: Lookout | None = None
         self._state = State.NEW
         self._stops = Coalesced(self._stop_once)
 
@@ -49,6 +51,8 @@ class Client:
         self._require(State.NEW)
         self._state = State.STARTING
         self._routes.refresher.start()
+        if self._lookout:
+            self._lookout.start()
         try:
             await self._start()
         except BaseException:
@@ -70,6 +74,8 @@ class Client:
             await self._stop()
         finally:
             self._routes.refresher.stop()
+            if self._lookout:
+                self._lookout.stop()
             self._state = State.STOPPED
             await self._session.pool.close()
 

@@ -32,6 +32,8 @@ class Presence:
         self._alarm = Alarm(session.clock, self.beat_all)
         self._is_stopped = False
         session.handlers.on_disconnect(self._disconnected)
+        routes.on_move(lambda _: self._beat_soon())
+        routes.on_new_address(self._beat_soon)
 
     async def greeted(self, address: str) -> dict[str, str]:
         """The fields of the broker's answer to a heartbeat on the present connection."""
@@ -61,6 +63,11 @@ class Presence:
         if not self._is_stopped:
             self._alarm.set_by(INTERVAL_S)
         return Deferred.fromCoroutine(beat())
+
+    def _beat_soon(self) -> None:
+        """A replica is greeted too, so that it knows the groups if it becomes the master."""
+        if self._beats and not self._is_stopped:
+            self._alarm.set_by(0)
 
     def _disconnected(self, connection: Connection) -> None:
         was_greeted = any(greeted is connection for greeted, _ in self._greeted.values())

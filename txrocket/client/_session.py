@@ -3,6 +3,7 @@
 import os
 import socket
 import uuid
+from collections.abc import Callable
 from typing import Any, Final
 
 from twisted.internet.interfaces import IReactorTime
@@ -10,6 +11,7 @@ from twisted.internet.interfaces import IReactorTime
 from txrocket._errors import InvalidArgument, Unanswered
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
+from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.pool import ConnectionPool
 from txrocket.remoting.tls import client_tls
@@ -17,6 +19,7 @@ from txrocket.wire import names
 from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import MessageQueue
 from txrocket.wire.errors import BadRequest, Malformed
+from txrocket.wire.forwarding import MOVED_TO
 from txrocket.wire.frames import Command
 from txrocket.wire.properties import RETRY_TOPIC
 from txrocket.wire.records import Record
@@ -49,6 +52,8 @@ class Session:
         self.handlers = Handlers()
         secure = client_tls(Tls() if tls is True else tls, reactor) if tls else None
         self.pool = ConnectionPool(reactor, self.handlers, secure)
+        # Told of a connection whose broker has passed a request on to the master.
+        self.on_misdirected: Callable[[Connection], object] = lambda _: None
 
     def signed(self, command: Command) -> Command:
         return sign(command, self._credentials)
@@ -57,7 +62,10 @@ class Session:
         self, address: str, request: Request, body: bytes = b"", timeout_s: float = TIMEOUT_S
     ) -> Command:
         """The successful response. Raises `Unanswered`, or the server's `Refusal`."""
-        return await self.pool.call(address, self.signed(request.command(body)), timeout_s)
+        reply = await self.pool.call(address, self.signed(request.command(body)), timeout_s)
+        if MOVED_TO in reply.fields and (connection := self.pool.open_connection(address)):
+            self.on_misdirected(connection)
+        return reply
 
     @property
     def name_servers(self) -> list[str]:

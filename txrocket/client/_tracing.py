@@ -101,4 +101,4 @@ class Tracer:
             return
         message = Message(TRACE_TOPIC, "".join(text for text, _ in traces), keys=keys)
         outgoing = self._encoder.single(message, self._clock.seconds())
-        await Delivery(self._sender, [outgoing], None, TIMEOUT_S).done
+        await Delivery(self._sender, [outgoing], None, TIMEOUT_S, is_patient=False).done

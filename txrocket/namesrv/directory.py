@@ -14,6 +14,7 @@ from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import QueueData, TopicList
 from txrocket.wire.codes import ResponseCode, TopicFlag
 from txrocket.wire.errors import quoted
+from txrocket.wire.forwarding import MASTER_EPOCHS
 from txrocket.wire.frames import Command, response
 
 _STANDARD_JSON_SINCE: Final = 401  # 4.9.4
@@ -70,9 +71,14 @@ class Directory:
             )
         if self._config.order_enabled:
             route.order_topic_conf = self._kv.namespaces.get(ORDER_NAMESPACE, {}).get(request.topic)
-        if request.accept_standard_json_only or call.command.version >= _STANDARD_JSON_SINCE:
-            return response(fastjson.encode(route))
-        return response(fastjson.encode_bare(route))
+        is_standard = (
+            request.accept_standard_json_only or call.command.version >= _STANDARD_JSON_SINCE
+        )
+        reply = response(fastjson.encode(route) if is_standard else fastjson.encode_bare(route))
+        masters = (self._table.master(data.broker_name) for data in route.broker_datas)
+        if epochs := {each.name: each.epoch for each in masters if each and each.route_address}:
+            reply.fields[MASTER_EPOCHS] = fastjson.encode(epochs).decode()
+        return reply
 
     def _cluster_info(self, _: requests.GetClusterInfo, call: Call) -> Command:
         return response(fastjson.encode_bare(self._table.cluster_info(self._shown(call))))

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, cast
 
@@ -16,7 +16,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from txrocket._errors import RocketError
-from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests
+from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests, Untrusted
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
 from txrocket.remoting.receive_window import WIDE_BYTES, ReceiveWindow
@@ -109,7 +109,7 @@ class Connection(Protocol):
         else:
             twisted_internals.set_read_size(transport, WIDE_BYTES)
         transport.registerProducer(self, streaming=True)
-        self._last_traffic_s = self._clock.seconds()
+        self._last_traffic_s = self._heard_s = self._clock.seconds()
         if self._idle_timeout_s:
             self._idle_alarm.set(self._idle_timeout_s)
 
@@ -178,7 +178,8 @@ class Connection(Protocol):
             self.close()
 
     def _disconnected(self) -> Disconnected:
-        return Disconnected(f"the connection to {self.peer} {self._loss}")
+        kind = Untrusted if "certificate" in self._loss else Disconnected
+        return kind(f"the connection to {self.peer} {self._loss}")
 
     # Our requests
 
@@ -226,6 +227,15 @@ class Connection(Protocol):
         self._open.pop(command.opaque, None)
         self._held_back.pop(command.opaque, None)
 
+    def awaits_answers(self, ignoring: Container[int] = ()) -> bool:
+        """`ignoring` has request codes, here and below."""
+        return self._requests.oldest_s(ignoring) is not None
+
+    def silence_s(self, ignoring: Container[int] = ()) -> float:
+        """For how long a request has been open with nothing at all coming from the peer."""
+        asked_s = self._requests.oldest_s(ignoring)
+        return 0 if asked_s is None else self._clock.seconds() - max(asked_s, self._heard_s)
+
     def _conclude(self, opaque: int, outcome: Command | RocketError) -> None:
         if self._held_back:
             self._held_back.pop(opaque, None)
@@ -239,7 +249,7 @@ class Connection(Protocol):
     # The peer's requests
 
     def dataReceived(self, data: bytes) -> None:
-        self._last_traffic_s = self._clock.seconds()
+        self._last_traffic_s = self._heard_s = self._clock.seconds()
         commands: list[Command] = []
         damage = None
         try:

@@ -11,6 +11,10 @@ class Disconnected(Unanswered):
     pass
 
 
+class Untrusted(Disconnected):
+    """One end has refused the other's certificate, so trying again is of no use."""
+
+
 class Unreachable(Unanswered):
     """No connection could be made, so the request was not sent."""
 

@@ -1,6 +1,6 @@
 """The requests of one connection that await a response, with one timer for all their deadlines."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
@@ -30,6 +30,13 @@ class OpenRequests:
         if deadline_s < self._sweep_s:
             self._sweep_s = deadline_s
             self._alarm.set(timeout_s)
+
+    def oldest_s(self, ignoring: Container[int]) -> float | None:
+        """When the first was made of those whose codes are not ignored."""
+        for _, deadline_s, code, timeout_s in self.by_opaque.values():
+            if code not in ignoring:
+                return deadline_s - timeout_s
+        return None
 
     def stop(self) -> None:
         self._alarm.clear()

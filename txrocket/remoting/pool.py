@@ -33,6 +33,7 @@ class ConnectionPool:
         self._factory = Factory.forProtocol(lambda: Connection(handlers, reactor))
         self._factory.noisy = False
         self._connections: dict[str, Connection] = {}
+        self._detached: set[Connection] = set()
         self._attempts: dict[str, Deferred[Any]] = {}
         self._waiting: dict[str, list[Deferred[Connection]]] = {}
         self._closed = False
@@ -40,6 +41,19 @@ class ConnectionPool:
     def open_connection(self, address: str) -> Connection | None:
         connection = self._connections.get(address)
         return connection if connection and connection.is_open else None
+
+    def is_connecting(self, address: str) -> bool:
+        return address in self._attempts
+
+    def stop_connecting(self, address: str) -> None:
+        """All who wait for that attempt fail."""
+        if attempt := self._attempts.get(address):
+            attempt.cancel()
+
+    def detach(self, connection: Connection) -> None:
+        """Later requests get a new connection. This one lasts until it or the pool is closed."""
+        for address in [at for at, each in self._connections.items() if each is connection]:
+            self._detached.add(self._connections.pop(address))
 
     def connect(self, address: str, timeout_s: float = CONNECT_TIMEOUT_S) -> Deferred[Connection]:
         """Fire with the open connection to `host:port`, or fail with `Unreachable`.
@@ -99,6 +113,7 @@ class ConnectionPool:
                 connected.errback(kind(f"cannot connect to {address}: {reason}"))
 
     def _forget(self, _: None, address: str, connection: Connection) -> None:
+        self._detached.discard(connection)
         if self._connections.get(address) is connection:
             del self._connections[address]
 
@@ -113,7 +128,7 @@ class ConnectionPool:
         self._closed = True
         for attempt in list(self._attempts.values()):
             attempt.cancel()
-        return close_connections(list(self._connections.values()))
+        return close_connections([*self._connections.values(), *self._detached])
 
 
 def successful(reply: Command, address: str) -> Command:

@@ -1,4 +1,4 @@
-"""txrocket's own header fields, of requests that one member passes to another and their answers."""
+"""txrocket's own header fields, by which requests find a master that has moved."""
 
 from typing import Final
 
@@ -11,3 +11,6 @@ IS_UNLIMITED: Final = "forwardedUnlimited"  # in place of that, if every topic a
 NOT_SERVED: Final = "notMaster"
 # In an answer to the client: the address of the member that has served it.
 MOVED_TO: Final = "masterMovedTo"
+# In a name server's answer with a route: as JSON, the epoch of each master for which it gives a
+# stable address. That is the only sign that another member has come to be behind the address.
+MASTER_EPOCHS: Final = "masterEpochs"

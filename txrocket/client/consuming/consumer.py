@@ -10,8 +10,11 @@ from twisted.internet.defer import Deferred
 from txrocket._errors import InvalidArgument, Refusal, RocketError
 from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._deferreds import all_of, log, quietly
+from txrocket.client._following import following
 from txrocket.client._lifecycle import Client, State
+from txrocket.client._lookout import Lookout
 from txrocket.client._presence import Presence
+from txrocket.client._routes import SETTLE_S, Move
 from txrocket.client.consuming.allocation import Allocate
 from txrocket.client.consuming.positions import GroupPositions, LocalPositions, Place
 from txrocket.client.consuming.read_ahead import ReadAhead
@@ -87,6 +90,7 @@ class Consumer(Client):
             if broadcast
             else GroupPositions(session, routes, group, start_from)
         )
+        self._lookout = Lookout(session, routes, keeps_in_touch=True)
         self._presence = Presence(session, routes, self._heartbeat)
         self._read_ahead = ReadAhead(self._clock, max_total_buffered_bytes)
         self._context = ReadContext(
@@ -99,6 +103,8 @@ class Consumer(Client):
         self._rebalance_alarm = Alarm(self._clock, self._rebalances.run)
         self._commits = Coalesced(lambda: Deferred.fromCoroutine(self._commit_all()))
         self._committer = Alarm(self._clock, self._commit_in_background)
+        self._known_members: dict[str, set[str]] = {}  # by topic
+        routes.on_move(self._master_moved)
         session.handlers.add(requests.MembersChanged, self._members_changed)
         session.handlers.add(requests.MoveOffsets, self._move_offsets)
         session.handlers.add(requests.ReportOffsets, self._report_offsets)
@@ -173,7 +179,17 @@ class Consumer(Client):
 
     def _members_changed(self, *_: object) -> Command:
         self._rebalance_soon()
+        for broker in list(self._routes.brokers):
+            if self._routes.may_fail_over(broker):  # a new master says this first of all
+                self._routes.refresh_broker(broker)
         return response()
+
+    def _master_moved(self, move: Move) -> None:
+        for queue, reader in list(self._readers.items()):
+            if queue.broker == move.broker:
+                reader.follow_master()
+        self._commit_soon(0)
+        self._rebalance_soon()
 
     async def _rebalance(self) -> None:
         self._rebalance_soon(REBALANCE_S)
@@ -201,10 +217,17 @@ class Consumer(Client):
             return None
         if self._broadcast or not route.readable:
             return set(route.readable)
-        members = await self._members(list(dict.fromkeys(queue.broker for queue in route.readable)))
+        brokers = list(dict.fromkeys(queue.broker for queue in route.readable))
+        members = set(await self._members(brokers))
         if self.client_id not in members:
             await self._presence.beat_all()
             return None
+        # Those whom a new master does not list may be about to find it.
+        unsettled_s = SETTLE_S - min(map(self._routes.seconds_since_change, brokers))
+        if unsettled_s > 0 and (missing := self._known_members.get(topic, members) - members):
+            members |= missing
+            self._rebalance_soon(unsettled_s)
+        self._known_members[topic] = members
         return set(self._allocate(self.client_id, sorted(members), sorted(route.readable)))
 
     async def _members(self, brokers: list[str]) -> list[str]:
@@ -246,7 +269,7 @@ class Consumer(Client):
         del self._leaving[queue]
 
     async def _hand_over(self, reader: Reader) -> None:
-        await self._commit(reader)
+        await self._commit_surely(reader)
 
     def _is_ours(self, queue: Queue) -> bool:
         """False while another member may have a queue that we have a reader for."""
@@ -257,6 +280,10 @@ class Consumer(Client):
     async def _commit(self, reader: Reader) -> None:
         if self._is_ours(reader.queue):  # or this could undo the progress of its new owner
             await reader.commit()
+
+    async def _commit_surely(self, reader: Reader) -> None:
+        """For a commit that no later one would make up for."""
+        await following(self._routes, reader.queue.broker, lambda: self._commit(reader))
 
     def _commit_soon(self, delay_s: float = IDLE_COMMIT_S) -> None:
         if self._is_active:

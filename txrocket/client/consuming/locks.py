@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Final
 
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of, quietly
+from txrocket.client._following import following
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.runtime.timing import Repeater
@@ -38,9 +40,10 @@ class Locks:
         self._group = session.on_wire(group)
         self._on_loss = on_loss
         self._asked_s: dict[Queue, float] = {}  # when each lock's latest grant was asked for
-        self.renewer = Repeater(
-            session.clock, RENEW_S, lambda: quietly(self._renew(), "Renewing locks")
-        )
+        self.renewer = Repeater(session.clock, RENEW_S, self.renew)
+
+    def renew(self) -> None:
+        quietly(self._renew(), "Renewing locks")
 
     def holds(self, queue: Queue) -> bool:
         asked_s = self._asked_s.get(queue)
@@ -66,7 +69,10 @@ class Locks:
 
     async def release(self, queue: Queue) -> None:
         if self._asked_s.pop(queue, None) is not None:
-            await self._call(requests.UnlockQueues(), [queue])
+            await following(self._routes, queue.broker, partial(self._unlock, queue))
+
+    async def _unlock(self, queue: Queue) -> None:
+        await self._call(requests.UnlockQueues(), [queue])
 
     async def _ask(self, queues: Iterable[Queue]) -> dict[Queue, bool]:
         """Leaves out the queues of brokers that do not answer."""

@@ -10,6 +10,7 @@ from typing import Literal
 from txrocket._errors import InvalidArgument, Refusal, RocketError
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of, log
+from txrocket.client._following import following
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.runtime.timing import epoch_ms
@@ -37,7 +38,10 @@ async def offset_at(session: Session, routes: Routes, queue: Queue, place: Place
         request = (requests.GetMinOffset if place == "first" else requests.GetMaxOffset)(
             topic, queue.id
         )
-    return int((await session.call(routes.replica(queue.broker), request)).fields["offset"])
+    reply = await following(
+        routes, queue.broker, lambda: session.call(routes.replica(queue.broker), request)
+    )
+    return int(reply.fields["offset"])
 
 
 class GroupPositions:

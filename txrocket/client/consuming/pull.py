@@ -6,10 +6,11 @@ from typing import Any
 
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import InvalidArgument
+from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._deferreds import all_of, deferred
+from txrocket.client._following import may_pass
 from txrocket.client._lifecycle import State
 from txrocket.client.consuming.allocation import Allocate, allocate_averagely
 from txrocket.client.consuming.consumer import Consumer, Subscriptions
@@ -145,7 +146,15 @@ class PullConsumer(Consumer):
         """Count all that has been polled as handled, and store that now."""
         self._require()
         self._finish_given()
-        await self._commits.run()
+        try:
+            await self._commits.run()
+        except RocketError as error:
+            readers = list(self._readers.values())
+            if not (
+                may_pass(error) and any(self._routes.may_fail_over(r.queue.broker) for r in readers)
+            ):
+                raise
+            await all_of(map(self._commit_surely, readers))
 
     @deferred
     async def queues_of(self, topic: str) -> list[Queue]:

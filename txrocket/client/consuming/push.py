@@ -13,6 +13,8 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
 from txrocket.client._deferreds import log, outcome_of, quietly
+from txrocket.client._following import call_master
+from txrocket.client._routes import Move
 from txrocket.client._tracing import Tracer
 from txrocket.client.consuming.allocation import Allocate, allocate_averagely
 from txrocket.client.consuming.consumer import Consumer, Subscriptions
@@ -135,6 +137,11 @@ class PushConsumer(Consumer):
         if self._tracer:
             await quietly(self._tracer.flush(), "Sending traces")
 
+    def _master_moved(self, move: Move) -> None:
+        super()._master_moved(move)
+        if self._needs_locks:
+            self._locks.renew()
+
     async def _claim(self, queues: list[Queue]) -> list[Queue]:
         return await self._locks.acquire(queues) if self._needs_locks else queues
 
@@ -159,10 +166,10 @@ class PushConsumer(Consumer):
                 await self._awaiting_calls.wait()
             if self._busy[reader]:
                 log.warning("Stopping with a handler of %s still at work", reader.queue)
-                await self._commit(reader)
+                await self._commit_surely(reader)
                 return  # its lock is left to lapse
         try:
-            await self._commit(reader)
+            await self._commit_surely(reader)
         finally:
             await self._locks.release(reader.queue)
 
@@ -270,7 +277,7 @@ class PushConsumer(Consumer):
             origin_msg_id=message.message_id,
         )
         try:
-            await self._session.call(self._routes.master(message.queue.broker), request)
+            await call_master(self._session, self._routes, message.queue.broker, request)
         except RocketError as error:
             log.warning("Cannot send %r back, so it is tried again here: %s", message, error)
             return False

@@ -91,6 +91,15 @@ class Reader:
         self._is_caught_up = False
         self._set_loan(0)
 
+    def follow_master(self) -> None:
+        """Pull anew, and commit again, as a new master's offsets may be a moment behind."""
+        self._stored_offset, self._replica_id = None, MASTER_ID
+        if self._reading and not self._is_delivering:
+            self._run = None
+            self._reading.cancel()
+            self._settle_loan()
+            self.start()
+
     def set_paused(self, is_paused: bool) -> None:
         """While paused it fills its own share, but borrows nothing."""
         self._is_paused = is_paused

@@ -4,6 +4,7 @@ It is written in callbacks: with the route known and the connection open, as the
 are, a coroutine would cost more than all the rest of the send.
 """
 
+import itertools
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Final, TypeVar
@@ -13,10 +14,12 @@ from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal, RocketError, Unanswered
 from txrocket._values import Queue, SendResult, SendStatus
+from txrocket.client._following import FIRST_PAUSE_S, LAST_PAUSE_S, may_pass
 from txrocket.client.producing.outgoing import Outgoing
 from txrocket.client.producing.sender import Choose, Sender
 from txrocket.remoting.connection import Connection
 from txrocket.wire.codes import ResponseCode
+from txrocket.wire.forwarding import MOVED_TO
 from txrocket.wire.frames import ONEWAY, Command
 
 ATTEMPTS: Final = 3
@@ -24,6 +27,7 @@ ATTEMPTS: Final = 3
 _T = TypeVar("_T")
 
 _new: Final = tuple.__new__  # three times as fast as a named tuple's constructor
+_numbers: Final = itertools.count()
 _STATUSES: Final = {status.value: status for status in SendStatus}
 _WORTH_RETRYING: Final = {
     ResponseCode.SYSTEM_ERROR,
@@ -39,7 +43,16 @@ class Delivery:
     with the one result if `is_single`. Before that, however it ends, `on_end` is called.
 
     With `choose`, every attempt goes to the one queue, as another would break the order.
+
+    A part is tried `ATTEMPTS` times. If `is_patient`, failures that a failover brings do not count,
+    and when no other broker is left to try it waits in an `Outage`, until its time is up.
     """
+
+    # Most sends never change these.
+    _connection: Connection | None = None
+    _error: BaseException | None = None
+    _failures = 0
+    _pause_s = FIRST_PAUSE_S
 
     def __init__(
         self,
@@ -50,7 +63,10 @@ class Delivery:
         oneway: bool = False,
         is_single: bool = False,
         on_end: Callable[[], None] = lambda: None,
+        is_patient: bool = True,
     ) -> None:
+        self.number = next(_numbers)
+        self._is_patient = is_patient
         self._sender = sender
         self._parts = iter(parts)
         self._choose = choose
@@ -89,7 +105,10 @@ class Delivery:
             return
         self._part = part
         self._part_began_s = self._sender.clock.seconds()
+        self.deadline_s = self._part_began_s + self._timeout_s
         self._failed_brokers: tuple[str, ...] = ()
+        if self._error:
+            self._error, self._failures, self._pause_s = None, 0, FIRST_PAUSE_S
         self._attempt()
 
     def _attempt(self, queues: list[Queue] | None = None) -> None:
@@ -101,18 +120,24 @@ class Delivery:
                     self._wait(sender.queues(topic), self._attempt, self._give_up)
                     return
                 if self._choose:
-                    self._queue, self._is_queue_fixed = self._choose(queues), True
+                    self._queue = self._choose(queues)
                 else:
                     self._queue = sender.next_queue(topic, queues, self._failed_brokers)
                     if queues[0].broker != queues[-1].broker:
                         # A broker that hangs must leave time for the others.
-                        share = ATTEMPTS - len(self._failed_brokers)
+                        share = max(ATTEMPTS - len(self._failed_brokers), 1)
+            if sender.outages and self._queue.broker in sender.outages:
+                self._sit_out()
+                return
             connection = sender.open_connection(self._part, self._queue)
+            # Until it may have been sent, it can go where the route will put later ones.
+            if self._choose and (connection or sender.has_master(self._queue.broker)):
+                self._is_queue_fixed = True
         except Exception:
             self._give_up(Failure())
             return
         self._attempt_began_s = now_s = sender.clock.seconds()
-        allowed_s = max(self._part_began_s + self._timeout_s - now_s, 0) / share
+        allowed_s = max(self.deadline_s - now_s, 0) / share
         if connection:
             self._ask(allowed_s, connection)
         else:
@@ -136,7 +161,7 @@ class Delivery:
         command = self._sender.command(self._part, self._queue)
         if self._oneway:
             command.flag |= ONEWAY
-        self._abandon = partial(connection.forget, command)
+        self._connection, self._abandon = connection, partial(connection.forget, command)
         connection.ask(command, timeout_s, self._answered)
 
     def _answered(self, reply: Command | RocketError) -> None:
@@ -160,19 +185,46 @@ class Delivery:
         except (KeyError, ValueError):
             self._failed(RocketError(f"{queue.broker} stored the message but did not say where"))
             return
+        if MOVED_TO in receipt and self._connection:
+            self._sender.note_misdirected(self._connection)
         self._sender.note_stored(part, results, self._part_began_s, self._attempt_began_s)
         self._results += results
         self._is_queue_fixed = True
         self._send_next_part()
 
     def _failed(self, error: BaseException | None) -> None:
-        if isinstance(error, Unanswered) or (
-            isinstance(error, Refusal) and error.code in _WORTH_RETRYING
-        ):
-            self._sender.note_failure(self._queue)
-            self._failed_brokers += (self._queue.broker,)
-            has_time = self._sender.clock.seconds() < self._part_began_s + self._timeout_s
-            if has_time and len(self._failed_brokers) < ATTEMPTS:
-                self._attempt()
-                return
-        self._give_up(error)
+        sender, self._error = self._sender, error
+        is_refused = isinstance(error, Refusal) and error.code in _WORTH_RETRYING
+        if not (is_refused or isinstance(error, Unanswered)):
+            self._give_up(error)
+            return
+        sender.note_failure(self._queue)
+        self._failed_brokers += (self._queue.broker,)
+        waits = self._is_patient and may_pass(error)
+        self._failures += not waits
+        if sender.clock.seconds() >= self.deadline_s or self._failures >= ATTEMPTS:
+            self._give_up(error)
+        elif waits and not self._may_go_elsewhere():
+            self._sit_out()
+            self._pause_s = min(self._pause_s * 2, LAST_PAUSE_S)
+        else:
+            self._attempt()
+
+    def _may_go_elsewhere(self) -> bool:
+        is_free = not (self._choose or self._is_queue_fixed)
+        return is_free and self._sender.has_other_broker(self._queue.topic, self._failed_brokers)
+
+    def _sit_out(self) -> None:
+        outage = self._sender.outage(self._queue.broker, self._pause_s)
+        if self._connection:
+            outage.wait_for(self._connection)
+        self._connection, self._abandon = None, partial(outage.remove, self)
+        outage.add(self)
+
+    def resume(self) -> None:
+        self._failed_brokers = ()
+        self._attempt()
+
+    def expire(self) -> None:
+        away = f"broker {self._queue.broker} had no master that took sends in {self._timeout_s:g} s"
+        self._give_up(self._error or Unanswered(away))

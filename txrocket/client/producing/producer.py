@@ -11,7 +11,9 @@ from txrocket._errors import InvalidArgument, Refusal, Unanswered
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Message, Queue, SendResult, Tls
 from txrocket.client._deferreds import deferred, quietly
+from txrocket.client._following import call_master, following
 from txrocket.client._lifecycle import Client
+from txrocket.client._lookout import Lookout
 from txrocket.client._presence import Presence
 from txrocket.client._session import TIMEOUT_S
 from txrocket.client._tracing import Tracer
@@ -72,6 +74,7 @@ class Producer(Client):
         self._max_in_flight = max_in_flight
         self._encoder = Encoder(compression, max_message_bytes)
         heartbeat = HeartbeatData(session.client_id, [], [ProducerData(session.on_wire(group))])
+        self._lookout = Lookout(session, self._routes, keeps_in_touch=False)
         self._presence = Presence(session, self._routes, lambda: heartbeat)
         self._tracer = Tracer(session, self._routes, self._presence, group) if trace else None
         on_stored = self._tracer.sent if self._tracer else None
@@ -98,6 +101,7 @@ class Producer(Client):
         if self._tracer:
             await quietly(self._tracer.flush(), "Sending traces")
         self._presence.stop()
+        self._sender.stop()
         for waiting in list(self._awaiting_reply.values()):
             waiting.errback(Unanswered("the producer was stopped before a reply came"))
 
@@ -199,7 +203,7 @@ class Producer(Client):
     async def _decide(self, message: Message, half: SendResult, commit: bool) -> None:
         offsets = half.queue_offset, log_offset_of_id(half.offset_message_id) or 0
         end = end_request(self._session.on_wire(self._group), *offsets, half.message_id, commit)
-        await self._session.call(self._routes.master(half.queue.broker), end)
+        await call_master(self._session, self._routes, half.queue.broker, end)
         if self._tracer:
             self._tracer.decided(message, half, commit)
 
@@ -254,7 +258,6 @@ class Producer(Client):
             raise InvalidArgument("that message was not sent with request(), so it takes no reply")
         # The requester is known only to the broker that it sent to.
         await self._routes.get(request.queue.topic)
-        address = self._routes.master(request.queue.broker)
         echoed = {
             name: asked[name]
             for name in (p.CORRELATION_ID, p.REPLY_TO_CLIENT, p.TTL)
@@ -262,8 +265,12 @@ class Producer(Client):
         }
         topic = f"{asked[p.CLUSTER]}_REPLY_TOPIC"
         outgoing = self._encode(Message(topic, body), MSG_TYPE="reply", **echoed)
-        command = self._sender.command(outgoing, Queue(topic, request.queue.broker, 0), SendReplyV2)
-        connection = await self._session.pool.connect(address)
+        queue = Queue(topic, request.queue.broker, 0)
+        await following(self._routes, queue.broker, partial(self._send_reply, outgoing, queue))
+
+    async def _send_reply(self, outgoing: Outgoing, queue: Queue) -> None:
+        connection = await self._session.pool.connect(self._routes.master(queue.broker))
+        command = self._sender.command(outgoing, queue, SendReplyV2)
         answer = await connection.request(command, 3 * TIMEOUT_S)
         if answer.code != ResponseCode.SUCCESS:
             raise Refusal(answer.code, f"the reply did not reach its requester: {answer.remark}")

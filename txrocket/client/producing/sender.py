@@ -3,14 +3,15 @@
 import itertools
 import random
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Final
 
 from txrocket._errors import NotSupported, TopicNotFound
 from txrocket._values import Queue, SendResult
 from txrocket.client._presence import Presence
-from txrocket.client._routes import Routes
+from txrocket.client._routes import Move, Routes
 from txrocket.client._session import Session
+from txrocket.client.producing.outage import Outage
 from txrocket.client.producing.outgoing import Outgoing
 from txrocket.remoting.connection import Connection
 from txrocket.runtime.timing import now_ms
@@ -50,6 +51,33 @@ class Sender:
         self._turns: dict[str, itertools.count[int]] = {}
         self._provisional: dict[str, list[Queue]] = {}
         self._on_stored = on_stored
+        self.outages: dict[str, Outage] = {}  # by broker
+        routes.on_move(self._moved)
+
+    def outage(self, broker: str, pause_s: float) -> Outage:
+        if broker not in self.outages:
+            self.outages[broker] = Outage(self.clock, pause_s, partial(self.outages.pop, broker))
+        return self.outages[broker]
+
+    def _moved(self, move: Move) -> None:
+        outage = self.outage(move.broker, 0)
+        outage.cut_pause()
+        if move.connection:
+            outage.wait_for(move.connection)
+
+    def note_misdirected(self, connection: Connection) -> None:
+        self._session.on_misdirected(connection)
+
+    def has_master(self, broker: str) -> bool:
+        return MASTER_ID in self._routes.brokers.get(broker, ())
+
+    def has_other_broker(self, topic: str, failed: Sequence[str]) -> bool:
+        queues = self.known_queues(topic) or self._provisional.get(topic, [])
+        return any(queue.broker not in failed for queue in queues)
+
+    def stop(self) -> None:
+        for outage in self.outages.values():
+            outage.stop()
 
     def known_queues(self, topic: str) -> list[Queue]:
         route = self._routes.known.get(topic)
@@ -77,10 +105,11 @@ class Sender:
         return self._provisional.setdefault(topic, queues)
 
     def next_queue(self, topic: str, queues: list[Queue], failed: Sequence[str]) -> Queue:
-        if failed or self._avoided_until_s:
+        if failed or self._avoided_until_s or self.outages:
             now_s, until_s = self.clock.seconds(), self._avoided_until_s
-            untried = [queue for queue in queues if queue.broker not in failed] or queues
-            queues = [q for q in untried if until_s.get(q.broker, 0) <= now_s] or untried
+            queues = [queue for queue in queues if queue.broker not in failed] or queues
+            queues = [queue for queue in queues if queue.broker not in self.outages] or queues
+            queues = [q for q in queues if until_s.get(q.broker, 0) <= now_s] or queues
         if topic not in self._turns:
             self._turns[topic] = itertools.count(random.randrange(1 << 16))
         return queues[next(self._turns[topic]) % len(queues)]

@@ -39,6 +39,7 @@ class Linger:
         self._members = members
         self._senders: dict[Connection, str] = {}  # with the language of each
         self._forwarded_s: dict[Connection, float] = {}
+        self._told: set[Connection] = set()
         self._wakes = Waiters()
         self._is_cut_short = False
 
@@ -50,6 +51,7 @@ class Linger:
     def forget(self, connection: Connection) -> None:
         self._senders.pop(connection, None)
         self._forwarded_s.pop(connection, None)
+        self._told.discard(connection)
 
     def cut_short(self) -> None:
         """End the wait, or keep it from beginning."""
@@ -71,6 +73,14 @@ class Linger:
             return len(self._producers())
         return sum(now_s < sent_s + _QUIET_S for sent_s in self._forwarded_s.values())
 
+    def _tell_ours(self) -> None:
+        for connection, language in self._producers().items():
+            if language != _OUR_LANGUAGE or connection in self._told:
+                continue
+            self._told.add(connection)
+            told = connection.notify(requests.MasterMoved().command())
+            told.addErrback(lambda failure: failure.trap(Unanswered))
+
     async def wait(self) -> None:
         if self._is_cut_short or not (count := self._user_count()):
             return
@@ -80,14 +90,11 @@ class Linger:
             count=count,
             linger_s=LINGER_S,
         )
-        for connection, language in self._producers().items():
-            if language == _OUR_LANGUAGE:
-                told = connection.notify(requests.MasterMoved().command())
-                told.addErrback(lambda failure: failure.trap(Unanswered))
         deadline_s = self._clock.seconds() + LINGER_S
         while (count := self._user_count()) and not self._is_cut_short:
             if (left_s := deadline_s - self._clock.seconds()) < 1e-4:
                 break
+            self._tell_ours()  # a proxy may still bring new ones
             await within(self._clock, min(left_s, _LOOK_S), self._wakes.wait())
         if count:
             _log.warn("Stopping, though producers may still use this broker ({n})", n=count)
