@@ -133,3 +133,13 @@ def test_a_bad_request_is_explained(shared, route, body, status, complaint):
 
 def test_a_large_body_is_refused_before_it_is_sent(shared):
     assert shared.call("POST /advance", Content_Length=str(10**9))[0] == 413
+
+
+def test_a_master_is_killed_revived_and_switched_over():
+    with started("--temp", "--replicas=2", "--no-console") as up:
+        first, second = up.ready["brokers"]["broker-a"], up.ok("POST /kill-master")["master"]
+        assert sorted([first, second]) == sorted(up.ready["replicas"]["broker-a"])
+        assert up.ok("POST /revive", {"broker": "broker-a"}) == {}
+        assert up.ok("POST /switch-over") == {"master": first}
+        up.ok("POST /reset")
+        assert up.ok("GET /cluster")["replicas"] == up.ready["replicas"]

@@ -45,6 +45,12 @@ from txrocket.hosting.signals import hold_stop_signals
     default=1,
     help="Run this many, as processes 10 ports apart, to use more cores.",
 )
+@click.option(
+    "--replicas",
+    type=click.IntRange(1, 16),
+    default=1,
+    help="Run each broker as this many processes, which elect their master, to try a failover.",
+)
 @click.option("--bind", metavar="HOST", help="Addresses to listen on.  [default: loopback]")
 @click.option(
     "--advertise",
@@ -72,6 +78,7 @@ def up(
     console_port: int | None,
     no_console: bool,
     brokers: int,
+    replicas: int,
     bind: str | None,
     advertise: str | None,
     assignments: tuple[str, ...],
@@ -102,7 +109,7 @@ def up(
             host, advertised_port = _split_advertised(advertise or "")
             if host:
                 entries.append(Entry("brokerIP1", host, "--advertise"))
-            configs = configure(data, port, broker_port, entries, brokers)
+            configs = configure(data, port, broker_port, entries, brokers, replicas)
             servers: Any
             if control_port is None:
                 servers = Standalone(reactor, *configs, advertised_port)
@@ -139,4 +146,6 @@ def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
     pages = "".join(
         f" {key}={addresses[key]}" for key in ("console", "control") if key in addresses
     )
+    if pids := addresses.get("pids"):
+        brokers += f" pids={','.join(f'{pid}@{at}' for at, pid in pids.items())}"
     return f"txrocket ready namesrv={addresses['namesrv']} broker={brokers}{pages} data={data}"

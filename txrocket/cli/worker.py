@@ -1,4 +1,4 @@
-"""One of the processes of `txrocket up --brokers N`. Its parent is `SupervisedBroker`."""
+"""One of the processes of `txrocket up` with several brokers. See `SupervisedBroker`."""
 
 import json
 import os
@@ -23,25 +23,34 @@ def supervised_broker() -> None:
     from txrocket.cli.running import run_until_stopped
     from txrocket.remoting.capacity import Capacity
     from txrocket.standalone.local import LocalBroker, ServerHooks
+    from txrocket.standalone.supervised import STATUS_ORDER
+    from txrocket.wire import fastjson
 
     reactor: Any = global_reactor
     # Ctrl-C reaches the parent too, which stops the brokers before their name server.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Not sys.stdin, whose lock a thread that still reads would hold at exit.
     orders = os.fdopen(os.dup(sys.stdin.fileno()))
-    config, config_host, advertised_port = pickle.loads(bytes.fromhex(orders.readline()))
+    config, config_host, advertised_port, elections = pickle.loads(bytes.fromhex(orders.readline()))
     config.advertised_host = config_host
-    broker = LocalBroker(reactor, config, advertised_port, Capacity(reactor), ServerHooks())
+    broker = LocalBroker(
+        reactor, config, advertised_port, Capacity(reactor), ServerHooks(), elections
+    )
 
-    def provide(topic: str) -> Any:
-        return Deferred.fromCoroutine(broker.provide_topic(topic))
+    async def answer(order: str) -> bytes:
+        if order == STATUS_ORDER:
+            return fastjson.encode(await broker.status())
+        with suppress(RocketError):  # the look-up then finds no route, and says so
+            await broker.provide_topic(order)
+        return b""
+
+    def take(order: str) -> Any:
+        return Deferred.fromCoroutine(answer(order))
 
     def obey() -> None:
         try:
             for line in orders:
-                with suppress(RocketError):  # the look-up then finds no route, and says so
-                    blockingCallFromThread(reactor, provide, line.strip())
-                click.echo()
+                click.echo(blockingCallFromThread(reactor, take, line.strip()))
         finally:
             os.kill(os.getpid(), signal.SIGTERM)  # which `run_until_stopped` waits for
 

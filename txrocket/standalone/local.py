@@ -1,6 +1,7 @@
 """A development broker in this process."""
 
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from txrocket.broker.config import BrokerConfig
@@ -10,7 +11,8 @@ from txrocket.broker.tables.topics import USUAL_QUEUES
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Dispatcher
-from txrocket.runtime.machine import Machine
+from txrocket.runtime.machine import Machine, ThreadWorker
+from txrocket.wire.replica_status import ReplicaStatus
 
 
 class ServerHooks:
@@ -22,8 +24,14 @@ class ServerHooks:
     def front(self, broker: str | None, handlers: Dispatcher) -> Dispatcher:
         return handlers
 
+    def member_reactor(self, reactor: Any) -> Any:
+        """For one member of a replica set to listen and dial through."""
+        return reactor
+
 
 class LocalBroker:
+    """With `elections`, the built-in elector's folder, it is a member of a replica set."""
+
     def __init__(
         self,
         reactor: Any,
@@ -31,17 +39,25 @@ class LocalBroker:
         advertised_port: int | None,
         capacity: Capacity,
         hooks: ServerHooks,
+        elections: Path | None = None,
     ) -> None:
         self.config = config
         self._advertised_port = advertised_port
         self._store_host: StoreHost = _where_reached
+        machine, self._elector = hooks.machine(reactor, config.name), None
+        if elections:
+            from txrocket.broker.replication.electors.built_in import BuiltInElector  # rarely used
+
+            self._elector = BuiltInElector(machine, ThreadWorker(reactor, "elector"), elections)
+        self.reactor = hooks.member_reactor(reactor) if elections else reactor
         self.server = BrokerServer(
-            reactor,
+            self.reactor,
             config,
             lambda client: self._store_host(client),
-            hooks.machine(reactor, config.name),
+            machine,
             capacity,
             partial(hooks.front, config.name),
+            self._elector,
         )
 
     async def start(self) -> None:
@@ -62,8 +78,20 @@ class LocalBroker:
             broker.current_term().provide_topic(topic, min(USUAL_QUEUES, config.template_queues))
             await broker.registrar.caught_up()
 
+    @property
+    def is_serving(self) -> bool:
+        return self.server.broker.roles.is_serving
+
+    async def status(self) -> ReplicaStatus | None:
+        return self.server.broker.roles.status()
+
+    async def leave_elections(self) -> None:
+        """For good, and without a word to anyone, as if it had died."""
+        if self._elector:
+            await self._elector.close()
+
     async def stop(self) -> None:
-        await self.server.stop()
+        await self.server.stop(hands_over=False)
 
 
 def _where_reached(client: Connection) -> bytes:

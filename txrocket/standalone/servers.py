@@ -1,10 +1,9 @@
 """Starts the servers, and gives the name server its development routes."""
 
-from collections.abc import Coroutine, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
-
-from twisted.internet.defer import Deferred, DeferredList
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from txrocket.broker.addressing import default_bind_host
 from txrocket.broker.config import BrokerConfig
@@ -14,16 +13,23 @@ from txrocket.namesrv.server import NameServer
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.connection import Connection
 from txrocket.standalone.local import LocalBroker, ServerHooks
-from txrocket.standalone.settings import PORT_STEP
+from txrocket.standalone.settings import PORT_STEP, set_folder
+from txrocket.standalone.side_by_side import side_by_side
 from txrocket.standalone.supervised import SupervisedBroker
 from txrocket.wire.addresses import LOOPBACK, is_wildcard
 from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX, is_topic_name
 
-DevelopmentBroker = LocalBroker | SupervisedBroker
+if TYPE_CHECKING:
+    from txrocket.standalone.replicated import DevelopmentSet
+
+DevelopmentBroker: TypeAlias = "LocalBroker | SupervisedBroker | DevelopmentSet"
 
 
 class Standalone:
-    """Several brokers get a process each, unless `hooks` have to reach into them."""
+    """Several brokers get a process each, unless `hooks` have to reach into them.
+
+    Those that share a name form a replica set.
+    """
 
     def __init__(
         self,
@@ -41,6 +47,10 @@ class Standalone:
         self._hooks = hooks or ServerHooks()
         self._capacity = Capacity(reactor)  # one, as memory and open files are the process's
         self.brokers: list[DevelopmentBroker] = []
+        self.sets: list[DevelopmentSet] = []
+        self._by_name: dict[str, list[BrokerConfig]] = {}
+        for config in broker_configs:
+            self._by_name.setdefault(config.name, []).append(config)
 
     @property
     def namesrv_address(self) -> str:
@@ -48,11 +58,25 @@ class Standalone:
 
     @property
     def broker_addresses(self) -> dict[str, str]:
-        ip = self._namesrv_config.bind_hosts[0]
-        return {config.name: _reachable(ip, config.port) for config in self._broker_configs}
+        """Of a replica set, its master's."""
+        configs = {name: its[0] for name, its in self._by_name.items()}
+        configs |= {each.name: each.config for each in self.sets}
+        return {name: self.address_of(config) for name, config in configs.items()}
+
+    def address_of(self, config: BrokerConfig) -> str:
+        return _reachable(self._namesrv_config.bind_hosts[0], config.port)
 
     def addresses(self) -> dict[str, Any]:
-        return {"namesrv": self.namesrv_address, "brokers": self.broker_addresses}
+        found: dict[str, Any] = {"namesrv": self.namesrv_address, "brokers": self.broker_addresses}
+        for each in self.sets:
+            members = sorted(each.members, key=lambda member: member.config.port)
+            found.setdefault("replicas", {})[each.name] = [
+                self.address_of(m.config) for m in members
+            ]
+            for member in members:
+                if isinstance(member, SupervisedBroker):
+                    found.setdefault("pids", {})[self.address_of(member.config)] = member.pid
+        return found
 
     async def start(self) -> None:
         """Return once clients can find the brokers. On StartError nothing is left running."""
@@ -68,34 +92,49 @@ class Standalone:
         for config in self._broker_configs:
             config.bind_hosts = hosts
             config.name_servers = (self.namesrv_address, *config.name_servers)
-        starts = [self._start_broker(n, routes) for n in range(len(self._broker_configs))]
-        for succeeded, outcome in await _side_by_side(starts):
-            if not succeeded:
-                await self.stop()
-                outcome.raiseException()
+        try:
+            await side_by_side([self._start_broker(its, routes) for its in self._by_name.values()])
+        except Exception:
+            await self.stop()
+            raise
 
-    async def _start_broker(self, number: int, routes: "_DevelopmentRoutes") -> None:
-        config = self._broker_configs[number]
-        port = self._advertised_port and self._advertised_port + number * PORT_STEP
-        broker = (
-            SupervisedBroker(self._reactor, config, port)
-            if self._uses_processes
-            else LocalBroker(self._reactor, config, port, self._capacity, self._hooks)
-        )
+    async def _start_broker(
+        self, configs: list[BrokerConfig], routes: "_DevelopmentRoutes"
+    ) -> None:
+        broker: DevelopmentBroker
+        # Imported late, so that a plain start does not pay for replica sets.
+        if len(configs) > 1 or set_folder(configs[0].root).exists():
+            from txrocket.standalone.set_folder import fit_folder
+
+            fit_folder(configs[0].root, len(configs))
+        if len(configs) > 1:
+            from txrocket.standalone import replicated
+
+            self.sets.append(broker := replicated.DevelopmentSet(self._reactor, configs, self._new))
+        else:
+            broker = self._new(configs[0])
         await broker.start()
         self.brokers.append(broker)
-        routes.ports[f"{config.advertised_host}:{config.port}"] = port or config.port
+        for config in configs:
+            routes.ports[config.address] = self._outer_port(config) or config.port
+
+    def _new(
+        self, config: BrokerConfig, elections: Path | None = None
+    ) -> LocalBroker | SupervisedBroker:
+        port = self._outer_port(config)
+        if self._uses_processes:
+            return SupervisedBroker(self._reactor, config, port, elections)
+        return LocalBroker(self._reactor, config, port, self._capacity, self._hooks, elections)
+
+    def _outer_port(self, config: BrokerConfig) -> int | None:
+        place = next(n for n, each in enumerate(self._broker_configs) if each is config)
+        return self._advertised_port and self._advertised_port + place * PORT_STEP
 
     async def stop(self) -> None:
-        outcomes = await _side_by_side([broker.stop() for broker in self.brokers])
-        await self.namesrv.stop()
-        for succeeded, outcome in outcomes:
-            if not succeeded:
-                outcome.raiseException()
-
-
-def _side_by_side(jobs: list[Coroutine[Any, Any, None]]) -> Deferred[list[tuple[bool, Any]]]:
-    return DeferredList(map(Deferred.fromCoroutine, jobs), consumeErrors=True)
+        try:
+            await side_by_side([broker.stop() for broker in self.brokers])
+        finally:
+            await self.namesrv.stop()
 
 
 def _reachable(ip: str, port: int) -> str:

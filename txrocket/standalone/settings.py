@@ -1,5 +1,6 @@
 """The settings of the development servers."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
@@ -19,25 +20,58 @@ def broker_name(number: int) -> str:
     return f"broker-{ascii_lowercase[number] if number < len(ascii_lowercase) else number + 1}"
 
 
+def set_folder(root: Path) -> Path:
+    """Beside a set's first store: the other members' stores, and the elector's files."""
+    return Path(f"{os.path.abspath(root)}-replicas")
+
+
 def configure(
-    data: Path, port: int, broker_port: int, entries: Sequence[Entry], broker_count: int = 1
+    data: Path,
+    port: int,
+    broker_port: int,
+    entries: Sequence[Entry],
+    broker_count: int = 1,
+    replica_count: int = 1,
 ) -> tuple[NameServerConfig, list[BrokerConfig]]:
-    """Each entry goes to the server that knows its key, and to the brokers if neither does."""
+    """Each entry goes to the server that knows its key, and to the brokers if neither does.
+
+    The members of a replica set follow one another, and share their name.
+    """
     namesrv = NameServerConfig(port=port, kv_path=data / "namesrv" / "kvConfig.json")
     namesrv_keys = {key.lower() for key in namesrv.fields_by_key()} - {"listenport", "metricsport"}
     namesrv_only = namesrv_keys - {key.lower() for key in BrokerConfig.fields_by_key()}
     namesrv.apply(entry for entry in entries if entry.key.lower() in namesrv_keys)
-    brokers = []
-    for number in range(broker_count):
+    brokers: list[BrokerConfig] = []
+    for place in range(broker_count * replica_count):
+        number, member = divmod(place, replica_count)
         broker = BrokerConfig(
-            port=broker_port and broker_port + number * PORT_STEP,
+            port=broker_port and broker_port + place * PORT_STEP,
             root=data / (f"store-{broker_name(number)}" if number else "store"),
             name=broker_name(number),
             min_free_bytes=MIN_FREE_BYTES,
+            min_in_sync=2 if replica_count > 2 else 1,
         )
         broker.apply(entry for entry in entries if entry.key.lower() not in namesrv_only)
-        broker.metrics_port = broker.metrics_port and broker.metrics_port + number * PORT_STEP
+        broker.metrics_port = broker.metrics_port and broker.metrics_port + place * PORT_STEP
+        if replica_count > 1:
+            _check_member(broker, replica_count)
+        if member:
+            broker.root = set_folder(broker.root) / f"store-{member + 1}"
         brokers.append(broker)
     if len({broker.name for broker in brokers}) < broker_count:
         raise StartError("brokerName cannot be set for several brokers, as each needs its own")
     return namesrv, brokers
+
+
+def _check_member(config: BrokerConfig, count: int) -> None:
+    if config.min_in_sync > count:
+        raise StartError(
+            f"minInSyncReplicas is {config.min_in_sync}, but there are {count} replicas"
+        )
+    for key, is_set, reason in [
+        ("etcdEndpoints", config.etcd_endpoints, "they have an elector of their own"),
+        ("brokerRole=SLAVE", config.role == "SLAVE", "their roles are elected"),
+        ("storePathCommitLog", config.log_folder != config.root / "commitlog", "each needs a log"),
+    ]:
+        if is_set:
+            raise StartError(f"{key} cannot be set for several replicas, as {reason}")

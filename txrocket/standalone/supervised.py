@@ -1,7 +1,8 @@
 """A development broker in a process of its own, which is started again if it dies.
 
-The child reads its settings and then topics to provide, a line each, and answers each with a line.
-It stops when its input ends, so that it cannot outlive its parent.
+The child reads its settings and then orders, a line each, and answers each with a line. An order
+is a topic to provide, or asks for its status. It stops when its input ends, so that it cannot
+outlive its parent.
 """
 
 import json
@@ -9,7 +10,8 @@ import os
 import pickle
 import sys
 from collections import deque
-from typing import Any, Final
+from pathlib import Path
+from typing import Any, Final, cast
 
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
@@ -19,17 +21,26 @@ from twisted.python.failure import Failure
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.runtime.timing import Alarm, within
+from txrocket.wire import fastjson
+from txrocket.wire.replica_status import ReplicaStatus
 
 _log = Logger()
 
 COMMAND: Final = "supervised-broker"
+STATUS_ORDER: Final = "?"  # which is no topic's name
 FIRST_RESTART_S: Final = 0.25
 LAST_RESTART_S: Final = 30
 _PATIENCE_S: Final = 2
 
 
 class SupervisedBroker:
-    def __init__(self, reactor: Any, config: BrokerConfig, advertised_port: int | None) -> None:
+    def __init__(
+        self,
+        reactor: Any,
+        config: BrokerConfig,
+        advertised_port: int | None,
+        elections: Path | None = None,
+    ) -> None:
         self._reactor = reactor
         self.config = config
         self._advertised_port = advertised_port
@@ -37,6 +48,8 @@ class SupervisedBroker:
         self._restart_s = FIRST_RESTART_S
         self._restarter = Alarm(reactor, self._restart)
         self._is_wanted = False
+        self._elections = elections
+        self.is_serving = False  # as of its last `status`
 
     async def start(self) -> None:
         """Return once it is registered. `config` then holds what was chosen."""
@@ -46,6 +59,17 @@ class SupervisedBroker:
             raise StartError(answer.get("error", f"{self.config.name} ended as it started"))
         self.config.port, self.config.advertised_host = answer["port"], answer["host"]
         self._is_wanted = True
+        self._log_pid()
+
+    @property
+    def pid(self) -> int | None:
+        transport: Any = self._child.transport
+        return cast(int | None, transport.pid)
+
+    def _log_pid(self) -> None:
+        _log.info(
+            "{config.name} at {config.address} is process {pid}", config=self.config, pid=self.pid
+        )
 
     def _spawn(self) -> Deferred[bytes | None]:
         self._child, self._started_s = _Child(), self._reactor.seconds()
@@ -54,7 +78,7 @@ class SupervisedBroker:
         self._reactor.spawnProcess(
             self._child, sys.executable, command, os.environ, childFDs={0: "w", 1: "r", 2: 2}
         )
-        settings = self.config, self._fixed_host, self._advertised_port
+        settings = self.config, self._fixed_host, self._advertised_port, self._elections
         return self._child.ask(pickle.dumps(settings).hex())
 
     def _ended(self, how: str) -> None:
@@ -74,11 +98,20 @@ class SupervisedBroker:
         def report(line: bytes | None) -> None:
             if error := json.loads(line or "{}").get("error"):
                 _log.error("{name}: {error}", name=self.config.name, error=error)
+            elif line:
+                self._log_pid()
 
         self._spawn().addCallback(report)
 
     async def provide_topic(self, topic: str) -> None:
         await within(self._reactor, _PATIENCE_S, self._child.ask(topic))
+
+    async def status(self) -> ReplicaStatus | None:
+        """None if it is down, or slow to say."""
+        line = await within(self._reactor, _PATIENCE_S, self._child.ask(STATUS_ORDER))
+        status = fastjson.decode(line, ReplicaStatus) if line else None
+        self.is_serving = status is not None and status.is_serving
+        return status
 
     async def stop(self) -> None:
         self._is_wanted = False

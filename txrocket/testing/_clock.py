@@ -6,7 +6,6 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
 from txrocket.broker.broker import Broker
-from txrocket.broker.config import BrokerConfig
 from txrocket.broker.publishing.transaction_checks import TransactionChecks
 from txrocket.broker.term_log import TermLog
 from txrocket.runtime.aging import Aging
@@ -20,26 +19,20 @@ _POLL_S: Final = 0.002
 
 
 class BrokerClock:
-    def __init__(
-        self,
-        clock: IReactorTime,
-        config: BrokerConfig,
-        broker: Broker,
-        aging: Aging,
-        journal: Journal,
-    ) -> None:
+    """The members of a replica set share one, as they share their log's offsets."""
+
+    def __init__(self, clock: IReactorTime, aging: Aging, journal: Journal) -> None:
         self._clock = clock
-        self._config = config
-        self._broker = broker
         self._aging = aging
         self._answers = journal.check_answers
         self._ms_since_checks = 0
 
-    async def advance(self, ms: int) -> None:
-        store, interval_ms = self._broker.core.store, self._config.check_interval_ms
-        writes = self._broker.current_term().writes()
+    async def advance(self, broker: Broker, ms: int) -> None:
+        config = broker.core.config
+        store, interval_ms = broker.core.store, config.check_interval_ms
+        writes = broker.current_term().writes()
         await writes.log.writer.synced()
-        self._close_file_if_expiring(writes.log, ms)
+        self._close_file_if_expiring(writes.log, ms, config.retention_hours)
         await writes.log.writer.synced()
         held_end, producers_answer = store.lookup.committed_end, True
         await writes.open_transactions.caught_up()
@@ -51,24 +44,26 @@ class BrokerClock:
             ms -= step_ms
             rounds, self._ms_since_checks = divmod(self._ms_since_checks + step_ms, interval_ms)
             if rounds and producers_answer:
-                producers_answer = await self._check_transactions(writes.transaction_checks)
+                producers_answer = await self._check_transactions(
+                    config.name, writes.transaction_checks
+                )
         await writes.delays.deliver_due()
         await writes.timers.deliver_due()
         await store.clean_now()
 
-    def _close_file_if_expiring(self, log: TermLog, ms: int) -> None:
+    def _close_file_if_expiring(self, log: TermLog, ms: int, kept_hours: int) -> None:
         """Only whole files expire, and never the one that is being written."""
         end = log.lookup.committed_end
-        if end and self._aging.extra_ms(end - 1) + ms >= self._config.retention_hours * 3_600_000:
+        if end and self._aging.extra_ms(end - 1) + ms >= kept_hours * 3_600_000:
             note = log.note((SELF_TEST_TOPIC, 0), b"-")
             log.writer.append(RecordBatch([note], begins_file=True))
             self._aging.stretch(end, note.log_offset + 1)
 
-    async def _check_transactions(self, checks: TransactionChecks) -> bool:
+    async def _check_transactions(self, name: str, checks: TransactionChecks) -> bool:
         """Whether every check was answered."""
-        wanted = self._answers[self._config.name]
+        wanted = self._answers[name]
         wanted += await checks.check_now()
         deadline_s = self._clock.seconds() + CHECK_PATIENCE_S
-        while self._answers[self._config.name] < wanted and self._clock.seconds() < deadline_s:
+        while self._answers[name] < wanted and self._clock.seconds() < deadline_s:
             await deferLater(self._clock, _POLL_S)
-        return self._answers[self._config.name] >= wanted
+        return self._answers[name] >= wanted

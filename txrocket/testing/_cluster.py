@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from txrocket._errors import InvalidArgument, NotRunning
 from txrocket._received import ReceivedMessage
+from txrocket.broker.config import MAX_MEMBERS
 from txrocket.client._deferreds import outcome_of
 from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.runtime.disk import VolatileDisk
@@ -41,12 +42,18 @@ _SMALL_STORE: Final = {
 class Cluster:
     """A name server and `brokers` brokers, called broker-a, broker-b and so on, on free loopback
     ports. `settings` are keys of broker.conf. Its methods block, and may be called from any thread.
+
+    With `replicas` above 1, each broker is a set of that many members, which elect their master.
     """
 
-    def __init__(self, brokers: int = 1, *, settings: Mapping[str, object] | None = None) -> None:
+    def __init__(
+        self, brokers: int = 1, *, settings: Mapping[str, object] | None = None, replicas: int = 1
+    ) -> None:
         if brokers < 1:
             raise InvalidArgument("a cluster needs at least one broker")
-        self._broker_count = brokers
+        if not 1 <= replicas <= MAX_MEMBERS:
+            raise InvalidArgument(f"a broker has from 1 to {MAX_MEMBERS} replicas")
+        self._counts = brokers, replicas
         texts = field_texts({**_SMALL_STORE, **(settings or {})})
         self._entries = [Entry(key, text, "settings") for key, text in texts.items()]
         self._running: tuple[ReactorThread, Stage] | None = None
@@ -58,7 +65,7 @@ class Cluster:
             raise NotRunning("this Cluster is running already")
         with ExitStack() as cleanup:
             data = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="txrocket-")))
-            namesrv, brokers = configure(data, 0, 0, self._entries, self._broker_count)
+            namesrv, brokers = configure(data, 0, 0, self._entries, *self._counts)
             if warnings := brokers[0].warnings:
                 raise InvalidArgument(warnings[0].replace(" and is ignored", ""))
             loop = ReactorThread()
@@ -108,8 +115,25 @@ class Cluster:
 
     @property
     def brokers(self) -> dict[str, str]:
-        """Each broker's address, by its name."""
-        return self._parts()[1].servers.broker_addresses
+        """Each broker's address, by its name. With replicas, that of its master."""
+        return self._on_stage(lambda stage: stage.servers.broker_addresses)
+
+    def kill_master(self, broker: str | None = None) -> str | None:
+        """End it abruptly, and return its successor's address once that serves.
+
+        None if too few members are left for one. A cluster of one broker need not name it.
+        """
+        master: str | None = self._on_stage(lambda stage: stage.kill_master(broker))
+        return master
+
+    def revive(self, broker: str | None = None) -> None:
+        """Start the members that were killed, and return once they are in sync."""
+        self._on_stage(lambda stage: stage.revive(broker))
+
+    def switch_over(self, broker: str | None = None) -> str:
+        """Have the master hand its role over, and return its successor's address."""
+        master: str = self._on_stage(lambda stage: stage.switch_over(broker))
+        return master
 
     def advance(
         self, seconds: float = 0, *, minutes: float = 0, hours: float = 0, days: float = 0

@@ -65,7 +65,7 @@ class _Clear(_Arguments):
     id: int | None = None
 
 
-class _Disconnect(_Arguments):
+class _OfBroker(_Arguments):
     broker: str | None = None
 
 
@@ -109,7 +109,7 @@ class Control(Resource):
             "GET /faults": (_Arguments, self._faults),
             "POST /faults": (Rule, self._add_fault),
             "DELETE /faults": (_Clear, lambda given: stage.clear(given.id)),
-            "POST /disconnect": (_Disconnect, self._disconnect),
+            "POST /disconnect": (_OfBroker, self._disconnect),
             "POST /advance": (_Advance, lambda given: stage.advance(given.seconds)),
             "POST /reset": (_Arguments, self._reset),
             "GET /messages": (_OfTopic, self._messages),
@@ -117,6 +117,15 @@ class Control(Resource):
             "GET /delayed": (_Wait, self._delayed),
             "GET /lag": (_Lag, self._lag),
             "GET /requests": (_Requests, self._requests),
+            "POST /kill-master": (
+                _OfBroker,
+                lambda given: _master(stage.kill_master(given.broker)),
+            ),
+            "POST /revive": (_OfBroker, lambda given: stage.revive(given.broker)),
+            "POST /switch-over": (
+                _OfBroker,
+                lambda given: _master(stage.switch_over(given.broker)),
+            ),
         }
 
     def render(self, request: Request) -> int:
@@ -165,7 +174,7 @@ class Control(Resource):
             rule.kind = "send"
         return self._stage.add(rule)
 
-    async def _disconnect(self, given: _Disconnect) -> None:
+    async def _disconnect(self, given: _OfBroker) -> None:
         self._stage.disconnect(given.broker)
 
     async def _reset(self, _: _Arguments) -> None:
@@ -200,6 +209,10 @@ class Control(Resource):
         kind = int(given.kind or 0) if is_code else given.kind
         found = self._stage.requests(Narrowing(kind, given.topic, given.broker))
         return [request._asdict() for request in found]
+
+
+async def _master(change: Awaitable[str | None]) -> object:
+    return {"master": await change}
 
 
 def _read_arguments(request: Request, shape: type[_T]) -> _T:

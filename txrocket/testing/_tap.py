@@ -1,6 +1,7 @@
 """Stands between a server's connections and its handlers, to note requests and spoil some."""
 
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Final, cast
 
 from msgspec.structs import replace
@@ -23,6 +24,8 @@ _STORED_ANYWAY: Final = {status.value for status in SendStatus}
 
 
 class Tap:
+    """What the members of a replica set ask, which `is_members` tells, is not noted or spoilt."""
+
     def __init__(
         self,
         clock: IReactorTime,
@@ -30,6 +33,7 @@ class Tap:
         inner: Dispatcher,
         rules: list[Rule],
         journal: Journal,
+        is_members: Callable[[Connection], bool],
     ) -> None:
         self._clock = clock
         self.server = server
@@ -39,6 +43,8 @@ class Tap:
         # Each connection, with the alarms of its requests that are being held up.
         self._connections: dict[Connection, set[Alarm]] = {}
         self._registered_by: dict[Connection, str] = {}
+        self._is_members = is_members
+        self._of_members: set[Connection] = set()
 
     def _is_down(self, server: str) -> bool:
         if server == NAMESRV:
@@ -52,27 +58,33 @@ class Tap:
                 connection.abort()
 
     def _is_cut_off(self, connection: Connection) -> bool:
+        if connection in self._of_members and self.server != NAMESRV:
+            return False  # so that a set that is down comes back as it was
         broker = self._registered_by.get(connection)
         return self._is_down(self.server) or bool(broker and self._is_down(broker))
 
     def disconnect_clients(self) -> None:
-        for connection in self._connections.keys() - self._registered_by.keys():
+        for connection in self._connections.keys() - self._registered_by.keys() - self._of_members:
             connection.abort()
 
     def disconnected(self, connection: Connection) -> None:
         for alarm in self._connections.pop(connection, ()):
             alarm.clear()
         self._registered_by.pop(connection, None)
+        self._of_members.discard(connection)
         self._inner.disconnected(connection)
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
-        self._connections.setdefault(connection, set())
+        if connection not in self._connections:
+            self._connections[connection] = set()
+            if self._is_members(connection):
+                self._of_members.add(connection)
         command = backlog.popleft()
         if is_from_broker := command.code in _FROM_BROKERS:
             self._registered_by[connection] = command.fields.get("brokerName", "")
         if self._is_cut_off(connection):
             connection.abort()
-        elif is_from_broker:
+        elif is_from_broker or connection in self._of_members:
             self._pass_on(connection, command)
         else:
             request = describe(self.server, command)

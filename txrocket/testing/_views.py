@@ -33,18 +33,20 @@ class WaitTimedOut(RocketError, AssertionError):
 
 
 class Views:
-    def __init__(self, clock: IReactorTime, brokers: dict[str, Broker], journal: Journal) -> None:
+    def __init__(
+        self, clock: IReactorTime, brokers: Callable[[], dict[str, Broker]], journal: Journal
+    ) -> None:
         self._clock = clock
         self._brokers = brokers
         self._journal = journal
 
     def _writing(self) -> dict[str, WriteServices]:
-        terms = {name: broker.current_term() for name, broker in self._brokers.items()}
+        terms = {name: broker.current_term() for name, broker in self._brokers().items()}
         return {name: term.writes() for name, term in terms.items() if term.takes_writes}
 
     async def messages(self, topic: str) -> list[ReceivedMessage]:
         found = []
-        for name, broker in self._brokers.items():
+        for name, broker in self._brokers().items():
             lookup = broker.core.store.lookup
             for key in [queue.key for queue in lookup.queues() if queue.key[0] == topic]:
                 records = await _read(broker, key, lookup.offsets(*key))
@@ -60,7 +62,7 @@ class Views:
             await writes.timers.caught_up()
             timers = [(TIMER_MESSAGES, range(at, at + 1)) for at in writes.timers.pending.offsets()]
             for key, offsets in [*writes.delays.waiting().items(), *timers]:
-                for record in await _read(self._brokers[name], key, offsets):
+                for record in await _read(self._brokers()[name], key, offsets):
                     bound_for = record.properties[p.REAL_TOPIC]
                     queue = Queue(bound_for, name, int(record.properties[p.REAL_QID]))
                     topic = record.properties.get(p.RETRY_TOPIC, bound_for)
@@ -70,7 +72,7 @@ class Views:
     def unread(self, group: str, topic: str | None) -> dict[Queue, int] | None:
         """For each queue that the group is behind in. None if nothing says what it reads."""
         unread, is_known = {}, False
-        for name, broker in self._brokers.items():
+        for name, broker in self._brokers().items():
             online = broker.core.members.consumers.get(group)
             known = {
                 *broker.core.offsets.topics_of(group),
@@ -131,7 +133,7 @@ class Views:
         return WaitTimedOut(f"waited {timeout_s:g} s for {wanted}, but {seen}\n{await self.held()}")
 
     async def held(self) -> str:
-        brokers = self._brokers.values()
+        brokers = self._brokers().values()
         topics = {queue.key[0] for broker in brokers for queue in broker.core.store.lookup.queues()}
         lines = []
         for topic in sorted(topics - names.INTERNAL_TOPICS):

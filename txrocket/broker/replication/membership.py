@@ -1,6 +1,6 @@
 """What a store remembers of its place in a replica set: `txrocketMember.json`."""
 
-from typing import Any
+from typing import Any, Final
 
 import msgspec
 from msgspec.structs import replace
@@ -14,6 +14,8 @@ from txrocket.wire import fastjson
 from txrocket.wire.log_stream import Epoch
 
 _log = Logger()
+
+MEMBER_FILE: Final = "txrocketMember.json"
 
 
 class Member(msgspec.Struct, rename="camel", frozen=True):
@@ -48,7 +50,7 @@ class Membership:
     def __init__(self, core: Core, is_elected: bool) -> None:
         self._core = core
         self._lookup = core.store.lookup
-        path = core.config.state_folder / "txrocketMember.json"
+        path = core.config.state_folder / MEMBER_FILE
         self.file = _MemberFile(core.machine, path, lambda: fastjson.encode(self.now))
         self.now = Member()
         self.lineage = ""  # of its tables, if they are known to follow from its log alone

@@ -7,6 +7,8 @@ from txrocket.runtime.machine import Machine
 from txrocket.runtime.state_file import StateFile
 from txrocket.wire import fastjson
 
+ROLE_FILE = "txrocketRole.json"
+
 QueueEnds = dict[str, dict[int, int]]  # by topic and queue id
 
 
@@ -18,7 +20,7 @@ class RoleHistory(msgspec.Struct, rename="camel", frozen=True):
 
 class RoleFile:
     def __init__(self, machine: Machine, config: BrokerConfig) -> None:
-        path = config.state_folder / "txrocketRole.json"
+        path = config.state_folder / ROLE_FILE
         self.file = StateFile(machine, path, lambda: fastjson.encode(self.history))
         self.history = self.file.load(RoleHistory) or RoleHistory()
 
