@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.acl import ADMIN, SHOP, write_rules
 from tests.support.broker import ROOT, pull_request, send_request
-from tests.support.world.replica_set import Client, World
+from tests.support.world.replica_set import Client, Member, World
 from tests.support.world.scenes import started, store_unconfirmed
 from txrocket.runtime.disk import DiskUsage
 from txrocket.store.folder import StoreFolder
@@ -282,3 +282,15 @@ def test_a_replica_short_of_room_keeps_what_may_wait_in_its_log():
     master.kill()
     world.advance(30)
     assert replica.client.bodies() == [b"first", b"timer"]
+
+
+def test_a_set_whose_members_all_come_back_at_other_addresses_elects_a_master():
+    world, *_ = started(minInSyncReplicas=2)
+    for member in world.members:
+        member.kill()
+    for number, member in enumerate(world.members):
+        world.members[number] = moved = Member(world, f"10.0.1.{number + 1}", member.keys)
+        moved.disk = member.disk
+        moved.start()
+    world.settle()
+    assert world.master().client.bodies() == [b"first"]

@@ -67,15 +67,25 @@ class Candidate:
         """In place of a master that is gone. `silent` is an address not worth waiting for."""
         if handicap := self._handicap(value):
             return handicap
-        addresses = (seat.address for seat in value.members.values() if seat.address != silent)
-        statuses = await self._peers.statuses(addresses)
-        others = [each for each in statuses if each and each.set_id in ("", value.set_id)]
+        others = await self._others(value, silent)
         if objection := self._handicap(value) or self._objection(value, others):
             return objection
         in_sync = [m for m in value.in_sync if m != value.master or m == self._me]
         is_enough = len(in_sync) >= self._config.min_in_sync
         await self._claim(reading, replace(value, in_sync=tuple(in_sync)) if is_enough else value)
         return None
+
+    async def _others(self, value: SetValue, silent: str | None) -> list[ReplicaStatus]:
+        """Members that are new or have moved are not in the value, but name servers have them."""
+        listed = {seat.address for seat in value.members.values()}
+        statuses = await self._peers.statuses(each for each in listed if each != silent)
+        is_short = 1 + sum(map(bool, statuses)) < self._config.min_in_sync
+        if is_short or self._membership.now.may_have_lost:
+            registered = await self._peers.registered() or {}
+            statuses += await self._peers.statuses(registered.keys() - listed)
+        # By id, as a name server may list one member under another address than its own.
+        found = {s.member_id: s for s in statuses if s and s.set_id in ("", value.set_id)}
+        return [status for member_id, status in found.items() if member_id != self._me]
 
     @property
     def _me(self) -> str:
