@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.request import Request, urlopen
 
+import pytest
+
 from tests.support.console import fetch, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
 from tests.support.programs import program
@@ -139,3 +141,22 @@ def test_the_alerts_are_valid_and_use_metrics_that_exist():
     assert set() < used <= GAUGES.keys()
     own = set(re.findall(r"txrocket_\w+?(?=_bucket|\W)", ALERTS.read_text()))
     assert own <= set(re.findall(r"txrocket_\w+", (ROOT / "docs" / "console.md").read_text()))
+
+
+@pytest.mark.rocketmq(replicas=3)
+def test_the_console_shows_a_set_after_an_election(console, rocketmq):
+    dead, master = rocketmq.brokers["broker-a"], rocketmq.kill_master()
+    assert "epoch 2, 2 of 3 in sync" in fetch(console).text
+    assert re.search(f"{dead}</td><td><span[^>]*>unreachable", fetch(f"{console}/replicas").text)
+    assert "member down" in fetch(f"{console}/findings").text
+    value = scrape(console)
+    expected = {
+        "serving": 1,
+        "epoch": 2,
+        "members": 3,
+        "in_sync": 2,
+        "min_in_sync": 2,
+        "etcd_up": 1,
+    }
+    assert {name: value(f"rocketmq_replicaset_{name}") for name in expected} == expected
+    assert [value("rocketmq_replica_in_sync", brokerIP=at) for at in (dead, master)] == [0, 1]

@@ -65,6 +65,23 @@ def repair(folder: Path, conf: str | None, assignments: tuple[str, ...]) -> None
         click.echo(f"Repaired. What was changed is kept in {copies}")
 
 
+@store.command()
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.option("--json", "as_json", is_flag=True, help="Print the lines that `import` takes.")
+def cuts(folder: Path, as_json: bool) -> None:
+    """Show the messages that a member cut off its log when it came back to its replica set."""
+    from txrocket.cli.cuts import show_cuts
+
+    try:
+        is_whole = show_cuts(folder, as_json)
+    except BrokenPipeError:  # as after `| head`, which click ends quietly
+        raise
+    except (RocketError, OSError) as error:
+        click.echo(f"txrocket: {error}", err=True)
+        sys.exit(_COULD_NOT_RUN)
+    sys.exit(0 if is_whole else _PROBLEMS_FOUND)
+
+
 @contextmanager
 def _opened(
     folder: Path, conf: str | None, assignments: tuple[str, ...]

@@ -48,10 +48,14 @@ def cut_files(disk: IDisk, config: StoreConfig) -> list[Path]:
 
 def records_in(disk: IDisk, path: Path) -> Iterator[Record]:
     """Up to the first that is damaged."""
+    return (record for record, _ in sized_records_in(disk, path))
+
+
+def sized_records_in(disk: IDisk, path: Path) -> Iterator[tuple[Record, int]]:
     file, at = disk.open(path), 0
     while 0 < (size := int.from_bytes(file.read(at, 4), "big")) <= MAX_RECORD_BYTES:
         data = file.read(at, size)
         if len(data) < size or not loops.is_intact(data, log_offset_of(data)):
             return
-        yield loops.decode_record(data)
+        yield loops.decode_record(data), size
         at += size
