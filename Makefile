@@ -43,6 +43,7 @@ simulate: .venv/installed
 	$(BIN)/python -m tests.simulation --count 10000
 	$(BIN)/python -m tests.simulation roles --count 2000
 	$(BIN)/python -m tests.simulation truncations --count 10000
+	$(BIN)/python -m tests.simulation failovers --count 20000
 
 kills: .venv/installed
 	$(BIN)/python -m tests.live.kills --rounds 100
