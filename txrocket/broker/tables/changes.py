@@ -147,7 +147,12 @@ class TableChanges:
             self._counted_end = notes[-1].queue_offset + 1
 
     async def may_delete(self, log_offset: int) -> bool:
-        """Whether the files reflect every note below there."""
+        """Whether the files reflect every note below there, once they have been saved."""
+        if not await self._has_saved(log_offset):
+            await self.save_quietly()
+        return await self._has_saved(log_offset)
+
+    async def _has_saved(self, log_offset: int) -> bool:
         lookup = self._store.lookup
         if (notes := lookup.queue(*NOTES)) is None or self._saved_end >= notes.end:
             return True
