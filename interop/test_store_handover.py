@@ -4,10 +4,13 @@ import subprocess
 
 import pytest
 
+from interop.harness import release
 from interop.harness.clients import Clients, receive
 from interop.harness.kinds import SCRIPTS, Apache, Txrocket
 from interop.harness.messages import Message, bodies, contents, numbered
+from interop.harness.release import Released
 from interop.harness.waiting import now_ms, wait_until
+from tests.support.etcd import Etcd
 
 pytestmark = pytest.mark.txrocket_only("it runs both kinds itself")
 
@@ -32,17 +35,18 @@ class Store:
 
     def __init__(self, lab, tools, folder):
         self._lab, self._tools, self.folder = lab, tools, folder
-        self._namesrv = lab.namesrv(Txrocket())
+        self.namesrv = lab.namesrv(Txrocket())
         self.sent = []
         self.keys_kept_from = 0  # the first of `sent` that must be found by its key
         self.owed = []  # the bodies that were left waiting for a time or a decision
         self.may_be_early = set()
 
-    def open(self, kind):
+    def open(self, kind, **keys):
         # 4.7.1 keeps its log in the home directory unless told.
         paths = {"storePathRootDir": self.folder, "storePathCommitLog": self.folder / "commitlog"}
-        broker = self._lab.broker(kind, self._namesrv, **paths, **CONF)
+        broker = self._lab.broker(kind, self.namesrv, **paths, **CONF, **keys)
         if not self.sent:
+            broker.wait_for_route("TBW102")  # which an elected broker has once it is the master
             for topic in ("Orders", "Later"):
                 broker.create_topic(topic, queues=1)
         return broker
@@ -53,7 +57,7 @@ class Store:
         self.may_be_early.add(self.owed[-1])
 
     def clients(self):
-        return Clients(self._tools, self._namesrv.address)
+        return Clients(self._tools, self.namesrv.address)
 
 
 def check_inheritance(store, broker, java, may_repeat):
@@ -121,6 +125,27 @@ def test_a_store_moves_over_and_back_and_over_again(store, version, ending):
             add_some_of_everything(store, broker, java, must_wait_for_offsets=ending == "kill")
         getattr(broker, ending)()
     assert len(store.sent) >= 60
+
+
+@pytest.mark.parametrize("visitor", [Apache(), Released()], ids=lambda kind: kind.name)
+def test_an_elected_masters_store_moves_over_and_back(store, tmp_path, visitor):
+    if visitor.name == "released":
+        if reason := release.why_unavailable():
+            pytest.skip(reason)
+        release.unpack()
+    with Etcd(tmp_path) as etcd:
+        elected = {"etcdEndpoints": etcd.start().endpoints}
+        for kind, keys in ((Txrocket(), elected), (visitor, {}), (Txrocket(), elected)):
+            broker = store.open(kind, **keys)
+            if store.sent and keys:  # it is a new member now, and the only one
+                force = ["switchover", "broker-a", "--force", "--yes", "-n", store.namesrv.address]
+                subprocess.run([SCRIPTS / "txrocket", *force], check=True)
+            if store.sent:
+                with store.clients() as java:
+                    check_inheritance(store, broker, java, may_repeat=False)
+            with store.clients() as java:
+                add_some_of_everything(store, broker, java, must_wait_for_offsets=False)
+            broker.stop()
 
 
 def test_apache_reads_past_repaired_damage_and_keeps_timers_for_txrocket(store):
