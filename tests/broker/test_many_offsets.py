@@ -88,7 +88,7 @@ def test_the_two_offsets_of_transactions_share_a_page():
 
 @pytest.mark.usefixtures("small_limits")
 def test_a_slave_copies_more_than_one_answer_holds_and_then_only_changes(monkeypatch):
-    pair = Pair(with_offsets())
+    pair = Pair(with_offsets(), has_streams=False)
     refusal = pair.master.client.call(requests.GetAllOffsets())
     assert (refusal.code, "in pages" in refusal.remark) == (ResponseCode.SYSTEM_ERROR, True)
     pair.advance(6)
@@ -106,7 +106,7 @@ def test_a_slave_copies_more_than_one_answer_holds_and_then_only_changes(monkeyp
 @pytest.mark.usefixtures("small_limits")
 @pytest.mark.parametrize("event", ["removal", "commit on the slave", "restart of the master"])
 def test_a_slave_gets_back_in_step_after_a(event):
-    pair = Pair(with_offsets())
+    pair = Pair(with_offsets(), has_streams=False)
     pair.advance(6)
     if event == "removal":
         pair.master.core.offsets.forget_group("group-300")
@@ -132,7 +132,7 @@ def test_a_slave_adopts_in_slices_and_not_beyond_its_term(monkeypatch):
 
     monkeypatch.setattr(offsets.Offsets, "adopt", end_term_after_a_turn)
     slave = Rig(**AS_SLAVE)
-    Pair(with_offsets(**AS_MASTER), slave).advance(6)
+    Pair(with_offsets(**AS_MASTER), slave, has_streams=False).advance(6)
     assert 0 < len(table_of(slave)) <= 25
     assert slave.core.offsets.are_unknown
 

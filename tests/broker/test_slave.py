@@ -14,9 +14,14 @@ from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest
 
 
+@pytest.fixture(params=[True, False], ids=["log stream", "Apache's protocol"])
+def has_streams(request):
+    return request.param
+
+
 @pytest.fixture
-def pair():
-    return Pair(Rig())
+def pair(has_streams):
+    return Pair(Rig(), has_streams=has_streams)
 
 
 def replace_slave(pair, slave):
@@ -26,8 +31,12 @@ def replace_slave(pair, slave):
 
 
 @pytest.mark.parametrize("piece_bytes", [7, 1 << 20])
-def test_the_log_is_copied_byte_for_byte_across_files(piece_bytes):
-    pair = Pair(Rig(brokerRole="SYNC_MASTER", haTransferBatchSize=1000), piece_bytes=piece_bytes)
+def test_the_log_is_copied_byte_for_byte_across_files(piece_bytes, has_streams):
+    pair = Pair(
+        Rig(brokerRole="SYNC_MASTER", haTransferBatchSize=1000),
+        piece_bytes=piece_bytes,
+        has_streams=has_streams,
+    )
     bodies = [b"%d" % n * (n * 1000) for n in range(1, 13)]
     for body in bodies:
         assert pair.send(send_request(properties={"KEYS": "k"}), body).code == ResponseCode.SUCCESS

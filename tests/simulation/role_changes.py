@@ -34,7 +34,11 @@ class _RoleChanges:
             "haMasterAddress": AS_SLAVE["haMasterAddress"],
             "promotionReadOnlyTime": random.choice((0, 1000)),
         }
-        self._pair = Pair(Rig(**keys, brokerRole="SYNC_MASTER"), Rig(**keys | AS_SLAVE))
+        self._pair = Pair(
+            Rig(**keys, brokerRole="SYNC_MASTER"),
+            Rig(**keys | AS_SLAVE),
+            has_streams=random.random() < 0.7,
+        )
         self._model = Model(sync_flush=True)  # as no power is cut
         self._workload = _Producers(self._model, random)
 

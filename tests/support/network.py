@@ -43,7 +43,7 @@ class Pair:
     Without `has_streams` the master keeps quiet about log streams, and so passes for Apache's.
     """
 
-    def __init__(self, master=None, slave=None, piece_bytes=1 << 20, has_streams=False):
+    def __init__(self, master=None, slave=None, piece_bytes=1 << 20, has_streams=True):
         self._has_streams = has_streams
         self.master = master or Rig(brokerRole="SYNC_MASTER")
         self.slave = slave or Rig(**AS_SLAVE)

@@ -1,6 +1,9 @@
 """A broker's time as a slave."""
 
+from contextlib import suppress
 from typing import Any, Final
+
+from twisted.internet.defer import Deferred
 
 from txrocket.broker.core import Core
 from txrocket.broker.registrar import Registrar, Standing
@@ -9,9 +12,11 @@ from txrocket.broker.replication.master_client import MasterClient
 from txrocket.broker.replication.membership import Membership
 from txrocket.broker.replication.role_file import RoleFile
 from txrocket.broker.replication.slave_offsets import SlaveOffsets
+from txrocket.broker.replication.table_sync import INTERVAL_S
 from txrocket.broker.term import Term
+from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.runtime.timing import within
+from txrocket.runtime.timing import Repeater, within
 from txrocket.runtime.waiters import Waiters
 from txrocket.store.derived.queues import QueueKey
 
@@ -27,6 +32,20 @@ class CopyingTerm(Term):
         self._core = core
         self._role_file = role_file
         self._awaiting_offsets = Waiters()
+        self._delay_readings = Coalesced(lambda: Deferred.fromCoroutine(self._follow_delays()))
+        self._delay_reader = Repeater(core.machine.clock, INTERVAL_S, self._delay_readings.run)
+
+    def start(self) -> None:
+        self._delay_reader.start()
+
+    async def stop(self, reason: str) -> None:
+        """For when copying has ended."""
+        self._delay_reader.stop()
+        await self._delay_readings.run()
+
+    async def _follow_delays(self) -> None:
+        with suppress(StoreUnavailable):  # the store has said why
+            await self._core.snapshots.follow_delay_notes()
 
     async def before_telling_offset(self, group: str, key: QueueKey) -> None:
         if self._core.offsets.are_unknown:
@@ -66,10 +85,12 @@ class ReplicaTerm(CopyingTerm):
     def start(self) -> None:
         self._registrar.announce(self._standing, self._follower.registered)
         self._follower.start()
+        super().start()
 
     async def stop(self, reason: str) -> None:
         await self._follower.stop(reason)
         await self._master.close()
+        await super().stop(reason)
 
     @property
     def master_address(self) -> str | None:

@@ -1,6 +1,7 @@
 """The journals' files. Each is only a shortcut: without it, more of the log is read."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Final, Generic, TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from txrocket.store.derived.queues import QueueKey
 from txrocket.store.lookup import Lookup
 from txrocket.wire import fastjson, names
 from txrocket.wire.bodies import DelayOffsets
+from txrocket.wire.errors import Malformed
 
 _S = TypeVar("_S")
 
@@ -109,6 +111,19 @@ class Snapshots:
                 }
             )
         )
+
+    async def follow_delay_notes(self) -> None:
+        """For a replica, whose store Apache may be started on. That would read only the file."""
+        lookup = self._lookup
+        if (notes := lookup.queue(*DELAY_NOTES)) is None:
+            return
+        synced_end = lookup.written_end - lookup.unsynced_bytes
+        last = await lookup.record(notes, await lookup.offset_for_log_offset(notes, synced_end) - 1)
+        with suppress(Malformed):
+            noted = fastjson.decode(last.body, DelayOffsets).offset_table if last else {}
+            saved = self.delays.value.offset_table
+            later = {level: at for level, at in noted.items() if at > saved.get(level, 0)}
+            self.delays.replace(DelayOffsets(saved | later))
 
     async def forget_from(self, log_offset: int) -> None:
         """Before the log is cut there, give up what is in Apache's form and may count the notes

@@ -300,7 +300,9 @@ class ReplicaSet(Roles):
     def _complaint(self) -> str | None:
         view = self._view
         own = self._impasse or self.term.complaint
-        return view.conflict or self._core.store.trouble or (own and view.complaint) or own
+        if own and not isinstance(self.term, ElectedMasterTerm):
+            own = view.complaint or own  # the likelier cause
+        return view.conflict or self._core.store.trouble or own
 
     def status(self) -> ReplicaStatus:
         value = self._view.value

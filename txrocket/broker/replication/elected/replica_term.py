@@ -32,10 +32,12 @@ class ElectedReplicaTerm(CopyingTerm):
 
     def start(self) -> None:
         self.follower.start()
+        super().start()
 
     async def stop(self, reason: str) -> None:
         await self.follower.stop()
         await self._client.close()
+        await super().stop(reason)
         self._awaiting_offsets.wake_all()
 
     def _changed(self) -> None:
