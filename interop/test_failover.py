@@ -11,8 +11,8 @@ pytestmark = pytest.mark.txrocket_only("Apache's brokers do not elect through et
 
 
 def test_a_switchover_and_a_rolling_restart_fail_no_send(tmp_path):
-    """`benchmarks.failover` does this with the stock 30 s between the Java client's route polls,
-    which each stopping master has to wait for.
+    """A short route poll and a second signal save each master its wait of over 30 s.
+    `benchmarks.failover` does the same with stock settings.
     """
     with ElectedSet(tmp_path) as members, Clients(tmp_path, members.namesrv) as clients:
         members.start()
@@ -25,7 +25,7 @@ def test_a_switchover_and_a_rolling_restart_fail_no_send(tmp_path):
         members.switch_over()
         assert members.master() is not first
         clients.wait_for_receipts()
-        members.restart_in_turn()
+        members.restart_in_turn(second_signal_s=3)
         clients.wait_for_receipts()
 
         assert close_books(clients)["billing"].lost == 0
@@ -40,5 +40,5 @@ def test_an_elected_set_loses_nothing_through_a_short_run_of_faults(tmp_path):
             run.inflict(fault)
         run.inflict("isolate master", seconds=5)
         verdict = run.verdict()
-    assert elected_run.has_passed(verdict), verdict
+    assert elected_run.has_passed(verdict), str(verdict)
     assert verdict["elections"] >= 2

@@ -30,7 +30,9 @@ def new_set(tmp_path):
 
 
 def complaint(members, member, piece):
+    """Waits until it says this, both when asked and in its log."""
     wait_until(lambda: piece in (members.status(member).complaint or ""))
+    wait_until(lambda: piece in member.log)
     return members.status(member).complaint
 
 
@@ -75,7 +77,6 @@ def test_an_etcd_that_is_unreachable_or_refuses_is_named_and_then_used(new_set):
     etcd, (member,) = members.etcd, members.members
     members.launch(*etcd.nodes)
     complaint(members, member, f"{etcd.endpoints} refuses connections")
-    assert "refuses connections" in member.log
 
     member.pause()
     etcd.start().require_user("broker", "open-sesame", "/txrocket/")
@@ -104,7 +105,6 @@ def test_too_few_members_and_another_file_size_are_named_and_then_mended(new_set
     second.keys["mappedFileSizeCommitLog"] *= 2
     second.start()
     complaint(members, second, "mappedFileSizeCommitLog")
-    assert "mappedFileSizeCommitLog" in second.log
     assert send_code(first) == ResponseCode.SERVICE_NOT_AVAILABLE
 
     second.kill()

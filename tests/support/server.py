@@ -48,8 +48,12 @@ class Server:
         self.launch()
         self.wait_until_listening()
 
-    def stop(self):
+    def stop(self, second_signal_s=PATIENCE_S):
         self._process.terminate()
+        try:
+            self._process.wait(second_signal_s)
+        except subprocess.TimeoutExpired:
+            self._process.terminate()
         # twistd ends by the signal that stopped it.
         assert self._process.wait(PATIENCE_S) in (0, -signal.SIGTERM), self.log
 

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.support.broker import bodies
-from tests.support.world.replica_set import Client
 from tests.support.world.scenes import started
 from txrocket.broker.clients.members import SETTLING_S
+from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.pool import ConnectionPool
 from txrocket.wire.codes import ResponseCode
 
 
@@ -37,5 +38,6 @@ def test_a_client_that_moves_to_master_address_is_not_taken_for_two(log, after_s
     world, master = new_master(masterAddress="192.0.2.10:10911")
     master.client.join(client_id="c1")
     world.advance(after_s)
-    Client(world, master.address).join(client_id="c1")
+    world.pool = ConnectionPool(world.clients, Handlers())  # for a second connection
+    master.client.join(client_id="c1")
     assert sum("two clients with one id" in line for line in log.lines("warn")) == warnings

@@ -163,13 +163,13 @@ class ElectedSet(ExitStack):
         reply = self._ask(self.master(), HandOver())
         assert reply.code == ResponseCode.SUCCESS, reply.remark
 
-    def restart_in_turn(self):
+    def restart_in_turn(self, **stopping):
         """As for an upgrade, but always the master first, which makes the most hand-overs."""
         waiting = list(self.members)
         while waiting:
             master = self.master()
             waiting.remove(member := master if master in waiting else waiting[0])
-            member.stop()
+            member.stop(**stopping)
             member.start()
             self.wait_until_whole()
 
