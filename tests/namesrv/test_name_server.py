@@ -283,7 +283,8 @@ def test_the_only_broker_of_a_name_keeps_its_routes_as_it_changes_its_id(namesrv
 
 
 def test_only_routes_give_the_stable_address_of_a_master(namesrv):
-    namesrv.register(route_addr="proxy:1")
+    namesrv.register(route_addr="proxy:1", epoch=4)
+    assert namesrv.client.ok(requests.GetRoute("Orders")).fields == {"masterEpochs": '{"a":4}'}
     slave = namesrv.register(broker_id=1, route_addr="proxy:1")
     assert namesrv.addresses() == {"a": {0: "proxy:1", 1: "a:1"}}
     assert namesrv.cluster_info().broker_addr_table["a"].broker_addrs == {0: "a:0", 1: "a:1"}

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Final, NamedTuple
 
 from twisted.internet.defer import Deferred
+from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal, TopicNotFound, Unanswered
 from txrocket._values import Queue
@@ -57,6 +58,7 @@ class Routes:
         self._changed_s: dict[str, float] = {}
         self._topics_on: dict[str, dict[str, None]] = {}  # by broker
         self._masterless_topics: set[str] = set()
+        self._warned_s = -math.inf
         self.refresher = Repeater(session.clock, REFRESH_S, self._refresh_all)
 
     def on_change(self, observer: Callable[[], object]) -> None:
@@ -109,7 +111,19 @@ class Routes:
         now_s = self._session.clock.seconds()
         if now_s - self._refreshed_s.get(topic, -math.inf) >= unless_within_s:
             self._refreshed_s[topic] = now_s
-            quietly(self.fetch(topic), f"Looking up topic {topic}")
+            fetching = self.fetch(topic).addCallbacks(self._answered, self._unanswered)
+            quietly(fetching, f"Looking up topic {topic}")
+
+    def _answered(self, _: object) -> None:
+        self._warned_s = -math.inf
+
+    def _unanswered(self, failure: Failure) -> Failure | None:
+        """Routes may be asked for several times a second, which is too often for a warning."""
+        if failure.check(Unanswered):
+            if self.clock.seconds() - self._warned_s < REFRESH_S:
+                return None
+            self._warned_s = self.clock.seconds()
+        return failure
 
     def refresh_broker(self, broker: str, unless_within_s: float = _LEAST_GAP_S) -> None:
         """The route of any one of its topics has its addresses."""
