@@ -51,6 +51,21 @@ def test_every_command_flag_target_and_link_exists(page):
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
 
 
+def is_about_replicas(words):
+    return words[0] in ("switchover", "store") or "cut.jsonl" in words
+
+
+@pytest.mark.rocketmq(replicas=2)
+def test_the_runbooks_switchovers(rocketmq):
+    masters = [rocketmq.brokers["broker-a"]]
+    for words in commands("operations.md"):
+        if words[0] == "switchover":
+            ran = run("", *(masters[0] if word == "ADDRESS" else word for word in words))
+            masters.append(rocketmq.brokers["broker-a"])
+            assert (ran.status, masters[-1] != masters[-2]) == (0, True), (words, ran)
+    assert len(masters) > 3
+
+
 def test_the_runbook_from_top_to_bottom(rocketmq, producer, tmp_path, monkeypatch):
     with blocking.PushConsumer(None, "billing", {"Orders": "*"}, lambda _: 1 / 0, max_retries=0):
         producer.send(Message("Orders", "poison", keys="ORDER-KEY-OR-ID"))
@@ -60,6 +75,8 @@ def test_the_runbook_from_top_to_bottom(rocketmq, producer, tmp_path, monkeypatc
     Path("orders.jsonl").write_text(*blocks("operations.md", "json"))
     ending = {"tail": ["--from=first", "--count=1"], "lag": ["--interval=0.05"]}
     for words in commands("operations.md"):
+        if is_about_replicas(words):
+            continue
         agreeing = ["--yes"] * any("--yes" in each.opts for each in resolve(words)[0].params)
         finite = [word for word in words if word != "--watch"] + ending.get(words[0], [])
         ran = run("", *finite, *agreeing)
@@ -74,8 +91,14 @@ def test_the_readmes_program(rocketmq, capsys):
 
 
 def test_the_example_of_the_fixture(rocketmq):
-    exec(*blocks("testing.md", "python"), names := {})
+    exec(blocks("testing.md", "python")[0], names := {})
     names["test_an_order_that_always_fails_is_set_aside"](rocketmq)
+
+
+@pytest.mark.rocketmq(replicas=3)
+def test_the_example_of_a_failover(rocketmq):
+    exec(blocks("testing.md", "python")[1], names := {})
+    names["test_orders_outlive_the_master"](rocketmq)
 
 
 def test_the_programs_of_the_clients_page(rocketmq, producer):

@@ -15,6 +15,8 @@ from txrocket.ops.operator import Operator
 from txrocket.ops.replica_sets import advice_without_master, read_sets
 from txrocket.ops.survey import take_survey
 from txrocket.ops.switchover import plan_switchover, switch_over
+from txrocket.remoting.dispatch import Handlers
+from txrocket.remoting.pool import ConnectionPool
 
 
 class Desk:
@@ -257,3 +259,15 @@ def test_two_live_masters_of_one_name():
     assert (facts.row.address, facts.row.rival_masters) == (first.address, [second.address])
     assert second.address in desk.findings()["two-masters"].problem
     assert f"{second.address} also runs as master" in list(_lines(desk.look()))[-1]
+
+
+def test_two_connections_of_a_client_are_no_finding_just_after_an_election_behind_a_proxy():
+    world, desk = started(2, masterAddress="10.0.0.1:10911")
+    master = world.master()
+    for wait_s, expected in ((0, []), (150, ["duplicate-client-id"])):
+        world.advance(wait_s)
+        for _ in range(2):  # each with a connection of its own
+            world.pool = ConnectionPool(world.clients, Handlers())
+            master.client.join()
+        world.advance(1)
+        assert list(desk.findings()) == expected

@@ -4,6 +4,8 @@ import socket
 
 import pytest
 
+from tests.support.acl import ADMIN, write_rules
+from tests.support.command import complaint, value
 from txrocket import InvalidArgument, Message, Refusal, RocketError, blocking
 from txrocket.testing import Cluster
 from txrocket.wire.addresses import split_address
@@ -33,9 +35,7 @@ def test_clients_go_on_through_kills_and_a_switchover(rocketmq, running, produce
 
 
 @pytest.mark.rocketmq(replicas=3)
-def test_with_too_few_members_there_is_no_master_until_they_are_revived(
-    rocketmq, running, producer
-):
+def test_with_too_few_members_there_is_no_master_until_they_are_revived(rocketmq, producer):
     producer.send(Message("Orders", "kept"))
     assert (bool(rocketmq.kill_master()), rocketmq.kill_master()) == (True, None)
     with pytest.raises(RocketError):
@@ -43,7 +43,7 @@ def test_with_too_few_members_there_is_no_master_until_they_are_revived(
     with pytest.raises(InvalidArgument, match="no master until"):
         rocketmq.advance(1)
     rocketmq.revive()
-    running(blocking.Producer()).send(Message("Orders", "new"))
+    producer.send(Message("Orders", "new"))
     assert bodies(rocketmq.messages("Orders")) == [b"kept", b"new"]
 
 
@@ -101,3 +101,13 @@ def test_what_cannot_be_done_is_named(rocketmq):
         Cluster(replicas=2, settings={"minInSyncReplicas": 3}).start()
     with pytest.raises(RocketError, match="brokerRole=SLAVE cannot be set"):
         Cluster(replicas=2, settings={"brokerRole": "SLAVE", "brokerId": 1}).start()
+
+
+def test_members_sign_what_they_ask_of_each_other(tmp_path):
+    write_rules(tmp_path)
+    settings = {"aclEnable": True, "rocketmqHome": tmp_path, "brokerAccessKey": ADMIN.access_key}
+    with Cluster(replicas=2, settings=settings) as cluster:
+        assert "AclException" in complaint("switchover broker-a -n", cluster.namesrv)
+        keys = f"--access-key {ADMIN.access_key} --secret-key {ADMIN.secret_key}"
+        moved = value(f"switchover broker-a {keys} -n", cluster.namesrv)
+        assert cluster.kill_master() not in (None, moved["master"])

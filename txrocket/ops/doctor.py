@@ -33,7 +33,8 @@ def diagnose_in_steps(survey: Survey) -> Iterator[list[Finding]]:
     for facts in survey.brokers:
         yield [*_reach(survey, facts), *_disk(facts)]
     for group in survey.groups:
-        checks = _duplicate_ids, _clashes, _slow_member, _retry_storm
+        checks = [_duplicate_ids] * (not survey.has_double_connections)
+        checks += _clashes, _slow_member, _retry_storm
         findings = [finding for check in checks for finding in check(group)]
         yield [*findings, *_idle_members(survey, group), *_expiry(survey, group)]
     if survey.failure:

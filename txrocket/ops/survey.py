@@ -17,6 +17,7 @@ from txrocket.wire.bodies import ClusterInfo, GroupConnections, TopicConfig, Top
 
 RECENT_S: Final = 300
 EXPIRING_SHARE: Final = 0.8
+_OLD_CONNECTION_S: Final = 150  # a route lasts 30 s, and a silent member 120 s
 
 
 class NameServerView(msgspec.Struct):
@@ -48,6 +49,7 @@ class Survey(msgspec.Struct):
     groups: list[GroupView] = []
     failure: str | None = None  # what kept topics and groups from being looked at
     sets: list[ReplicaSet] = []
+    has_double_connections: bool = False
 
 
 async def take_survey(operator: Operator) -> Survey:
@@ -56,6 +58,7 @@ async def take_survey(operator: Operator) -> Survey:
         return survey
     survey.brokers = await overview.brokers(operator)
     survey.sets = await sets_of(operator, survey.brokers)
+    survey.has_double_connections = any(_is_new_proxied(f, operator.now_s) for f in survey.brokers)
     try:
         survey.topics, positions = await operator.topic_settings(), await operator.positions()
         aged = {f.row.broker for f in survey.brokers if _may_expire_soon(f, operator.now_s)}
@@ -83,6 +86,12 @@ async def _name_server(operator: Operator, address: str) -> NameServerView:
     return NameServerView(
         address, None, frozenset(brokers | {f"topic {t}" for t in topics.topic_list})
     )
+
+
+def _is_new_proxied(facts: overview.BrokerFacts, now_s: float) -> bool:
+    """Clients reach a new master through the proxy, and it still has their direct connections."""
+    began_s = facts.replica.epoch_began_ms / 1000 if facts.replica else 0
+    return bool(facts.settings.get("masterAddress")) and now_s - began_s < _OLD_CONNECTION_S
 
 
 def _may_expire_soon(facts: overview.BrokerFacts, now_s: float) -> bool:

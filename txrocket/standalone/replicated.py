@@ -13,6 +13,7 @@ from txrocket._errors import StartError, Unanswered
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.replication.electors.built_in import lock_value, read_value
 from txrocket.standalone.local import LocalBroker
+from txrocket.standalone.set_folder import how_to_begin_anew
 from txrocket.standalone.settings import set_folder
 from txrocket.standalone.side_by_side import side_by_side
 from txrocket.standalone.supervised import SupervisedBroker
@@ -64,9 +65,12 @@ class DevelopmentSet:
                 await self._wait_for("founded", lambda statuses: any(s.set_id for s in statuses))
             await self.start_absent()
             await self._settle_or_warn()
-        except (StartError, Unanswered) as error:
+        except StartError:
             await self.stop()
-            raise StartError(str(error)) from None
+            raise
+        except Unanswered as error:
+            await self.stop()
+            raise StartError(f"{error}. {how_to_begin_anew(self._configs[0].root)}") from None
 
     async def _settle_or_warn(self) -> None:
         try:

@@ -11,7 +11,7 @@ from txrocket.broker.replication.electors.built_in import read_value
 from txrocket.broker.replication.electors.elector import ElectorUnavailable
 from txrocket.broker.replication.stopped_set import forget_set, is_last_master
 from txrocket.runtime.disk import OsDisk, make_folders
-from txrocket.standalone.settings import set_folder
+from txrocket.standalone.settings import member_root, set_folder
 from txrocket.store.config import StoreConfig
 from txrocket.store.folder import StoreFolder
 
@@ -32,6 +32,10 @@ def fit_folder(root: Path, count: int) -> None:
         raise StartError(f"cannot use {set_folder(root)}: {error}") from None
 
 
+def how_to_begin_anew(root: Path) -> str:
+    return f"To go on from one store, put it at {root} and move {set_folder(root)} away"
+
+
 class _Folder:
     def __init__(self, root: Path, locks: ExitStack) -> None:
         self._disk = OsDisk()
@@ -45,8 +49,8 @@ class _Folder:
         value = self._value()
         if value is None and self._others:
             raise self._refusal("it is not known which was the last master")
-        has_too_many = len(self._others) >= count or (self._folder / "store-1").exists()
-        if value and (count == 1 or has_too_many):
+        wanted = {member_root(self._root, number) for number in range(2, count + 1)}
+        if value and (count == 1 or not wanted.issuperset(self._others)):
             self._give_up(value)
             value = None
         if value is None:
@@ -65,7 +69,7 @@ class _Folder:
     def _refusal(self, cause: str) -> StartError:
         return StartError(
             f"cannot choose among {self._root} and the stores in {self._folder}, as {cause}. "
-            f"Put the one to keep at {self._root}, and move {self._folder} away"
+            + how_to_begin_anew(self._root)
         )
 
     def _give_up(self, value: bytes) -> None:
@@ -75,7 +79,7 @@ class _Folder:
             raise self._refusal("the last master's is not among them")
         if kept != self._root:
             if self._root.exists():
-                self._move(self._root, self._folder / "store-1")
+                self._move(self._root, member_root(self._root, 1))
             self._move(kept, self._root)
         places = (Path(f"{self._folder}-old-{n}") for n in itertools.count(1))
         aside = next(place for place in places if not place.exists())

@@ -25,6 +25,10 @@ def set_folder(root: Path) -> Path:
     return Path(f"{os.path.abspath(root)}-replicas")
 
 
+def member_root(root: Path, number: int) -> Path:
+    return set_folder(root) / f"store-{number}"
+
+
 def configure(
     data: Path,
     port: int,
@@ -56,7 +60,7 @@ def configure(
         if replica_count > 1:
             _check_member(broker, replica_count)
         if member:
-            broker.root = set_folder(broker.root) / f"store-{member + 1}"
+            broker.root = member_root(broker.root, member + 1)
         brokers.append(broker)
     if len({broker.name for broker in brokers}) < broker_count:
         raise StartError("brokerName cannot be set for several brokers, as each needs its own")
