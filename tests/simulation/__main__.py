@@ -1,6 +1,7 @@
 """Runs any number of histories, or replays one."""
 
 import argparse
+import gc
 import multiprocessing
 import sys
 import traceback
@@ -33,6 +34,12 @@ def discard_log():
     globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
 
 
+def prepare_worker():
+    discard_log()
+    gc.freeze()
+    gc.set_threshold(200_000)  # a history's objects nearly all live until it ends
+
+
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.simulation", description=__doc__)
     parser.add_argument("kind", nargs="?", choices=KINDS, default="crashes")
@@ -47,7 +54,7 @@ def main():
         KINDS[arguments.kind](arguments.replay)
         return
     seeds, failed = range(arguments.first, arguments.first + arguments.count), 0
-    with multiprocessing.Pool(arguments.jobs, discard_log) as pool:
+    with multiprocessing.Pool(arguments.jobs, prepare_worker) as pool:
         for complaint in filter(
             None, pool.imap(partial(outcome, arguments.kind), seeds, chunksize=20)
         ):

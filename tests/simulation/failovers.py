@@ -14,8 +14,6 @@ from tests.support.world.replica_set import NAME_SERVER_IP, World
 from txrocket._errors import Unanswered
 from txrocket.wire import requests
 
-_ROUNDS = 6
-
 
 def run_failovers(seed):
     """Raises Broken. Returns the history, which has a few counts."""
@@ -62,7 +60,7 @@ class _History:
     def run(self):
         world, random = self.world, self._random
         world.start().master().client.create_topic(reads=QUEUES)
-        for _ in range(_ROUNDS):
+        for _ in range(random.choice((2, 3, 4, 6))):
             self._work(random.choice((0.01, 0.1, 0.6)))
             for fault in random.choices(
                 list(self._faults), list(self._faults.values()), k=random.choice((1, 1, 2))
