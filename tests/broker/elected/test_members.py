@@ -21,9 +21,10 @@ def seconds_to_elect(world):
 
 
 def test_a_killed_master_is_replaced_at_once_and_a_paused_one_when_its_lease_ends():
-    world, master, *_ = started()
-    master.kill()
-    assert seconds_to_elect(world) < 0.3
+    world, *_ = started(4)
+    for _ in range(2):
+        world.master().kill()
+        assert seconds_to_elect(world) < 0.3
     world.master().pause()
     assert 2 < seconds_to_elect(world) < 3.5
 

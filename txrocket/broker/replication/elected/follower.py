@@ -121,7 +121,8 @@ class ElectedFollower:
         """Whether to leave the master be, even if its lease has ended."""
         if news := self.news:
             return not news.gives_up
-        return self.master is not None and self._clock.seconds() < self._hopeful_until_s
+        is_new = self.master is not None and self._clock.seconds() < self._hopeful_until_s
+        return is_new and not self.is_port_closed
 
     @property
     def has_lost_master(self) -> bool:
