@@ -35,7 +35,7 @@ def test_a_switchover_and_a_rolling_restart_fail_no_send(tmp_path):
 
 def test_an_elected_set_loses_nothing_through_a_short_run_of_faults(tmp_path):
     with elected_run.Run(tmp_path, seed=0, longest_fault_s=1) as run:
-        run.start()
+        run.start(java_groups=["java5"])
         for fault in ("kill master", "partition etcd-leader", "wipe master"):
             run.inflict(fault)
         run.inflict("isolate master", seconds=5)

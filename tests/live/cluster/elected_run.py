@@ -13,6 +13,10 @@ MOST_DUPLICATES = 0.02
 LONGEST_UNREAD_S = 25
 LONGEST_FAULT_S = 10  # a lease is 3 s
 CONSUMERS = 2
+JAVA_GROUPS = {"java5": "5.3.3", "java4": "4.9.7"}
+# When a connection closes, 4.9.7 waits out the 30 s of each open pull, whatever the broker does.
+# So how long it leaves a queue unread is shown, but not judged.
+SLOW_GROUP = "java4"
 
 # "isolate" leaves the master its clients and name servers, and "unlease" its replicas too.
 FAULTS = [
@@ -39,7 +43,7 @@ class Run(ExitStack):
         self._longest_s = longest_fault_s
         self.faults = Counter()
 
-    def start(self):
+    def start(self, java_groups=tuple(JAVA_GROUPS)):
         self._set = self.enter_context(
             ElectedSet(self._folder, etcd_size=3, name_servers=2, partitions=True, haproxy=True)
         )
@@ -47,9 +51,10 @@ class Run(ExitStack):
         self._first_epoch = self._epoch()
         self._clients = clients = self.enter_context(Clients(self._folder, self._set.namesrv, 0.03))
         for _ in range(CONSUMERS):
-            clients.java_reader("java")
+            for group in java_groups:
+                clients.java_reader(group, JAVA_GROUPS[group])
             clients.our_reader("ours")
-        for number in range(QUEUES):  # these keys hash to one queue each
+        for number in range(QUEUES):
             clients.java_sender(f"java-{number}", is_ordered=True)
             clients.our_sender(f"ours-{number}", is_ordered=True)
         clients.wait_for_receipts()
@@ -104,7 +109,7 @@ class Run(ExitStack):
     def verdict(self):
         books, senders = close_books(self._clients), self._clients.senders
         verdict = {"elections": self._epoch() - self._first_epoch}
-        for client in books:
+        for client in ("ours", "java"):
             sends = (s for each in senders if each.name.startswith(client) for s in each.sends())
             verdict[f"sends of {client}"] = dict(Counter(s.outcome.split(":")[0] for s in sends))
         return verdict | {
@@ -121,8 +126,9 @@ class Run(ExitStack):
 
 
 def has_passed(verdict):
+    unread_s = [s for group, s in verdict["longest unread, s"].items() if group != SLOW_GROUP]
     return (
         not (verdict["lost"] or verdict["out of order"] or verdict["tracebacks"])
         and max(verdict["duplicates, %"].values()) < 100 * MOST_DUPLICATES
-        and max(verdict["longest unread, s"].values()) < LONGEST_UNREAD_S
+        and max(unread_s) < LONGEST_UNREAD_S
     )

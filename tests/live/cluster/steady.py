@@ -18,7 +18,8 @@ OK = "OK"
 BODY_BYTES = 500
 # The driver would shorten these.
 _STOCK_REBALANCING = [
-    f"-Drocketmq.client.rebalance.{name}Interval=20000" for name in ("wait", "lock")
+    f"-Drocketmq.client.rebalance.{name}Interval={ms}"
+    for name, ms in (("wait", 20_000), ("lock", 20_000), ("min", 1000))
 ]
 
 
@@ -135,24 +136,25 @@ class Clients(ExitStack):
     def __init__(self, folder, namesrv, pause_s=0.01):
         super().__init__()
         self._folder, self._namesrv, self._pause_s = folder, namesrv, pause_s
-        self._driver = None
+        self._drivers = {}
         self.senders, self.groups = [], {}
 
-    def _java(self):
-        if self._driver is None:
-            (folder := self._folder / "java").mkdir()
-            self._driver = Driver(TOOLS_VERSION, folder, [*jvm.LIGHT, *_STOCK_REBALANCING], 120)
-            self.callback(self._driver.kill)
-            self._driver.start()
-        return self._driver
+    def _java(self, version):
+        if version not in self._drivers:
+            (folder := self._folder / f"java-{version}").mkdir()
+            driver = Driver(version, folder, [*jvm.LIGHT, *_STOCK_REBALANCING], 120)
+            self.callback(driver.kill)
+            driver.start()
+            self._drivers[version] = driver
+        return self._drivers[version]
 
     def our_sender(self, name, is_ordered=False, **options):
         self.senders.append(OurSender(self._namesrv, name, is_ordered, self._pause_s, **options))
         self.callback(self.senders[-1].stop)
         return self.senders[-1]
 
-    def java_sender(self, name, is_ordered=False, **settings):
-        arguments = self._java(), self._namesrv, name, is_ordered, self._pause_s
+    def java_sender(self, name, is_ordered=False, version=TOOLS_VERSION, **settings):
+        arguments = self._java(version), self._namesrv, name, is_ordered, self._pause_s
         self.senders.append(JavaSender(*arguments, **settings))
         return self.senders[-1]
 
@@ -161,8 +163,9 @@ class Clients(ExitStack):
         self.callback(reader.stop)
         self.groups.setdefault(group, []).append(reader)
 
-    def java_reader(self, group):
-        self.groups.setdefault(group, []).append(JavaReader(self._java(), self._namesrv, group))
+    def java_reader(self, group, version):
+        reader = JavaReader(self._java(version), self._namesrv, group)
+        self.groups.setdefault(group, []).append(reader)
 
     def wait_for_receipts(self):
         now_s = time.time()
