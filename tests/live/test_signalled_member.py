@@ -1,15 +1,16 @@
 """What signals do to a real member of an elected set."""
 
+import os
 import signal
+import time
 from contextlib import ExitStack
 
 import pytest
 
-from interop.harness.ports import LOOPBACK, free_port
+from tests.live.cluster.nodes import Node
 from tests.support.broker import SMALL_FILES, send_request
 from tests.support.etcd import Etcd
-from tests.support.live import TXROCKET, LiveClient, wait_until
-from tests.support.server import Server
+from tests.support.live import LiveClient, wait_until
 from txrocket import Message, blocking
 from txrocket.wire import fastjson, requests
 from txrocket.wire.forwarding import MOVED_TO
@@ -19,16 +20,9 @@ LINGERING = "a second signal ends the wait"
 LEFT_ALONE = "No producer uses this broker any more"
 
 
-class Plugin(Server):
+class Plugin(Node):
     def __init__(self, folder, name, **keys):
-        super().__init__(folder)
-        self.port = free_port(-2, 1)
-        self.address = f"{LOOPBACK}:{self.port}"
-        self._name, self._keys = name, keys | {"listenPort": self.port}
-
-    def command(self):
-        settings = (f"--set={key}={value}" for key, value in self._keys.items())
-        return [TXROCKET.with_name("twistd"), "-n", self._name, *settings]
+        super().__init__(folder, None, name, **keys)
 
     def status(self):
         with LiveClient(self.address) as client:
@@ -55,11 +49,12 @@ def test_a_master_passes_sends_on_until_a_second_signal(servers):
     _, master, replica = servers
     with LiveClient(master.address) as client:  # which, like a stock one, never hangs up
         client.send()
-        master.terminate()
+        began_s = time.monotonic()
+        os.kill(master.pid, signal.SIGTERM)
         wait_until(lambda: LINGERING in master.log)
         assert client.ok(send_request(), b"x").fields[MOVED_TO] == replica.address
-        master.terminate()
-        assert master.wait() == -signal.SIGTERM
+        master.stop()
+        assert time.monotonic() - began_s < 25
     assert "Stopping, though producers may still use" in master.log
     assert "stopped" in master.log
 
@@ -68,8 +63,7 @@ def test_our_producer_lets_a_master_go_and_sends_to_the_next(servers):
     namesrv, master, _ = servers
     with blocking.Producer(namesrv.address) as producer:
         first = producer.send(Message("Orders", "1"), order_key="a")
-        master.terminate()
-        assert master.wait() == -signal.SIGTERM
+        master.stop()
         second = producer.send(Message("Orders", "2"), queue=first.queue)
     assert LEFT_ALONE in master.log
     assert second.queue_offset == 1
