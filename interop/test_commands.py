@@ -51,6 +51,9 @@ def test_cluster(kind, broker):
     assert row["version"].lower().startswith(kind.name)
     assert 0 < row["disk_percent"] <= 100
     assert broker.address in run("cluster").out
+    [found] = value("replicas")
+    assert (found["master"], found["is_elected"]) == (broker.address, False)
+    assert "are static" in complaint("switchover broker-a")
 
 
 def test_topics(broker):

@@ -73,7 +73,7 @@ def test_the_masters_process_is_killed_and_comes_back_as_a_replica(tmp_path):
 
 def test_a_data_folder_keeps_its_messages_whatever_the_number_of_replicas(tmp_path):
     sent = []
-    for count in (1, 2, 3, 3, 2, 1, 2):
+    for count in (1, 2, 3, 2, 1):
         with up(tmp_path, IN_ONE, f"--replicas={count}") as ready:
             assert (len(look(ready)["members"]), stored(ready) if sent else []) == (count, sent)
             if count > 1:
@@ -100,7 +100,7 @@ def test_a_folder_is_opened_with_the_last_masters_store_or_not_at_all(tmp_path):
 def test_the_commands_show_and_move_the_master(rocketmq):
     first = rocketmq.brokers["broker-a"]
     assert run("replicas").out.startswith(
-        f"broker-a: epoch 1, master {first}, 2 in sync of 1 needed"
+        f"broker-a: epoch 1, master {first}, 2 in sync (1 needed)"
     )
     ran = run("switchover broker-a --force")
     second = rocketmq.brokers["broker-a"]

@@ -84,7 +84,7 @@ def test_a_healthy_set_whatever_role_its_conf_names():
     found, master = desk.look(), world.master()
     assert (found.master.row.address, found.view.epoch) == (master.address, world.etcd.value.epoch)
     assert [(m.row.in_sync, m.row.lag_bytes) for m in found.members] == [(True, 0)] * 3
-    assert f"master {master.address}, 3 in sync of 2 needed" in next(_lines(found))
+    assert f"master {master.address}, 3 in sync (2 needed)" in next(_lines(found))
     roles = [facts.row.role for facts in world.wait(overview.brokers(desk.operator))]
     assert (roles, desk.findings()) == (["MASTER", "REPLICA", "REPLICA"], {})
 
@@ -271,3 +271,14 @@ def test_two_connections_of_a_client_are_no_finding_just_after_an_election_behin
             master.client.join()
         world.advance(1)
         assert list(desk.findings()) == expected
+
+
+def test_a_paused_former_master_is_no_rival_but_a_static_one_is():
+    world, desk = started()
+    (former := world.master()).pause()
+    world.advance(10)
+    assert list(desk.findings()) == ["member-down"]
+    former.wipe()
+    former.start(is_elected=False)
+    world.advance(2)
+    assert former.address in desk.findings()["two-masters"].problem

@@ -45,7 +45,7 @@ def _lines(found: ReplicaSet) -> Iterator[str]:
     facts = [f"epoch {view.epoch}"] if view else []
     facts.append(f"master {master.row.address}" if master else "no master")
     if view and view.is_elected:
-        facts.append(f"{found.in_sync_count} in sync of {view.min_in_sync} needed")
+        facts.append(f"{found.in_sync_count} in sync ({view.min_in_sync} needed)")
     elif any(member.row.role != "unreachable" for member in found.members):
         facts.append("static roles")
     yield f"{found.name}: {', '.join(facts)}"

@@ -18,6 +18,8 @@ from txrocket.wire.replica_status import ReplicaStatus
 
 _ROWS_A_TURN: Final = 4000
 _PATIENCE_S: Final = 10
+# One that routes leave out is most likely dead, and a console asks at every refresh.
+UNLISTED_PATIENCE_S: Final = 1
 
 
 class BrokerRow(msgspec.Struct):
@@ -52,8 +54,25 @@ async def brokers(operator: Operator, patience_s: float = _PATIENCE_S) -> list[B
             rows.append(BrokerRow(data.cluster, name, broker_id, address, rival_masters=rivals))
     rows.sort(key=lambda row: (row.cluster, row.broker, row.id))
     facts = await all_of(facts_of(operator, row, patience_s) for row in rows)
+    await all_of(_pardon_former_masters(operator, each) for each in facts)
     operator.pass_over({row.address for row in rows if row.error})
     return facts
+
+
+async def _pardon_former_masters(operator: Operator, master: BrokerFacts) -> None:
+    """One that was paused or cut off stays registered a while, but can acknowledge nothing."""
+    row, status = master.row, master.replica
+    if row.rival_masters and status and status.is_elected:
+        members = {member.address for member in status.members}
+        rows = [BrokerRow(row.cluster, row.broker, row.id, at) for at in row.rival_masters]
+        rivals = await all_of(facts_of(operator, each, UNLISTED_PATIENCE_S) for each in rows)
+
+        def is_member(rival: BrokerFacts) -> bool:
+            if rival.replica:
+                return rival.replica.set_id == status.set_id
+            return rival.row.error is not None and rival.row.address in members
+
+        row.rival_masters = [each.row.address for each in rivals if not is_member(each)] or None
 
 
 async def facts_of(operator: Operator, row: BrokerRow, patience_s: float) -> BrokerFacts:

@@ -8,13 +8,11 @@ import msgspec
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator
-from txrocket.ops.overview import BrokerFacts, BrokerRow
+from txrocket.ops.overview import UNLISTED_PATIENCE_S, BrokerFacts, BrokerRow
 from txrocket.wire.names import MASTER_ID
 from txrocket.wire.replica_status import ReplicaStatus
 
 PATIENCE_S: Final = 2
-# One that has left the name servers is most likely dead, and a console asks at every refresh.
-_UNLISTED_PATIENCE_S: Final = 1
 
 
 class MemberRow(msgspec.Struct):
@@ -115,7 +113,7 @@ async def _read_set(operator: Operator, registered: list[BrokerFacts]) -> Replic
     statuses = [facts.replica for facts in registered if facts.replica]
     listed = {each.address for s in statuses if s.is_elected for each in s.members}
     rows = [BrokerRow(first.cluster, first.broker, -1, at) for at in sorted(listed - known)]
-    for facts in await all_of(overview.facts_of(operator, r, _UNLISTED_PATIENCE_S) for r in rows):
+    for facts in await all_of(overview.facts_of(operator, r, UNLISTED_PATIENCE_S) for r in rows):
         members.append(_member(facts, False))
     members.sort(key=lambda member: member.row.address)
     found = ReplicaSet(first.cluster, first.broker, members, first.rival_masters or [])

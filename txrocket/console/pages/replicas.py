@@ -35,7 +35,7 @@ def _term(found: ReplicaSet) -> Flattenable:
     if not view.is_elected:
         return f"Static roles, in epoch {view.epoch}."
     began = [", which began at ", moment(found.elected_at)] if found.elected_at else ""
-    counts = f". {found.in_sync_count} in sync, of {view.min_in_sync} that sends need."
+    counts = f". {found.in_sync_count} in sync; sends need {view.min_in_sync}."
     return [f"Epoch {view.epoch}", began, counts]
 
 
