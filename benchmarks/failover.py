@@ -25,6 +25,7 @@ from tests.live.cluster.steady import OK, Clients, Send
 
 FAULTS = ("kill", "pause", "partition")
 PLANNED = ("switchover", "restart")
+JAVA_VERSIONS = ("4.9.7", "5.3.3")
 JAVA_ROUTE_POLL_S = 30
 WARM_UP_S = 3
 
@@ -33,7 +34,8 @@ class Series(NamedTuple):
     events: tuple[str, ...]
     has_haproxy: bool
     our_producers: int
-    java_producers: int
+    java_producers: int  # of each version
+    java_versions: tuple[str, ...] = JAVA_VERSIONS
     pause_s: float = 0.01
 
 
@@ -41,7 +43,7 @@ SERIES = {
     "ours": Series(FAULTS, False, 1, 0),
     "haproxy": Series(FAULTS, True, 1, 1),
     # The gap depends on when a producer next asks for its route, so several are spread over that.
-    "java": Series(FAULTS, False, 0, 6, pause_s=0.2),
+    "java": Series(FAULTS, False, 0, 6, JAVA_VERSIONS[:1], pause_s=0.2),
     "planned": Series(PLANNED, False, 1, 1),
     "planned-haproxy": Series(PLANNED, True, 1, 1),
 }
@@ -92,10 +94,11 @@ def measure(folder: Path, series: Series, event: str, count: int) -> dict[str, l
     ):
         members.start()
         for number in range(series.our_producers):
-            clients.our_sender(f"txrocket-{number}")
+            clients.our_sender(f"txrocket#{number}")
         for number in range(series.java_producers):
             time.sleep(JAVA_ROUTE_POLL_S / series.java_producers if number else 0)
-            clients.java_sender(f"Java-{number}")
+            for version in series.java_versions:
+                clients.java_sender(f"Java {version}#{number}", version=version)
         time.sleep(WARM_UP_S)
         spans = []
         for _ in range(count):
@@ -111,7 +114,7 @@ def measure(folder: Path, series: Series, event: str, count: int) -> dict[str, l
             raise RuntimeError(f"a server in {folder} logged a traceback")
         samples = defaultdict(list)
         for sender, span in itertools.product(clients.senders, spans):
-            samples[sender.name.split("-")[0]].append(sample(sender.sends(), *span))
+            samples[sender.name.split("#")[0]].append(sample(sender.sends(), *span))
         return samples
 
 

@@ -85,7 +85,7 @@ class OurSender(Sender):
 class JavaSender(Sender):
     def __init__(self, driver, namesrv, name, is_ordered, pause_s, **settings):
         self.name, self._sends = name, []
-        settings = {"namesrvAddr": namesrv, "producerGroup": name, **settings}
+        settings = {"namesrvAddr": namesrv, "producerGroup": "shop", **settings}
         arguments = TOPIC, name, is_ordered, BODY_BYTES, round(pause_s * 1000)
         self._java = driver.open("SteadySender", *arguments, settings)
 
