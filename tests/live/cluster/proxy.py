@@ -1,11 +1,12 @@
 """TCP proxies that can hold back what passes through them, as a partition does."""
 
 import asyncio
-import os
 import threading
+import time
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
+
+from tests.live.cluster.dialers import Dialers
 
 
 class Proxies:
@@ -19,8 +20,8 @@ class Proxies:
 
     def add(self, front_ip, back_ip, port):
         async def serve(reader, writer):
-            is_from = cache(partial(_holds_socket, writer.get_extra_info("peername")[1], port))
-            passable = partial(self._passable, port, is_from)
+            ports = writer.get_extra_info("peername")[1], port
+            passable = partial(self._passable, ports, time.monotonic())
             with suppress(OSError, asyncio.CancelledError):
                 await passable()
                 back_reader, back_writer = await asyncio.open_connection(back_ip, port)
@@ -42,23 +43,26 @@ class Proxies:
 
     def separate(self, server, others=None):
         """Hold back all between `server` and `others`, or else everyone, whichever dialled."""
-        self._partition = server, others
+        dialers = Dialers([each.pid for each in (server, *(others or ()))])
+        self._partition = server, others, dialers
 
     def heal(self):
         self._partition = None
 
-    def _is_cut(self, port, is_from):
+    async def _is_cut(self, ports, accepted_s):
+        _, port = ports
         if (partition := self._partition) is None:
             return port in self.cut
-        server, others = partition
-        if others is None:
-            return port in server.ports or is_from(server.pid)
+        server, others, dialers = partition
+        if others is None and port in server.ports:
+            return True
+        pid = await dialers.pid_of(ports, accepted_s)
         if port in server.ports:
-            return any(is_from(other.pid) for other in others)
-        return any(port in other.ports for other in others) and is_from(server.pid)
+            return pid is not None
+        return pid == server.pid and (others is None or any(port in o.ports for o in others))
 
-    async def _passable(self, port, is_from):
-        while self._is_cut(port, is_from):
+    async def _passable(self, ports, accepted_s):
+        while await self._is_cut(ports, accepted_s):
             await asyncio.sleep(0.02)
 
     def _call(self, coroutine):
@@ -90,17 +94,3 @@ async def _carry(reader, writer, passable):
         await passable()
     finally:
         writer.close()
-
-
-def _holds_socket(source_port, port, pid):
-    """Whether that process made the connection. On loopback, addresses do not tell."""
-    held = set()
-    for descriptor in Path(f"/proc/{pid}/fd").glob("*"):
-        with suppress(OSError):
-            held.add(os.readlink(descriptor))
-    ends = f":{source_port:04X}", f":{port:04X}"
-    sockets = Path("/proc/net/tcp").read_text().splitlines()
-    return any(
-        (local[-5:], remote[-5:]) == ends and f"socket:[{rest[6]}]" in held
-        for _, local, remote, *rest in (line.split() for line in sockets if ends[0] in line)
-    )
