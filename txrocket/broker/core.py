@@ -73,7 +73,7 @@ class Core:
     def _build_services(self, term: CurrentTerm) -> None:
         clock, config, lookup = self.machine.clock, self.config, self.store.lookup
         topics, groups, offsets = self.topics, self.groups, self.offsets
-        self.members = members = Members(clock, config, groups, term)
+        self.members = members = Members(clock, config, groups, self.lock_table, term)
         self.statistics = statistics = Statistics(clock, self.store.commit_point)
         self.holds = holds = Holds(clock)
         self.store.commit_point.on_growth(holds.queues_grew)

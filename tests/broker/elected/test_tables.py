@@ -194,3 +194,16 @@ def test_a_deposed_master_sends_no_consumer_back():
     world.advance(4)
     assert old.client.call(pull_request(offset=5)).code == ResponseCode.PULL_NOT_FOUND
     assert world.master().client.pull(offset=5).code == ResponseCode.PULL_OFFSET_MOVED
+
+
+def test_a_new_master_lists_those_who_hold_locks_until_their_heartbeats_can_have_come():
+    world, master, _ = started(2)
+    lock(master, "holder", 0)
+    lock(master, "leaver", 1)
+    master.kill()
+    client = world.master().client
+    client.join(client_id="early")
+    client.ok(requests.UnlockQueues(), lock_body("leaver", 1))
+    assert client.json(requests.ListMembers("billing"))["consumerIdList"] == ["early", "holder"]
+    world.advance(61)
+    assert client.json(requests.ListMembers("billing"))["consumerIdList"] == ["early"]

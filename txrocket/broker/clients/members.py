@@ -14,6 +14,7 @@ from txrocket.broker.clients.notices import Notices
 from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.groups import Groups
+from txrocket.broker.tables.lock_table import LockKey, LockTable
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.chores import Chore, Chores
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
@@ -41,7 +42,12 @@ class Members:
     """The producers and consumers that are online. It is the same under every role."""
 
     def __init__(
-        self, clock: IReactorTime, config: BrokerConfig, groups: Groups, term: CurrentTerm
+        self,
+        clock: IReactorTime,
+        config: BrokerConfig,
+        groups: Groups,
+        locks: LockTable,
+        term: CurrentTerm,
     ) -> None:
         self._clock = clock
         self._config = config
@@ -53,6 +59,8 @@ class Members:
         self._client_ids: dict[Channel, str] = {}
         self._joined: dict[Channel, set[str]] = {}  # the groups, of either kind, it may be in
         self._settled_s = -math.inf
+        self._locks = locks
+        self._lock_holders: dict[str, dict[str, LockKey]] = {}  # by group and id, with one lock
         self._notices = Notices(clock, self.consumers)
         self._warnings = RepeatedWarnings(clock, _log)
         self._departures = Chores(clock, COST_A_TURN)
@@ -207,6 +215,9 @@ class Members:
     def notify_all(self) -> None:
         """Have every group share out its queues, and take its locks, from a new master."""
         self._settled_s = self._clock.seconds() + SETTLING_S
+        self._lock_holders = {}
+        for key, client_id in self._locks.owners.items():
+            self._lock_holders.setdefault(key[0], {})[client_id] = key
         for name in list(self.consumers):
             self._notify(name)
 
@@ -225,10 +236,15 @@ class Members:
     def client_ids(self, session: ClientSession, name: str) -> list[str]:
         session.require_group(name)
         group = self.consumers.get(name)
-        if group is None:
+        ids = [member.client_id for member in group.members.values()] if group else []
+        if self.is_settling:
+            # Left out until its heartbeat, it would stop reading queues that no other can lock.
+            holders = self._lock_holders.get(name, {}).items()
+            ids += [holder for holder, key in holders if self._locks.owners.get(key) == holder]
+        if not ids:
             raise BadRequest(f"group {quoted(name)} has no consumer here")
         # An id that is listed twice would leave the second one's queues to nobody.
-        return list(dict.fromkeys(member.client_id for member in group.members.values()))
+        return list(dict.fromkeys(ids))
 
 
 def _warn_of_clashes(

@@ -131,8 +131,9 @@ class EtcdNode:
             raise _refused(response.code, data) from None
 
     def close(self) -> Deferred[None]:
-        self._pool.persistent = False
-        closed: Deferred[None] = self._pool.closeCachedConnections()
+        pool = self._pool
+        pool.persistent = False
+        closed: Deferred[None] = pool.closeCachedConnections()
         return closed
 
 
