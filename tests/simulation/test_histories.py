@@ -9,7 +9,7 @@ from txrocket._errors import StartError
 from txrocket.broker.scheduling.snapshots import Snapshots
 
 # Those that reach what few others do: a torn checkpoint, a deletion that cannot be saved.
-RARE_SEEDS = (1995, 4191, 5536, 9781)
+RARE_SEEDS = (1030, 1995, 4191, 5536, 9781)
 
 
 @pytest.mark.parametrize("seed", [*range(300), *RARE_SEEDS])

@@ -55,7 +55,9 @@ class Replay:
         if plan.live_topics is not None and plan.unsaved_topics:
             plan.live_topics.update(plan.unsaved_topics.named_by(record))
         if plan.live_topics is not None and record.topic not in plan.live_topics:
-            contents.deletions[record.topic] = record.log_offset + found.size
+            # A known deletion may lie further on, beyond messages that wait for the topic.
+            known = contents.deletions.get(record.topic, 0)
+            contents.deletions[record.topic] = max(record.log_offset + found.size, known)
         if record.log_offset < contents.deletions.get(record.topic, 0):
             return
         if record.log_offset >= plan.index_from:
