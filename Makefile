@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
+# These are slow, and about elections rather than the inner loops.
+ONLY_COMPILED := tests/live/test_elected_set.py tests/live/test_etcd_elector.py tests/simulation/test_failovers.py
 
 .PHONY: up test lint unit interop interop-apache bench overload scale failover simulate kills faults faults-elected soak fuzz clean
 
@@ -9,7 +11,7 @@ up: .venv/installed
 
 test: lint
 	$(PYTEST)
-	TXROCKET_PURE_PYTHON=1 $(PYTEST) tests
+	TXROCKET_PURE_PYTHON=1 $(PYTEST) tests $(addprefix --ignore=,$(ONLY_COMPILED))
 
 lint: .venv/installed
 	$(BIN)/ruff check .
