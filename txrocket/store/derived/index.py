@@ -105,7 +105,8 @@ class KeyIndex:
         if number is None or number < file.saved_entries:
             return await self._machine.readers.run(partial(_read_chain, file, slot, number))
         entries = []
-        while number >= file.saved_entries:
+        end = file.saved_entries + len(file.tail) // INDEX_ENTRY.size  # damage may point beyond
+        while file.saved_entries <= number < end:
             entries.append(
                 INDEX_ENTRY.unpack_from(file.tail, (number - file.saved_entries) * INDEX_ENTRY.size)
             )
