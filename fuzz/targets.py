@@ -13,6 +13,7 @@ from tests.support import twins
 from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import no_traceback_logged
+from tests.support.popping import batch_ack, mode_request, pop_request
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
@@ -20,13 +21,14 @@ from txrocket.filter.tags import tag_codes
 from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.settings.sources import read_conf_file
-from txrocket.wire import bodies, fastjson
+from txrocket.wire import bodies, fastjson, pop_requests
 from txrocket.wire import requests as r
 from txrocket.wire.addresses import log_offset_of_id, split_address
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.errors import BadRequest, IllegalMessage, Malformed
 from txrocket.wire.frames import Command, encode_frame
 from txrocket.wire.names import is_topic_name
+from txrocket.wire.pop import AssignmentQuery
 from txrocket.wire.properties import format_properties, parse_properties
 from txrocket.wire.recall import message_id_in_handle
 from txrocket.wire.records import decode_batch, decode_record, is_intact, log_offset_of
@@ -188,15 +190,32 @@ def requests(data: bytes) -> None:
     code, _, rest = data.partition(b"\0")
     header, _, body = rest.partition(b"\0\0")
     words = header.decode(errors="replace").split("\0")
-    if not (code.isdigit() and len(code) < 5):
+    if not (code.isdigit() and len(code) < 7):
         return
     command = Command(int(code), dict(zip(words[::2], words[1::2], strict=False)), body)
     with no_traceback_logged():
         rig = Rig(used_store()[0].after_kill(), 1_800_000_100, **SMALL)
+        rig.client.begin(pop_request(2, hidden_s=1, group="billing"))  # so that a handle can fit
+        rig.settle()
         rig.client.begin(command)
         rig.advance(1.5)
         rig.client.hang_up()
         rig.stop()
+
+
+def _pop_commands() -> list[Command]:
+    rig, place = (
+        Rig(used_store()[0].after_kill(), 1_800_000_100, **SMALL),
+        ("Orders", -1, "billing"),
+    )
+    job = rig.client.pop(2, group="billing")[0]
+    query = fastjson.encode(AssignmentQuery("Orders", "billing", "c1"))
+    plain = [
+        *(pop_request(wait_s=1, group="billing", order=True, exp="a"), job.ack(), job.change(1)),
+        *(pop_requests.Peek(*place), pop_requests.Notification(*place, 500)),
+    ]
+    with_bodies = batch_ack([job]), mode_request(), (pop_requests.QueryAssignment(), query)
+    return [q.command() for q in plain] + [q.command(body) for q, body in with_bodies]
 
 
 def request_seeds() -> Iterator[bytes]:
@@ -212,6 +231,7 @@ def request_seeds() -> Iterator[bytes]:
         q.command() for q in unrecorded
     ]
     commands.append(r.UpdateGroup().command(fastjson.encode(bodies.GroupConfig("billing"))))
+    commands += _pop_commands()
     for command in commands:
         words = [str(command.code), *(word for pair in command.fields.items() for word in pair)]
         yield "\0".join(words).encode() + b"\0\0" + command.body

@@ -10,10 +10,11 @@ from tests.support.broker import Rig, decision_request, log_offset, pull_request
 from tests.support.machine import FakeMachine
 from tests.support.network import AS_SLAVE, Pair
 from tests.support.peer import Peer
+from tests.support.popping import Job, batch_ack, mode_request, pop_request
 from txrocket import Credentials
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.server import NameServer
-from txrocket.wire import fastjson
+from txrocket.wire import fastjson, pop_requests
 from txrocket.wire import requests as r
 from txrocket.wire.bodies import (
     ConsumerData,
@@ -24,13 +25,21 @@ from txrocket.wire.bodies import (
     Subscription,
 )
 from txrocket.wire.codes import ResponseCode
+from txrocket.wire.pop import AssignmentQuery
 from txrocket.wire.recall import recall_handle
-from txrocket.wire.records import BatchEntry, encode_batch
+from txrocket.wire.records import BatchEntry, Record, encode_batch
 from txrocket.wire.signing import sign, signature
 
 BROKERS_KINDS = [
-    kind for kind in vars(r).values() if isinstance(kind, type) and hasattr(kind, "code")
+    kind
+    for kind in (vars(r) | vars(pop_requests)).values()
+    if isinstance(kind, type) and hasattr(kind, "code")
 ]
+JOB = Job(Record("Orders", 0, b"", {}, 0, 0, 0, b"", b""), "billing", 0)
+ASSIGNMENT = (
+    pop_requests.QueryAssignment(),
+    fastjson.encode(AssignmentQuery("Orders", "billing", "c")),
+)
 
 
 def guarded(home, rules=RULES, **keys):
@@ -65,6 +74,11 @@ def test_an_account_without_rights_is_refused_all_but_what_harms_nobody(tmp_path
         (r.CheckSubscription(), b"{}"),
         (r.RecallMessage("Orders", recall_handle("Orders", "b", "0", "id")), b""),
         (decision_request(half), b""),
+        (JOB.ack(), b""),
+        (JOB.change(1), b""),
+        batch_ack([JOB]),
+        mode_request(),
+        ASSIGNMENT,
     ]
     asked = {code: (least_request(code), b"") for code in rig.front_end.handlers.codes}
     asked |= {request.code: (request, body) for request, body in special}
@@ -123,6 +137,15 @@ ON_ORDERS = [
     (r.CancelTimer("Orders", "id"), b""),
     (r.ViewMessage(0), b""),
     (r.SendBack(0, "billing"), b""),
+    (pop_request(group="billing"), b""),
+    (pop_requests.Peek("Orders", 0, "billing"), b""),
+    (pop_requests.Notification("Orders", 0, "billing"), b""),
+    (pop_requests.GetPollingInfo("Orders", 0, "billing"), b""),
+    (pop_requests.GetFlight("Orders", 0, "billing", 0), b""),
+    (JOB.ack(), b""),
+    (JOB.change(1), b""),
+    batch_ack([JOB]),
+    ASSIGNMENT,
     heartbeat("billing", "Orders"),
     lock("billing", "Orders"),
 ]

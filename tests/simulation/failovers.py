@@ -176,6 +176,7 @@ class _History:
             raise Broken(f"the set does not come to rest: {world.complaints()}")
         world.wait_until(lambda: not self.traffic.open_count, 30)
         world.advance(3)  # for the timers
+        self.traffic.drain(world.master())
         world.settle()
         master = world.master()
         self.traffic.check(master)

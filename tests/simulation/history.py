@@ -6,6 +6,7 @@ from random import Random
 from unittest import mock
 
 from tests.simulation.model import QUEUES, RETRY_TOPIC, TOPICS, Broken, Model
+from tests.simulation.pop_workload import PopWorkload
 from tests.simulation.workload import DELAYS_S, Workload
 from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk, os_error
@@ -21,9 +22,12 @@ from txrocket.wire.errors import Malformed
 FALLIBLE = ("write", "sync", "sync_folder", "sync_tree", "create", "rename")
 
 
-def run_history(seed, ignores_sync=lambda path: False):
-    """Raises Broken. `ignores_sync` takes the effect out of syncs, to show that this would."""
-    random = Random(seed)
+def run_history(seed, ignores_sync=lambda path: False, may_pop=True):
+    """Raises Broken. `ignores_sync` takes the effect out of syncs, to show that this would.
+
+    With an odd seed, a second group pops.
+    """
+    random, workload = Random(seed), PopWorkload if may_pop and seed % 2 else Workload
     with (
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
@@ -31,7 +35,7 @@ def run_history(seed, ignores_sync=lambda path: False):
         mock.patch.object(queue_files, "MAX_SYNCED_SINGLY", random.choice((0, 2, 16))),
         no_traceback_logged(),
     ):
-        _History(random, ignores_sync).run()
+        _History(random, ignores_sync, workload).run()
 
 
 def random_keys(random, sync_flush):
@@ -59,13 +63,13 @@ def step_some(rig, random):
 
 
 class _History:
-    def __init__(self, random, ignores_sync):
+    def __init__(self, random, ignores_sync, workload):
         self._random = random
         self._ignores_sync = ignores_sync
         self._sync_flush = random.random() < 0.7
         self._keys = random_keys(random, self._sync_flush)
         self._model = Model(self._sync_flush)
-        self._workload = Workload(self._model, random)
+        self._workload = workload(self._model, random)
         self._disk = SimulatedDisk()
         self._now_s = START_S
 
@@ -79,6 +83,7 @@ class _History:
             self._workload.answer_checks()
         rig.advance(2)
         self._check(rig, is_drained=True)
+        self._workload.finish()
 
     def _live(self):
         random = self._random
@@ -154,6 +159,7 @@ class _History:
                 while size := int.from_bytes(data[:4], "big"):
                     record, data = loops.decode_record(data[:size]), data[size:]
                     self._model.expired[record.topic, record.body] += 1
+                    self._workload.note_expiry(record)
 
     def _crash(self):
         if self._is_attached:
@@ -163,6 +169,7 @@ class _History:
             self._model.lose_unsynced()
             self._model.may_repeat = True
             self._model.may_have_gaps |= _has_torn_checkpoint(self._remains)
+            self._workload.lose_power(self._sync_flush)
         else:
             self._remains = self._disk.after_kill()
 

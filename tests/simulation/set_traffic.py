@@ -7,7 +7,9 @@ from contextlib import suppress
 from twisted.internet.defer import Deferred
 
 from tests.simulation.model import Broken
+from tests.simulation.pop_book import DEAD_LETTERS, PopBook
 from tests.support.broker import decision_request, log_offset, pull_request, send_request
+from tests.support.popping import jobs_in
 from txrocket._errors import Unanswered
 from txrocket.loops import loops
 from txrocket.wire import fastjson, requests
@@ -17,6 +19,15 @@ from txrocket.wire.codes import ResponseCode
 QUEUES = 3
 _OK = ResponseCode.SUCCESS
 _LOCK_S = 60
+
+
+def _reign_of(member):
+    """Its epoch, if it is a master or takes itself for one."""
+    return (
+        member.broker.current_term().epoch
+        if member.is_up and member.broker.roles.is_serving
+        else None
+    )
 
 
 class Traffic:
@@ -34,6 +45,7 @@ class Traffic:
         self._locks = {}  # by queue: the owner, and when it asked
         self._positions = dict.fromkeys(range(QUEUES), 0)
         self._target = world.members[0]
+        self._pops = PopBook(world.random)
         self._actions = {
             self._send: 10,
             self._read: 4,
@@ -42,6 +54,8 @@ class Traffic:
             self._create_topic: 0.4,
             self._delete_topic: 0.2,
             self._lock: 0.7,
+            self._pop: 3,
+            self._ack: 3,
         }
 
     def act(self):
@@ -117,6 +131,25 @@ class Traffic:
             self._promise(queue, record.queue_offset, record.body)
             self._positions[queue] = max(self._positions[queue], record.queue_offset + 1)
 
+    async def _pop(self, member):
+        finished = self._pops.finished_for(_reign_of(member) or 0)
+        if (reply := await member.client.ask(self._pops.next_pop())).code == _OK:
+            self._pops.note_popped(jobs := jobs_in(reply), finished)
+            for job in jobs:
+                self._promise(*job.place, job.body)
+
+    async def _ack(self, member):
+        network = self._world.network
+        for job in self._pops.take_some():
+            reign, asked_s = _reign_of(member), network.now_s
+            self._pops.note_asking(job)
+            reply = await member.client.ask(job.ack())
+            reign = reign if reign == _reign_of(member) else None
+            self._pops.note_answer(job, reply, reign, asked_s, network.now_s)
+
+    def drain(self, master):
+        self._pops.drain(master.client, self._world.advance, _reign_of(master))
+
     async def _create_topic(self, member):
         name, count = f"topic-{next(self._numbers)}", self._random.randint(5, 16)
         if (await member.client.ask(requests.UpdateTopic(name, count, count))).code == _OK:
@@ -158,6 +191,8 @@ class Traffic:
             raise Broken(f"{twice} were stored twice")
         if not self._expires and (never := [body[:20] for body in self.owed - set(bodies)]):
             raise Broken(f"{never} waited, and are lost")
+        has_dead = DEAD_LETTERS in master.core.topics.by_name
+        self._pops.check(bodies, master.client.bodies(DEAD_LETTERS) if has_dead else ())
         for name, count in self.topics.items():
             topic = master.core.topics.by_name.get(name)
             if (topic and topic.write_queue_nums) != count:

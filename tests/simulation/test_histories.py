@@ -6,16 +6,42 @@ from tests.simulation.role_changes import run_role_changes
 from tests.simulation.truncations import run_truncation
 from tests.support import disk
 from txrocket._errors import StartError
+from txrocket.broker.popping.ledger import Ledger
+from txrocket.broker.popping.notes import Wording
 from txrocket.broker.scheduling.snapshots import Snapshots
 
 # Those that reach what few others do: a torn checkpoint, a deletion that cannot be saved.
 RARE_SEEDS = (1030, 1995, 4191, 5536, 9781)
 
 
-@pytest.mark.parametrize("seed", [*range(300), *RARE_SEEDS])
+@pytest.mark.parametrize("seed", range(300))
 def test_no_promise_is_broken(seed):
     """To see one at work: python -m tests.simulation --replay SEED"""
     run_history(seed)
+
+
+@pytest.mark.parametrize("seed", RARE_SEEDS)
+def test_no_promise_is_broken_in_a_rare_history(seed):
+    run_history(seed, may_pop=False)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "broken", "complaint"),
+    [
+        (Wording, "finished", lambda *_: (), "come again"),
+        (Ledger, "floor", property(lambda ledger: ledger.cursor), "neither acknowledged"),
+    ],
+    ids=["acks are not noted", "the offset passes those in flight"],
+)
+def test_the_model_notices_a_fault_in_pop(monkeypatch, log, owner, name, broken, complaint):
+    def run_many():
+        for seed in range(1, 600, 2):
+            run_history(seed)
+
+    monkeypatch.setattr(owner, name, broken)
+    with pytest.raises(Broken, match=complaint):
+        run_many()
+    log.take_failures()
 
 
 @pytest.mark.parametrize(

@@ -41,12 +41,26 @@ class Workload:
     def listen(self):
         for opaque in list(self._waiting) if not self._is_deaf else ():
             if reply := self._client.peek(opaque):
-                on_success = self._waiting.pop(opaque)
-                if reply.code == ResponseCode.SUCCESS and "slave" not in (reply.remark or ""):
-                    on_success(reply)
+                self._waiting.pop(opaque)(reply)
+
+    def lose_power(self, was_synced):
+        """For a workload that keeps books of its own, as are the next two."""
+
+    def note_expiry(self, record):
+        pass
+
+    def finish(self):
+        pass
 
     def _ask(self, request, body=b"", on_success=lambda reply: None):
-        self._waiting[self._client.begin(request, body)] = on_success
+        def hear(reply):
+            if reply.code == ResponseCode.SUCCESS and "slave" not in (reply.remark or ""):
+                on_success(reply)
+
+        self._ask_and_hear(request, body, hear)
+
+    def _ask_and_hear(self, request, body, hear):
+        self._waiting[self._client.begin(request, body)] = hear
 
     def act(self):
         actions = self._actions()

@@ -6,6 +6,7 @@ from twisted.internet.testing import MemoryReactor
 
 from tests.support.machine import START_S, FakeMachine
 from tests.support.peer import Caller, Peer
+from tests.support.popping import Popping
 from txrocket.broker.broker import Broker
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.frontends.remoting.front_end import RemotingFrontEnd
@@ -134,7 +135,7 @@ def decision_request(receipt, decision=8, message_id=None):
     return requests.EndTransaction("shop", *offsets, decision, message_id)
 
 
-class Operations(Caller):
+class Operations(Caller, Popping):
     """What tests do with a broker, for any client that has `call`."""
 
     def create_topic(self, topic="Orders", reads=4, writes=None, **fields):

@@ -34,7 +34,8 @@ _LIVE_KEYS = """
     transactionCheckMax longPollingEnable shortPollingTimeMills maxTransferCountOnMessageInMemory
     maxTransferBytesOnMessageInMemory slaveReadEnable slaveTimeout haSlaveFallbehindMax
     haTransferBatchSize fileReservedTime deleteWhen cleanFileForciblyEnable diskMaxUsedSpaceRatio
-    diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio diskMinFreeBytes
+    diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio diskMinFreeBytes maxInFlightPerGroup
+    maxInFlight
 """
 
 
@@ -139,6 +140,8 @@ class BrokerConfig(ServerConfig, StoreConfig):
     short_poll_ms: int = setting("shortPollingTimeMills", values.integer(), "1000")
     max_pull_count: int = setting("maxTransferCountOnMessageInMemory", values.integer(1), "32")
     max_pull_bytes: int = setting("maxTransferBytesOnMessageInMemory", values.integer(1), "262144")
+    max_group_in_flight: int = setting("maxInFlightPerGroup", values.integer(1), "100000")
+    max_in_flight: int = setting("maxInFlight", values.integer(1), "5000000")
 
     def apply(self, entries: Iterable[Entry]) -> None:
         super().apply(entries)

@@ -11,6 +11,7 @@ from txrocket.broker.consuming.group_progress import GroupProgress
 from txrocket.broker.consuming.holds import Holds
 from txrocket.broker.consuming.pulls import Pulls
 from txrocket.broker.consuming.queries import Queries
+from txrocket.broker.consuming.read_checks import ReadChecks
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.metrics.summary import Summary
 from txrocket.broker.scheduling.snapshots import Snapshots
@@ -78,15 +79,16 @@ class Core:
         self.holds = holds = Holds(clock)
         self.store.commit_point.on_growth(holds.queues_grew)
         self.filters = filters = Filters(config)
+        self.read_checks = checks = ReadChecks(config, topics, groups, term)
         self.pulls = Pulls(
-            config, lookup, topics, groups, members, holds, filters, statistics, term
+            config, lookup, checks, groups, members, holds, filters, statistics, term
         )
         self.queries = Queries(config, lookup, topics)
         self.group_offsets = GroupOffsets(config, lookup, members, offsets, term)
         self.group_progress = GroupProgress(
-            clock, config, lookup, topics, members, offsets, statistics.pulled
+            clock, config, lookup, topics, members, offsets, statistics.pulled, term
         )
-        self.summary = Summary(clock, lookup, topics, members, offsets, statistics)
+        self.summary = Summary(clock, lookup, topics, members, offsets, statistics, term)
         self._files = topics.file, groups.file, offsets.file, *self.snapshots.files
         self._repeaters = (
             members,

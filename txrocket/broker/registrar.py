@@ -9,7 +9,7 @@ from twisted.internet.defer import Deferred, gatherResults
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from txrocket._errors import RocketError
+from txrocket._errors import Refusal, RocketError, Unanswered
 from txrocket.broker.clients.access_control import AccessControl
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tables.topics import Topics
@@ -19,8 +19,8 @@ from txrocket.remoting.pool import ConnectionPool, server_pool
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.timing import Alarm, within
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import KvTable, TopicTable
-from txrocket.wire.codes import Perm
+from txrocket.wire.bodies import KvTable, Route, TopicTable
+from txrocket.wire.codes import Perm, ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.hashing import masked_crc
 from txrocket.wire.names import MASTER_ID
@@ -108,6 +108,22 @@ class Registrar:
             link.register_all()
         return gatherResults([link.attempts.idle() for link in self._links])
 
+    async def route_of(self, topic: str) -> Route | None:
+        """Over the whole cluster, or None if the name server knows no such topic."""
+        problem = Unanswered("this broker has no name server to ask for the topic's route")
+        request = requests.GetRoute(topic, only_existing=True).command()
+        for link in sorted(self._links, key=lambda link: link.is_failing):
+            try:
+                reply = await self._pool.call(link.address, self.sign(request), PATIENCE_S)
+                return fastjson.decode(reply.body, Route)
+            except Unanswered as error:
+                problem = error
+            except Refusal as refusal:
+                if refusal.code != ResponseCode.TOPIC_NOT_EXIST:
+                    raise
+                return None
+        raise problem
+
     async def stop(self) -> None:
         links, self._links = self._links, []
         await gatherResults([Deferred.fromCoroutine(link.stop()) for link in links])
@@ -128,7 +144,7 @@ class _Link:
         self._config = config
         self._topics = topics
         self._pool = pool
-        self._address = address
+        self.address = address
         self._period_s = min(max(config.register_period_ms / 1000, 10), 60)
         self._alarm = Alarm(clock, self.register_all)
         self._connection: Connection | None = None
@@ -152,19 +168,19 @@ class _Link:
         if self._is_stopped:
             return
         try:
-            connection = await self._pool.connect(self._address)
+            connection = await self._pool.connect(self.address)
             is_new = self._note_connection(connection)
             names = self._topics.by_name if is_new or self._changed is None else self._changed
             self._changed = set()
             timeout_s = self._config.register_timeout_ms / 1000
             registration = self._registrar.sign(self._registration(names))
-            reply = await self._pool.call(self._address, registration, timeout_s)
+            reply = await self._pool.call(self.address, registration, timeout_s)
             self._registrar.on_answer(self._read_answer(reply))
         except RocketError as error:
             self._note_failure(error)
         else:
             if is_new or self.is_failing:
-                _log.info("Registered with the name server at {address}", address=self._address)
+                _log.info("Registered with the name server at {address}", address=self.address)
             self.is_failing, self._retry_s = False, FIRST_RETRY_S
 
     def _read_answer(self, reply: Command) -> Registration:

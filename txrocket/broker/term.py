@@ -1,6 +1,6 @@
 """What the permanent parts of a broker ask of its present role, without knowing which that is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from txrocket.runtime.errors import StoreUnavailable
@@ -8,6 +8,7 @@ from txrocket.store.derived.queues import QueueKey
 from txrocket.store.retention import Keeper
 
 if TYPE_CHECKING:
+    from txrocket.broker.popping.ledger import Ledger
     from txrocket.broker.tables.admin import TableAdmin
     from txrocket.broker.tables.locks import Locks
     from txrocket.broker.write_services import WriteServices
@@ -65,6 +66,13 @@ class Term(Keeper):
     def admit_pull(self, group: str, key: QueueKey, offset: int, commit: int | None) -> int | None:
         """Take a pull's own commit, if any, and return where to send it if not to `offset`."""
         return None
+
+    def is_popping(self, group: str, topic: str) -> bool:
+        return False
+
+    def ledgers_of(self, group: str, topic: str) -> Mapping[int, "Ledger"]:
+        """What it has in flight, by queue id. Only a master knows."""
+        return {}
 
     def check_readable(self) -> None:
         """Raise StoreUnavailable if the log is not fit to be pulled from."""

@@ -1,11 +1,14 @@
 """All that stores messages, built afresh from the log for each term of a master."""
 
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from twisted.internet.defer import Deferred
 
 from txrocket.broker.consuming.retries import Retries
+from txrocket.broker.popping.ledgers import Ledgers
+from txrocket.broker.popping.services import PopServices
 from txrocket.broker.publishing.admission import Admission
 from txrocket.broker.publishing.publisher import Publisher
 from txrocket.broker.publishing.request_reply import RequestReply
@@ -26,7 +29,13 @@ if TYPE_CHECKING:
 
 
 class WriteServices:
-    def __init__(self, core: "Core", log: TermLog) -> None:
+    def __init__(
+        self,
+        core: "Core",
+        log: TermLog,
+        ledgers: Ledgers,
+        save_tables: Callable[[], Awaitable[None]],
+    ) -> None:
         self.log = log
         config, topics, members, snapshots = core.config, core.topics, core.members, core.snapshots
         parking = Parking(log.clock, config, topics, log.lookup)
@@ -44,20 +53,22 @@ class WriteServices:
             config, log, topics, members, core.access, parking, self.open_transactions
         )
 
+        self.popping = PopServices(core, log, ledgers, self.retries, save_tables)
+
         self._journals = self.delays.journal, self.open_transactions.journal, self.timers.journal
         self._saves = Coalesced(lambda: Deferred.fromCoroutine(self._save()))
         self._saver = Repeater(log.clock, config.progress_save_interval_ms / 1000, self._saves.run)
 
     def start(self) -> None:
-        for part in (*self._journals, self.transaction_checks, self._saver):
+        for part in (*self._journals, self.popping.journal, self.transaction_checks, self._saver):
             part.start()
 
-    async def may_delete(self, log_offset: int) -> bool:
-        """Whether nothing that waits still needs the log below there."""
+    async def may_delete(self, log_offset: int, for_room: bool) -> bool:
+        """Whether nothing that waits or is in flight still needs the log below there."""
         for journal in self._journals:
             if not await journal.may_delete(log_offset):
                 return False
-        return True
+        return await self.popping.may_delete(log_offset, for_room)
 
     async def _save(self) -> None:
         for journal in self._journals:
@@ -67,6 +78,7 @@ class WriteServices:
     async def stop(self) -> None:
         self._saver.stop()
         await self.transaction_checks.stop()  # first, as it may be waiting on a journal
+        await self.popping.stop()
         for journal in self._journals:
             await journal.stop()
         await self._saves.run()

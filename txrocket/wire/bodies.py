@@ -223,10 +223,15 @@ class DelayOffsets(Body):
     offset_table: dict[int, int]  # by level
 
 
-class QueueProgress(Body):
+class QueueProgress(Body, omit_defaults=True):
+    """For a group that pops, `consumer_offset` is a count of what is finished and not a place."""
+
     broker_offset: int
     consumer_offset: int
     last_timestamp: int
+    # These two only while messages are in flight. The second is txrocket's own.
+    pull_offset: int | None = None
+    oldest_offset: int | None = None
 
 
 class ConsumeStats(Body):
@@ -244,13 +249,15 @@ class AllProgress(Body):
     groups: list[dict[str, list[ReadProgress]]] = field(name="consumeStatsList")
 
 
-class TopicProgress(Body, gc=False):
+class TopicProgress(Body, gc=False, omit_defaults=True):
     """Of one topic by one group. The lists go by queue id."""
 
     group: str
     topic: str
     committed: list[int]
     ends: list[int]
+    # By queue id: the count of messages in flight, if any, and the offset of the oldest.
+    in_flight: dict[int, tuple[int, int]] = {}
 
 
 class ProgressPage(Body):
@@ -323,6 +330,7 @@ class Reading(Body):
     committed: int = 0
     backlog: int = 0
     oldest_ms: int = 0
+    in_flight: int = 0
 
 
 class GroupSummary(Body):

@@ -34,6 +34,18 @@ class ResponseCode(IntEnum):
     UPDATE_ADDRESSES_FAILED = 211
 
 
+class PopCode(IntEnum):
+    """Response codes of RocketMQ 5, which gives two of those above another meaning for pops."""
+
+    INVALID_PARAMETER = 29
+    NO_MESSAGE = 208
+    POLLING_FULL = 209
+    POLLING_TIMEOUT = 210
+
+
+ALL_QUEUES = -1  # as a pop's queue id
+MAX_POP_COUNT = 32
+
 # The flag sets are plain integers: IntFlag arithmetic costs a microsecond on every message.
 
 

@@ -40,6 +40,7 @@ TIMER_TOPIC: Final = "rmq_sys_txrocket_timers"
 PROGRESS_TOPIC: Final = "rmq_sys_txrocket_delay_progress"
 # Changes of topics and groups. It keeps the name by which format 1 knows it.
 TABLE_NOTES_TOPIC: Final = "rmq_sys_txrocket_deletions"
+POP_NOTES_TOPIC: Final = "rmq_sys_txrocket_in_flight"
 LOST_TOPIC: Final = "rmq_sys_txrocket_lost"
 
 # Topics that only the broker itself writes to.
@@ -54,6 +55,7 @@ INTERNAL_TOPICS: Final = frozenset(
         TIMER_TOPIC,
         PROGRESS_TOPIC,
         TABLE_NOTES_TOPIC,
+        POP_NOTES_TOPIC,
         LOST_TOPIC,
     }
 )

@@ -143,6 +143,36 @@ def log_offset_of(data: bytes | memoryview) -> int:
     return int.from_bytes(data[28:36], "big")
 
 
+def split_records(data: bytes) -> dict[int, bytes]:
+    """Intact records of one queue, by their offsets in it."""
+    records, start = {}, 0
+    while start < len(data):
+        end = start + int.from_bytes(data[start : start + 4], "big")
+        records[int.from_bytes(data[start + 20 : start + 28], "big")] = data[start:end]
+        start = end
+    return records
+
+
+def with_more_reconsumes(data: bytes, more: int) -> bytes:
+    """The same record but for that count, which no checksum covers."""
+    at = _HEADS[data[_SYS_FLAG_LOW_BYTE] & _HOST_BITS].size - 16
+    count = min(int.from_bytes(data[at : at + 4], "big", signed=True) + more, 2**31 - 1)
+    return b"".join((data[:at], count.to_bytes(4, "big", signed=True), memoryview(data)[at + 4 :]))
+
+
+def without_property(data: bytes, name: str) -> bytes:
+    """Records, one after another."""
+    if name.encode() + b"\x01" not in data:
+        return data
+    records, start = [], 0
+    while start < len(data):
+        end = start + int.from_bytes(data[start : start + 4], "big")
+        record = decode_record(data[start:end])
+        records.append(encode_record(record) if record.properties.pop(name, 0) else data[start:end])
+        start = end
+    return b"".join(records)
+
+
 def bad_record() -> Malformed:
     return Malformed("a record ends too soon, or its magic number or one of its sizes is wrong")
 

@@ -220,6 +220,7 @@ class SendBack(Request):
     unit_mode: bool = False
     max_reconsume_times: Int32 | None = None
     origin_msg_id: str | None = None
+    origin_topic: str | None = None  # Apache 5 fails without it
 
 
 class EndTransaction(Request):

@@ -143,7 +143,7 @@ class Members:
             group = self.consumers[name] = ConsumerGroup(consumer)
         before = group.members.get(member.channel)
         if group.put(consumer, member):
-            self._notify(name)
+            self.notify(name)
         if before is None or before.expressions != member.expressions:
             # One that now comes through masterAddress may still have its direct connection.
             may_be_twice = self.is_settling and self._config.master_address
@@ -208,7 +208,7 @@ class Members:
             return
         group.remove(channel)
         if group.members:
-            self._notify(name)
+            self.notify(name)
         else:
             del self.consumers[name]
 
@@ -219,18 +219,19 @@ class Members:
         for key, client_id in self._locks.owners.items():
             self._lock_holders.setdefault(key[0], {})[client_id] = key
         for name in list(self.consumers):
-            self._notify(name)
+            self.notify(name)
 
     @property
     def is_settling(self) -> bool:
         """Whether the master has just changed, so that heartbeats may not have followed yet."""
         return self._clock.seconds() < self._settled_s
 
-    def _notify(self, name: str) -> None:
+    def notify(self, name: str) -> None:
+        """Have the group share out its queues again."""
         settings = self._groups.by_name.get(name)
         if settings and not settings.notify_consumer_ids_changed_enable:
             return
-        if self._config.notify_members:
+        if self._config.notify_members and name in self.consumers:
             self._notices.group_changed(name)
 
     def client_ids(self, session: ClientSession, name: str) -> list[str]:

@@ -8,7 +8,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from txrocket.access.accounts import AccessDenied, Account
+from txrocket.access.accounts import SUB, AccessDenied, Account
 from txrocket.broker.clients.read_allowance import ReadAllowance
 from txrocket.runtime.budget import Budget
 from txrocket.wire.bodies import MessageQueue
@@ -96,6 +96,11 @@ class ClientSession:
     def require_group(self, group: str) -> None:
         if self.account:
             self._require(self.account.require_group, group)
+
+    def require_reader(self, group: str, topic: str) -> None:
+        if self.account:
+            self.require_group(group)
+            self.require_topic(topic, SUB)
 
     def require_message(self, record: Record, right: int) -> None:
         """A message that waits belongs to the topic that it is bound for."""

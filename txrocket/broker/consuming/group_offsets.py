@@ -51,6 +51,13 @@ class GroupOffsets:
             ResponseCode.QUERY_NOT_FOUND, f"group {quoted(group)} has no offset in this queue yet"
         )
 
+    async def latest_start(self, key: QueueKey) -> int:
+        """Where a new group starts that wants only what is sent from now on."""
+        queue = self._lookup.queue(*key)
+        if queue is None:
+            return 0
+        return queue.start if await self._must_be_read_whole(queue) else queue.visible_end
+
     async def _must_be_read_whole(self, queue: ConsumeQueue) -> bool:
         first = await self._lookup.entries(queue, queue.start, 1)
         if first and first[0][0] < self._offsets.lost_at:

@@ -13,6 +13,7 @@ from txrocket.broker.config import BrokerConfig
 from txrocket.broker.metrics.rates import Rates
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
+from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
@@ -47,6 +48,7 @@ class GroupProgress:
         members: Members,
         offsets: Offsets,
         pulled: Rates,
+        term: CurrentTerm,
     ) -> None:
         self._clock = clock
         self._config = config
@@ -55,6 +57,7 @@ class GroupProgress:
         self._members = members
         self._offsets = offsets
         self._pulled = pulled
+        self._term = term
 
     def connections(self, session: ClientSession, name: str) -> GroupConnections:
         session.require_group(name)
@@ -109,8 +112,12 @@ class GroupProgress:
             if cost >= PAGE_COST:
                 return found, pair.slot
             progress = TopicProgress(pair.group, pair.topic, [], [])
+            ledgers = self._term().ledgers_of(pair.group, pair.topic)
             for queue_id in range(self._queue_count(pair.group, pair.topic, ordered_only)):
-                progress.committed.append(pair.offsets.get(queue_id, 0))
+                if (ledger := ledgers.get(queue_id)) and ledger.in_flight:
+                    progress.in_flight[queue_id] = ledger.in_flight, ledger.floor
+                read_to = ledger.finished_count if ledger else pair.offsets.get(queue_id, 0)
+                progress.committed.append(read_to)
                 progress.ends.append(self._lookup.offsets(pair.topic, queue_id).stop)
                 await pacer.spend()
             if progress.ends:
@@ -140,7 +147,11 @@ class GroupProgress:
                 last_ms = await lookup.store_time_ms(timed, read_to - 1)
                 queue = MessageQueue(self._config.name, queue_id, name)
                 end = lookup.offsets(name, queue_id).stop
-                stats.offset_table[queue] = QueueProgress(end, read_to, last_ms or 0)
+                progress = stats.offset_table[queue] = QueueProgress(end, read_to, last_ms or 0)
+                if ledger := self._term().ledgers_of(group, name).get(queue_id):
+                    progress.consumer_offset = ledger.finished_count
+                    if ledger.in_flight:
+                        progress.pull_offset, progress.oldest_offset = ledger.cursor, ledger.floor
                 await pacer.spend(READ_COST if last_ms else 1)
             await pacer.spend(_TOPIC_COST)
         return stats
@@ -169,7 +180,10 @@ class GroupProgress:
     async def reset(
         self, session: ClientSession, group: str, name: str, timestamp_ms: int, may_skip: bool
     ) -> dict[MessageQueue, int]:
-        """Online consumers would overwrite stored offsets, so they are told and do the storing."""
+        """Consumers that pull would overwrite stored offsets, so they are told and do the storing.
+
+        Those that pop keep none, so their group is moved here, and what was in flight is void.
+        """
         session.require_group(group)
         session.require_topic(name, SUB)
         topic = self._topics.by_name.get(name)
@@ -195,6 +209,10 @@ class GroupProgress:
             raise BadRequest(f"group {quoted(group)} has never read topic {name}")
         if online is None:
             raise _not_online(group)  # on this code mqadmin stores the offsets itself
+        if (term := self._term()).is_popping(group, name):
+            for queue, offset in moves.items():
+                term.commit_offset(group, (name, queue.queue_id), offset)
+            await self._offsets.file.save()
         for channel in list(online.members):
             channel.move_offsets(group, name, timestamp_ms, moves)
         return moves

@@ -23,7 +23,7 @@ class Hold:
 
     __slots__ = ("_has_grown", "_is_over", "_waiting", "channel", "key", "timeout_s")
 
-    def __init__(self, channel: Channel, key: QueueKey, timeout_s: float) -> None:
+    def __init__(self, channel: Channel, key: Hashable, timeout_s: float) -> None:
         self.channel = channel
         self.key = key
         self.timeout_s = timeout_s
@@ -63,7 +63,7 @@ class Holds:
     def __init__(self, clock: IReactorTime) -> None:
         self._clock = clock
         # Dicts serve as ordered sets, so that the longest waiter is woken first.
-        self._by_queue: dict[QueueKey, dict[Hold, None]] = {}
+        self._by_queue: dict[Hashable, dict[Hold, None]] = {}
         self._by_channel: dict[Channel, set[Hold]] = {}
         # Those with one time-out end in the order in which they came, and so share an alarm.
         self._by_timeout: dict[float, tuple[OrderedDict[Hold, float], Alarm]] = {}
@@ -74,8 +74,8 @@ class Holds:
         self._is_waking = False
         self.count = 0
 
-    def open(self, channel: Channel, key: QueueKey, timeout_s: float) -> Hold:
-        """The caller must `close` it."""
+    def open(self, channel: Channel, key: Hashable, timeout_s: float) -> Hold:
+        """The caller must `close` it, and also wake it unless `key` is a queue's."""
         if self.count >= MAX_HOLDS:
             raise Refusal(ResponseCode.SYSTEM_BUSY, f"{MAX_HOLDS} pulls are waiting already")
         hold = Hold(channel, key, timeout_s)
@@ -140,8 +140,11 @@ class Holds:
             self._by_timeout.pop(timeout_s)[1].clear()
 
     def disconnected(self, channel: Channel) -> None:
-        if holds := self._by_channel.get(channel):
-            self._begin(channel, (hold.end for hold in list(holds)))
+        self.end(list(self._by_channel.get(channel, ())))
+
+    def end(self, holds: list[Hold]) -> None:
+        if holds:
+            self._begin(object(), (hold.end for hold in holds))
 
     def _begin(self, cause: Hashable, wakes: _Round) -> None:
         self._rounds[cause] = wakes

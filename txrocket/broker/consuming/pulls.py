@@ -12,16 +12,16 @@ from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.filters import Filters
 from txrocket.broker.consuming.holds import Holds
+from txrocket.broker.consuming.read_checks import ReadChecks, forbidden
 from txrocket.broker.consuming.shared_reads import SHARED_BYTES, SharedReads
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.groups import Groups
-from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.errors import QueueFileMissing
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
 from txrocket.store.lookup import Lookup, Selection
 from txrocket.wire.bodies import GroupConfig
-from txrocket.wire.codes import Perm, ResponseCode
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import RETRY_PREFIX
 from txrocket.wire.records import log_offset_of
@@ -64,7 +64,7 @@ class Pulls:
         self,
         config: BrokerConfig,
         lookup: Lookup,
-        topics: Topics,
+        checks: ReadChecks,
         groups: Groups,
         members: Members,
         holds: Holds,
@@ -74,7 +74,7 @@ class Pulls:
     ) -> None:
         self._config = config
         self._lookup = lookup
-        self._topics = topics
+        self._checks = checks
         self._groups = groups
         self._members = members
         self._holds = holds
@@ -122,19 +122,8 @@ class Pulls:
         return group.which_broker_when_consume_slowly if is_slow else group.broker_id
 
     def _admit(self, pull: Pull) -> Selection:
-        """Make Apache's checks, in its order, and return what the pull selects."""
-        term = self._term()
-        term.check_readable()
-        if not self._config.permission & Perm.READ:
-            raise _forbidden(f"{self._config.name} may not be read from (brokerPermission)")
-        if (group := self._groups.by_name.get(pull.group)) is None:
-            term.provide_group(pull.group)
-            group = self._groups.require(pull.group)
-        if not group.consume_enable:
-            raise _forbidden(f"consuming is switched off for group {group.group_name}")
-        topic = self._topics.require(pull.topic)
-        if not topic.perm & Perm.READ:
-            raise _forbidden(f"topic {pull.topic} may not be read from (its perm is {topic.perm})")
+        """Returns what the pull selects."""
+        group, topic = self._checks.admit(pull.group, pull.topic)
         if not 0 <= pull.queue_id < topic.read_queue_nums:
             raise BadRequest(
                 f"topic {pull.topic} has {topic.read_queue_nums} read queues here, "
@@ -147,7 +136,7 @@ class Pulls:
     def _registered_selection(self, pull: Pull, settings: GroupConfig) -> Selection:
         group = self._members.consumers.get(pull.group)
         if group and not settings.consume_broadcast_enable and group.latest.broadcasts:
-            raise _forbidden(f"broadcasting is switched off for group {pull.group}")
+            raise forbidden(f"broadcasting is switched off for group {pull.group}")
         subscription = group.subscriptions.get(pull.topic) if group else None
         is_known = subscription and subscription.sub_version >= pull.subscription_version
         is_retry = pull.topic.startswith(RETRY_PREFIX) and self._config.filter_retries
@@ -239,7 +228,3 @@ class Pulls:
         if result.code == _NOTHING_YET and offset != pull.offset:
             return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", offset)
         return result
-
-
-def _forbidden(remark: str) -> Refusal:
-    return Refusal(ResponseCode.NO_PERMISSION, remark)

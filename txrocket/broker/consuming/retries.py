@@ -4,11 +4,11 @@ from typing import Final, NamedTuple
 
 from msgspec.structs import replace
 
-from txrocket._errors import Refusal
 from txrocket.access.accounts import SUB
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.commits import wait_for
 from txrocket.broker.config import BrokerConfig
+from txrocket.broker.consuming.read_checks import forbidden
 from txrocket.broker.metrics.rates import Rates, Tally
 from txrocket.broker.scheduling.parking import Parking
 from txrocket.broker.tables.groups import Groups
@@ -19,10 +19,10 @@ from txrocket.store.writer import Commit
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupConfig
-from txrocket.wire.codes import Perm, ResponseCode, TopicFlag
+from txrocket.wire.codes import Perm, TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import DEAD_LETTER_PREFIX, INTERNAL_TOPICS, RETRY_PREFIX
-from txrocket.wire.records import Record, goes_by
+from txrocket.wire.records import Record, encode_properties, goes_by
 
 FIRST_RETRY_LEVEL: Final = 3
 _MAX_COUNT: Final = 2**31 - 1
@@ -59,7 +59,7 @@ class Retries:
         session.require_group(failure.group)
         group = self._group(failure.group)
         if not self._config.permission & Perm.WRITE:
-            raise _forbidden(f"{self._config.name} may not be written to (brokerPermission)")
+            raise forbidden(f"{self._config.name} may not be written to (brokerPermission)")
         if group.retry_queue_nums <= 0:
             return "the group's retryQueueNums is 0, so the message is dropped"
         async with session.channel.allowance.reading(
@@ -69,11 +69,7 @@ class Retries:
         return await wait_for(commit, "the retry is stored")
 
     def _store_again(self, failed: Record, failure: FailedMessage, group: GroupConfig) -> Commit:
-        retry = replace(failed, reconsume_times=min(failed.reconsume_times + 1, _MAX_COUNT))
-        retry.prepared_log_offset = 0
-        retry.properties.setdefault(p.RETRY_TOPIC, failed.topic)
-        first_id = offset_message_id(failed.store_host, failed.log_offset)
-        retry.properties.setdefault(p.ORIGIN_MESSAGE_ID, first_id)
+        retry = _copy_of(failed, failures=1)
         if failure.delay_level < 0 or failed.reconsume_times >= _limit(group, failure.max_retries):
             self._set_aside(retry, group)
         else:
@@ -82,7 +78,7 @@ class Retries:
                 RETRY_PREFIX + failure.group, group.retry_queue_nums, sys_flag
             )
             if not topic.perm & Perm.WRITE:
-                raise _forbidden(f"topic {topic.topic_name} may not be written to")
+                raise forbidden(f"topic {topic.topic_name} may not be written to")
             retry.topic = topic.topic_name
             retry.queue_id = failed.queue_offset % max(topic.write_queue_nums, 1)
             level = failure.delay_level or FIRST_RETRY_LEVEL + max(failed.reconsume_times, 0)
@@ -116,6 +112,13 @@ class Retries:
             self._set_aside(record, group)
         return is_spent
 
+    def dead_letter(self, record: Record, group: GroupConfig, failures: int) -> Record:
+        """For the caller to store. Raises a `Refusal` if there can be none."""
+        letter = _copy_of(record, failures)
+        self._set_aside(letter, group)
+        encode_properties(letter.properties)
+        return letter
+
     def _group(self, name: str) -> GroupConfig:
         self._groups.provide(name)
         return self._groups.require(name)
@@ -126,9 +129,14 @@ class Retries:
         record.properties[p.DELAY] = "0"
 
 
+def _copy_of(failed: Record, failures: int) -> Record:
+    copy = replace(failed, reconsume_times=min(failed.reconsume_times + failures, _MAX_COUNT))
+    copy.prepared_log_offset = 0
+    copy.properties.setdefault(p.RETRY_TOPIC, failed.topic)
+    first_id = offset_message_id(failed.store_host, failed.log_offset)
+    copy.properties.setdefault(p.ORIGIN_MESSAGE_ID, first_id)
+    return copy
+
+
 def _limit(group: GroupConfig, max_retries: int | None) -> int:
     return group.retry_max_times if max_retries is None else max_retries
-
-
-def _forbidden(remark: str) -> Refusal:
-    return Refusal(ResponseCode.NO_PERMISSION, remark)

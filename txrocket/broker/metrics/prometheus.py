@@ -21,6 +21,7 @@ def collect(broker: Broker) -> Iterator[Metric]:
     counts, lookup = core.statistics, core.store.lookup
     timers = len(term.writes().timers.pending) if term.takes_writes else 0
     transactions = len(term.writes().open_transactions.open) if term.takes_writes else 0
+    in_flight = term.writes().popping.in_flight if term.takes_writes else 0
     counts.catch_up()
     yield histogram("send_seconds", "From reading a send to answering it.", counts.send_times)
     yield histogram("fsync_seconds", "Of each sync of the commit log.", core.store.sync_times)
@@ -31,7 +32,8 @@ def collect(broker: Broker) -> Iterator[Metric]:
     ]:
         yield CounterMetricFamily(f"txrocket_{name}", text, count)
     for name, text, count in [
-        ("held_pulls", "Pulls that wait for a message.", core.holds.count),
+        ("held_pulls", "Pulls and pops that wait for a message.", core.holds.count),
+        ("inflight_messages", "Messages popped and not yet acknowledged.", in_flight),
         ("unsynced_bytes", "Of the commit log, written but not synced.", lookup.unsynced_bytes),
         ("pending_timers", "Messages that wait for their time.", timers),
         ("open_transactions", "Transactions that await a decision.", transactions),

@@ -15,7 +15,7 @@ from txrocket.runtime.slices import Pacer, next_turn
 from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.store.commit_point import CommitPoint
 from txrocket.store.derived.queues import ConsumeQueue
-from txrocket.wire.names import TABLE_NOTES_TOPIC
+from txrocket.wire.names import POP_NOTES_TOPIC, TABLE_NOTES_TOPIC
 
 # Apache's, which monitoring tools know by these names. Each holds the times below its bound.
 LATENCY_BUCKETS_MS: Final = {
@@ -85,7 +85,7 @@ class Statistics:
         for _ in range(min(len(self._grown), KEYS_A_TURN)):
             queue = self._grown.pop()
             messages, size = queue.take_added()
-            if (topic := queue.key[0]) != TABLE_NOTES_TOPIC:  # a new topic is not a message
+            if (topic := queue.key[0]) not in (TABLE_NOTES_TOPIC, POP_NOTES_TOPIC):  # no messages
                 self.stored.current[topic].add(Tally(messages, size, messages))
 
     async def catch_up_in_slices(self) -> None:

@@ -10,6 +10,7 @@ from txrocket.broker.metrics.rates import MINUTE_S, Rates
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
+from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import now_ms
 from txrocket.store.lookup import Lookup
@@ -31,6 +32,7 @@ class Summary:
         members: Members,
         offsets: Offsets,
         statistics: Statistics,
+        term: CurrentTerm,
     ) -> None:
         self._clock = clock
         self._lookup = lookup
@@ -38,6 +40,7 @@ class Summary:
         self._members = members
         self._offsets = offsets
         self._statistics = statistics
+        self._term = term
 
     async def page(self, session: ClientSession, page: int) -> tuple[BrokerSummary, int | None]:
         """With the next page, if there is one. The first is 0, and the rest have only readings."""
@@ -74,12 +77,15 @@ class Summary:
 
     async def _reading(self, group: str, topic: str, queue_count: int, pacer: Pacer) -> Reading:
         reading = Reading(group, topic, *_rates(self._statistics.pulled, (topic, group)))
-        committed = self._offsets.of(group, topic)
+        committed, ledgers = self._offsets.of(group, topic), self._term().ledgers_of(group, topic)
         for queue_id in range(queue_count):
             offsets, read_to = self._lookup.offsets(topic, queue_id), committed.get(queue_id, 0)
-            reading.committed += read_to
-            if read_to < offsets.stop:
-                reading.backlog += offsets.stop - read_to
+            ledger = ledgers.get(queue_id)
+            finished = ledger.finished_count if ledger else read_to
+            reading.committed += finished
+            reading.in_flight += ledger.in_flight if ledger else 0
+            if finished < offsets.stop:
+                reading.backlog += offsets.stop - finished
                 queue = self._lookup.queue(topic, queue_id)
                 if stored_ms := await self._lookup.store_time_ms(
                     queue, max(read_to, offsets.start)

@@ -1,6 +1,11 @@
 """What a broker does as master, however it came by the role."""
 
+from collections.abc import Mapping
+
 from txrocket.broker.core import Core
+from txrocket.broker.popping.ledger import Ledger
+from txrocket.broker.popping.ledgers import Ledgers
+from txrocket.broker.popping.waits import Waits
 from txrocket.broker.registrar import Registrar, Registration, Standing
 from txrocket.broker.replication.feeds import Feeds
 from txrocket.broker.replication.streams import Stream, Streams
@@ -51,6 +56,7 @@ class MasterTerm(Term):
             config.log_file_bytes,
         )
         self._locks = Locks(machine.clock, core.lock_table, self._notebook, self._check_master)
+        self._ledgers = Ledgers(config, core.offsets, Waits(machine.clock, core.holds))
         self._writes: WriteServices | None = None
 
     def _open_writer(self) -> Writer:
@@ -64,6 +70,14 @@ class MasterTerm(Term):
         self._core.offsets.give_up_unknown()
         self._locks.start()
 
+    def _start_writes(self) -> None:
+        self._writes = WriteServices(self._core, self._log, self._ledgers, self._save_tables)
+        self._writes.start()
+
+    async def _save_tables(self) -> None:
+        await self._notebook.gather()
+        await self._core.changes.save_tables()
+
     def _announce(self, takes_sends: bool) -> None:
         self._registrar.announce(Standing(MASTER_ID, takes_sends, self.epoch), self._registered)
 
@@ -72,6 +86,8 @@ class MasterTerm(Term):
             self._core.topics.mark_ordered(registration.ordered_topics)
 
     async def stop(self, reason: str) -> None:
+        if self._writes:
+            self._writes.popping.pause(reason)
         self._log.writer.close(reason)
         self._notebook.close()
         self._locks.stop(reason)
@@ -135,6 +151,14 @@ class MasterTerm(Term):
 
     def commit_offset(self, group: str, key: QueueKey, offset: int) -> None:
         self._core.offsets.commit(group, key, offset)
+        if offset >= 0:
+            self._ledgers.overrule(group, key)
+
+    def is_popping(self, group: str, topic: str) -> bool:
+        return self._ledgers.find(group, topic) is not None
+
+    def ledgers_of(self, group: str, topic: str) -> Mapping[int, Ledger]:
+        return self._ledgers.of(group, topic)
 
     def admit_pull(self, group: str, key: QueueKey, offset: int, commit: int | None) -> int | None:
         if commit is not None:
@@ -144,7 +168,11 @@ class MasterTerm(Term):
     async def may_delete(self, stretch: range, is_expired: bool) -> bool:
         if self._writes is None or not await self._core.changes.may_delete(stretch.stop):
             return False
-        return await self._writes.may_delete(stretch.stop)
+        return await self._writes.may_delete(stretch.stop, for_room=not is_expired)
+
+    def end_deleting(self) -> None:
+        if self._writes:
+            self._writes.popping.end_deleting()
 
     def count_unread(self, stretches: dict[QueueKey, range]) -> int:
         return self._core.offsets.count_unread(stretches)

@@ -12,7 +12,6 @@ from txrocket.broker.replication.master_term import MasterTerm
 from txrocket.broker.replication.membership import Membership
 from txrocket.broker.replication.role_file import RoleFile, RoleHistory
 from txrocket.broker.replication.streams import Stream
-from txrocket.broker.write_services import WriteServices
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.timing import Alarm
@@ -98,9 +97,8 @@ class StaticMasterTerm(MasterTerm):
             self._begin_writing()
 
     def _begin_writing(self) -> None:
-        self._writes = WriteServices(self._core, self._log)
+        self._start_writes()
         self.takes_writes = True
-        self._writes.start()
         if self._fence:
             self._fence_expiry.set(FENCE_S)
         self._announce(takes_sends=True)
@@ -126,7 +124,7 @@ class StaticMasterTerm(MasterTerm):
     def commit_offset(self, group: str, key: QueueKey, offset: int) -> None:
         if self._fence and (limit := self._fence.limit(group, key)) is not None:
             offset = min(offset, limit)
-        self._core.offsets.commit(group, key, offset)
+        super().commit_offset(group, key, offset)
 
     async def before_telling_offset(self, group: str, key: QueueKey) -> None:
         if self._fence and self._log.lookup.queue(*key):

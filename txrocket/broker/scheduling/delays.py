@@ -4,7 +4,7 @@ from functools import partial
 from typing import Final
 
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.scheduling.journal import Journal, State
+from txrocket.broker.scheduling.journal import SavedJournal, SavedState
 from txrocket.broker.scheduling.parking import Parking
 from txrocket.broker.scheduling.pump import AT_ONCE, Pump
 from txrocket.broker.scheduling.snapshots import DELAY_NOTES, Snapshot
@@ -49,7 +49,7 @@ class _Level:
         return min(stored_due_ms, self._cap_ms) if offset < self._capped_end else stored_due_ms
 
 
-class Delays(State[DelayOffsets]):
+class Delays(SavedState[DelayOffsets]):
     """Its state is the next offset of each level. Every note has them all, as does the snapshot,
     which is Apache's `delayOffset.json`.
     """
@@ -63,7 +63,7 @@ class Delays(State[DelayOffsets]):
         self._parking = parking
         self._next: dict[int, int] = {}  # by level
         self._levels: dict[int, _Level] = {}
-        self.journal = Journal(log, DELAY_NOTES, saved, self)
+        self.journal = SavedJournal(log, DELAY_NOTES, saved, self)
         self.journal.watch(SCHEDULE_TOPIC, self._queue_grew)
         for queue in log.lookup.queues():
             if queue.key[0] == SCHEDULE_TOPIC:

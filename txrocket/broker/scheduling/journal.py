@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Final, Generic, TypeVar
+from typing import Generic, TypeVar
 
 from txrocket.broker.scheduling.pump import AT_ONCE, Pump, Step
 from txrocket.broker.scheduling.snapshots import Snapshot
@@ -17,19 +17,28 @@ from txrocket.wire.records import Record
 
 _S = TypeVar("_S")
 
-_NOTES_A_STEP: Final = 256
+
+class State(ABC):
+    """What a journal keeps."""
+
+    @abstractmethod
+    def apply(self, note: Record) -> None:
+        """Take in a note that is being read back, or that `Journal.record` has just written."""
+
+    def note_loaded(self) -> None:  # noqa: B027
+        """Every old note has been applied."""
+
+    @abstractmethod
+    async def let_go(self, log_offset: int) -> bool:
+        """Whether the log below there may be deleted. It may first store again what it needs."""
 
 
-class State(ABC, Generic[_S]):
-    """What a journal keeps. `_S` is its snapshot."""
+class SavedState(State, Generic[_S]):
+    """One that also has a snapshot in a file, which is `_S`."""
 
     @abstractmethod
     def restore(self, snapshot: _S) -> int:
         """Begin as `snapshot` says, and return the offset of the first note still to apply."""
-
-    @abstractmethod
-    def apply(self, note: Record) -> None:
-        """Take in a note, whether it was just written or is being read back."""
 
     @abstractmethod
     def snapshot(self, previous: _S, notes_end: int) -> _S:
@@ -38,26 +47,23 @@ class State(ABC, Generic[_S]):
     def note_saved(self, snapshot: _S) -> None:
         """The log is synced as far as this snapshot counts it."""
 
-    @abstractmethod
-    async def let_go(self, log_offset: int) -> bool:
-        """Whether the log below there may be deleted. It may first store again what it needs."""
 
-
-class Journal(Generic[_S]):
-    """Keeps one `State` for one term: loads it, notes its progress, saves it and guards its log.
+class Journal:
+    """Keeps one `State` for one term: loads it, notes its progress and guards its log.
 
     - Progress is noted in the same write as the copies that it counts, so neither a kill nor a
       promotion repeats or skips any.
-    - The state is restored from its snapshot and the notes since. No pump runs before that.
-    - A snapshot is saved only once the log under it is synced.
+    - The state is loaded from the notes since `first_note`. No pump runs before that.
     """
 
-    def __init__(self, log: TermLog, notes: QueueKey, saved: Snapshot[_S], state: State[_S]):
+    def __init__(
+        self, log: TermLog, notes: QueueKey, state: State, first_note: int, notes_a_step: int = 256
+    ) -> None:
         self._log = log
         self._notes = notes
-        self._saved = saved
+        self._notes_a_step = notes_a_step
         self._state = state
-        self._unread = range(state.restore(saved.value), log.lookup.offsets(*notes).stop)
+        self._unread = range(first_note, log.lookup.offsets(*notes).stop)
         self._loader = Pump(log.clock, log.writer, self._load_some)
         self._pumps = [self._loader]
         self._subscriptions = ExitStack()
@@ -71,10 +77,14 @@ class Journal(Generic[_S]):
         await self._loader.until(lambda: self.is_loaded)
 
     async def _load_some(self) -> int | None:
-        notes, unread = await self._log.lookup.take(self._notes, self._unread, _NOTES_A_STEP)
+        if self.is_loaded:
+            return None
+        notes, unread = await self._log.lookup.take(self._notes, self._unread, self._notes_a_step)
         for note in notes:
             self._state.apply(note)
         self._unread = unread
+        if not unread:
+            self._state.note_loaded()
         return AT_ONCE if unread else None
 
     def pump(self, step: Step) -> Pump:
@@ -91,6 +101,8 @@ class Journal(Generic[_S]):
         self._subscriptions.callback(self._log.commit_point.on_growth_of(topic, observer))
 
     def start(self) -> None:
+        if self.is_loaded:
+            self._state.note_loaded()
         for pump in self._pumps:
             pump.wake()
 
@@ -107,6 +119,21 @@ class Journal(Generic[_S]):
         except StoreUnavailable:  # the store has said why, or the term is over
             return False
 
+    async def stop(self) -> None:
+        self._subscriptions.close()
+        for pump in self._pumps:
+            await pump.stop()
+
+
+class SavedJournal(Journal, Generic[_S]):
+    """It begins with a snapshot, and saves one only once the log under it is synced."""
+
+    _state: SavedState[_S]
+
+    def __init__(self, log: TermLog, notes: QueueKey, saved: Snapshot[_S], state: SavedState[_S]):
+        super().__init__(log, notes, state, state.restore(saved.value))
+        self._saved = saved
+
     async def save(self) -> None:
         notes, previous = self._log.lookup.queue(*self._notes), self._saved.value
         if self.is_loaded:
@@ -116,8 +143,3 @@ class Journal(Generic[_S]):
                 self._saved.replace(snapshot)
                 self._state.note_saved(snapshot)
         await self._saved.file.save()
-
-    async def stop(self) -> None:
-        self._subscriptions.close()
-        for pump in self._pumps:
-            await pump.stop()

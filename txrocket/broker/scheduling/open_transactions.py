@@ -10,7 +10,7 @@ from typing import Final
 
 from msgspec.structs import replace
 
-from txrocket.broker.scheduling.journal import Journal, State
+from txrocket.broker.scheduling.journal import SavedJournal, SavedState
 from txrocket.broker.scheduling.pump import AT_ONCE
 from txrocket.broker.scheduling.snapshots import (
     DECISIONS,
@@ -33,7 +33,7 @@ _HALVES_A_STEP: Final = 256
 _READ_AFTER_S: Final = 1
 
 
-class OpenTransactions(State[TransactionsSnapshot]):
+class OpenTransactions(SavedState[TransactionsSnapshot]):
     """Halves below `_halves_read` are open if they are in `open`, the rest unless `_decided`."""
 
     def __init__(self, log: TermLog, saved: Snapshot[TransactionsSnapshot], offsets: Offsets):
@@ -41,7 +41,7 @@ class OpenTransactions(State[TransactionsSnapshot]):
         self._offsets = offsets
         self._old_halves_end = log.lookup.offsets(*HALVES).stop
         self._decided_before: set[int] = set()  # by the notes that were read back
-        self.journal = Journal(log, DECISIONS, saved, self)
+        self.journal = SavedJournal(log, DECISIONS, saved, self)
         self._reader = self.journal.pump(self._read_some)
         self.journal.watch(HALF_TOPIC, lambda _: self._reader.wake(_READ_AFTER_S))
 

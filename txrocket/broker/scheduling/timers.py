@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Final
 
-from txrocket.broker.scheduling.journal import Journal, State
+from txrocket.broker.scheduling.journal import SavedJournal, SavedState
 from txrocket.broker.scheduling.parking import Parking
 from txrocket.broker.scheduling.pump import AT_ONCE
 from txrocket.broker.scheduling.snapshots import (
@@ -33,7 +33,7 @@ _BATCH_COUNT: Final = 64
 _BATCH_BYTES: Final = 1024 * 1024
 
 
-class Timers(State[TimersSnapshot]):
+class Timers(SavedState[TimersSnapshot]):
     def __init__(self, log: TermLog, saved: Snapshot[TimersSnapshot], parking: Parking) -> None:
         self._clock = log.clock
         self._aging = log.aging
@@ -41,7 +41,7 @@ class Timers(State[TimersSnapshot]):
         self._lookup = log.lookup
         self._parking = parking
         self._due: dict[int, None] = {}  # offsets taken from their blocks, earliest first
-        self.journal = Journal(log, TIMER_NOTES, saved, self)
+        self.journal = SavedJournal(log, TIMER_NOTES, saved, self)
         self._pump = self.journal.pump(self._step)
         self.journal.watch(TIMER_TOPIC, self._queue_grew)
 

@@ -1,5 +1,6 @@
 """Changes of topics, groups, offsets and locks, each of which is one note in the log."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Final
 
@@ -86,7 +87,15 @@ class TableChanges:
         self.applied_end = self._saved_end = saved.notes_end
         self._last_deletions: dict[str, int] = {}  # of topics whose names are held back
         self._counted_end = 0  # of a master's notes beyond an operator's that is not yet applied
+        self._deletion_observers: list[tuple[Callable[[str], None], Callable[[str], None]]] = []
         self._saves = Coalesced(lambda: Deferred.fromCoroutine(self._save()))
+
+    def on_deletion(
+        self, of_topic: Callable[[str], None], of_group: Callable[[str], None]
+    ) -> Callable[[], None]:
+        """Have these told the name, until the result is called. They must not write."""
+        self._deletion_observers.append(observers := (of_topic, of_group))
+        return lambda: self._deletion_observers.remove(observers)
 
     def replay(self) -> None:
         """Apply the notes that the tables may lack. This blocks, but after a start they are few."""
@@ -132,10 +141,14 @@ class TableChanges:
             self._store.delete_topic(name)
             self._offsets.forget_topic(name)
             self._last_deletions[name] = note.queue_offset
+            for of_topic, _ in self._deletion_observers:
+                of_topic(name)
         elif name := change.deleted_group:
             self._groups.delete(name)
             if change.with_offsets:
                 self._offsets.forget_group(name)
+            for _, of_group in self._deletion_observers:
+                of_group(name)
         self.applied_end = max(note.queue_offset + 1, self._counted_end)
         return change
 

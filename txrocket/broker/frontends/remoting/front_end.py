@@ -11,6 +11,7 @@ from txrocket.broker.frontends.remoting.admin.topics import TopicRequests
 from txrocket.broker.frontends.remoting.clients import ClientRequests
 from txrocket.broker.frontends.remoting.consuming import PULLS, ConsumingRequests
 from txrocket.broker.frontends.remoting.forwarding.forwarder import Forwarder, ForwardingHandlers
+from txrocket.broker.frontends.remoting.popping import PopRequests
 from txrocket.broker.frontends.remoting.queries import QueryRequests
 from txrocket.broker.frontends.remoting.replica_sets import ReplicaSetRequests
 from txrocket.broker.frontends.remoting.routes import Routes
@@ -37,6 +38,7 @@ class RemotingFrontEnd:
         for part in (
             Sends(core.config, core.statistics, term, store_host),
             ConsumingRequests(core, term),
+            PopRequests(term, broker.registrar),
             ClientRequests(core.machine.clock, core.members, core.filters, term),
             QueryRequests(core.queries, core.store.lookup),
             SchedulingRequests(core.snapshots, term),

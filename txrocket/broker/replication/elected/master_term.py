@@ -84,8 +84,7 @@ class ElectedMasterTerm(MasterTerm):
             if writer.is_open:
                 self._opener.set(_RETRY_S)
             return
-        self._writes = WriteServices(self._core, self._log)
-        self._writes.start()
+        self._start_writes()
         _log.info("Serving as the master of epoch {epoch}", epoch=self.epoch)
         self._review()
         self._core.members.notify_all()
@@ -101,12 +100,16 @@ class ElectedMasterTerm(MasterTerm):
     async def hold(self) -> None:
         """Take no more sends, and return once all so far is committed, offsets included."""
         self._is_holding = True
+        if self._writes:
+            self._writes.popping.pause("this master is handing its role over")
         self._review()
         await self._log.writer.in_time(self._notebook.gather())
         await self._log.writer.latest_commit()
 
     def resume(self) -> None:
         self._is_holding = False
+        if self._writes and self._log.writer.is_open:
+            self._writes.popping.resume()
         self._review()
 
     async def stop(self, reason: str) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from txrocket.wire import requests
+from txrocket.wire import pop_requests, requests
 from txrocket.wire.requests import Request
 
 
@@ -25,5 +25,8 @@ FORWARDED: Final = (
         requests.UnlockQueues,
         requests.CancelTimer,
         requests.RecallMessage,
+        pop_requests.Ack,
+        pop_requests.BatchAck,
+        pop_requests.ChangeInvisibleTime,
     )
 )

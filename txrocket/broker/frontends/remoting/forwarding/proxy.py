@@ -6,14 +6,15 @@ from txrocket.access.accounts import PUB, SUB, AccessDenied, Account
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.core import Core
 from txrocket.broker.frontends.remoting.forwarding.kinds import FORWARDED, REPLIES
-from txrocket.broker.frontends.remoting.long_bodies import decode_in_slices
+from txrocket.broker.frontends.remoting.long_bodies import decode_in_slices, decode_short
 from txrocket.broker.frontends.remoting.sessions import ForwardedSession
 from txrocket.broker.publishing.admission import reply_topics, trace_topics
-from txrocket.wire import requests
+from txrocket.wire import pop_requests, requests
 from txrocket.wire.bodies import QueuesToLock
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.forwarding import CLIENT_ACCOUNT, CLIENT_HOST, IS_UNLIMITED
 from txrocket.wire.frames import Command
+from txrocket.wire.pop import BatchAckBody
 from txrocket.wire.requests import read_request
 from txrocket.wire.signing import sign
 
@@ -47,9 +48,13 @@ class Proxy:
             session.require_topic(request.topic, PUB)
         elif isinstance(request, requests.SendBack):
             session.require_group(request.group)
-        elif isinstance(request, requests.QueryOffset):
+        elif isinstance(request, requests.QueryOffset | pop_requests.Ack):
             session.require_group(request.consumer_group)
             session.require_topic(request.topic, SUB)
+        elif isinstance(request, pop_requests.BatchAck):
+            for run in decode_short(command.body, BatchAckBody).acks:
+                session.require_group(run.group)
+                session.require_topic(run.topic, SUB)
         elif isinstance(request, requests.LockQueues | requests.UnlockQueues):
             wanted = await decode_in_slices(self._clock, command.body, QueuesToLock)
             session.require_group(wanted.consumer_group)

@@ -1,0 +1,1 @@
+"""Pop: the broker hands out single messages, hides them, and takes an acknowledgement for each."""

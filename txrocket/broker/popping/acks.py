@@ -1,0 +1,132 @@
+"""What a consumer does with a message's handle: finish it, or change when it returns."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+from txrocket._errors import Refusal
+from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.commits import wait_for
+from txrocket.broker.popping.bookkeeper import Bookkeeper
+from txrocket.broker.popping.entries import Entry
+from txrocket.broker.popping.gate import Gate, check_invisible_time
+from txrocket.broker.popping.ledger import Ledger
+from txrocket.broker.popping.ledgers import Ledgers
+from txrocket.broker.popping.returns import Returns
+from txrocket.runtime.timing import now_ms
+from txrocket.store.derived.queues import QueueKey
+from txrocket.wire.codes import PopCode, ResponseCode
+from txrocket.wire.pop import MAX_BATCH_ACKS, AckedRun
+
+if TYPE_CHECKING:
+    from txrocket.broker.core import Core
+
+
+class Handle(NamedTuple):
+    group: str
+    key: QueueKey
+    offset: int
+    stamp: int
+
+
+class Acks:
+    """A handle works while its message is hidden under its stamp, and is refused ever after."""
+
+    def __init__(
+        self, core: "Core", gate: Gate, ledgers: Ledgers, bookkeeper: Bookkeeper, returns: Returns
+    ) -> None:
+        self._clock = core.machine.clock
+        self._topics = core.topics
+        self._gate = gate
+        self._ledgers = ledgers
+        self._bookkeeper = bookkeeper
+        self._returns = returns
+
+    async def ack(self, session: ClientSession, handle: Handle) -> None:
+        group, key, offset, stamp = handle
+        session.require_reader(group, key[0])
+        await self._enter()
+        if self._finish(group, key, stamp, (offset,)):
+            raise self._refusal(handle)
+
+    async def ack_runs(self, session: ClientSession, runs: list[AckedRun]) -> list[list[int]]:
+        """Finish those whose handles work, and return the other offsets of each run."""
+        if not 0 < (count := sum([run.count for run in runs])) <= MAX_BATCH_ACKS:
+            remark = f"a batch ack has 1 to {MAX_BATCH_ACKS} messages, not {count}"
+            raise Refusal(PopCode.INVALID_PARAMETER, remark)
+        for run in runs:
+            session.require_reader(run.group, run.topic)
+        await self._enter()
+        return [
+            self._finish(run.group, (run.topic, run.queue_id), run.pop_time, run.offsets())
+            for run in runs
+        ]
+
+    def _finish(self, group: str, key: QueueKey, stamp: int, offsets: Iterable[int]) -> list[int]:
+        if (ledger := self._ledgers.of(group, key[0]).get(key[1])) is None:
+            return list(offsets)
+        now, hidden, refused, before = now_ms(self._clock), ledger.hidden, [], ledger.hidden.count
+        for offset in offsets:
+            entry = hidden.get(offset)
+            if entry and entry[2] == stamp and entry[1] > now:
+                ledger.finish(offset)
+            else:
+                refused.append(offset)
+        if hidden.count < before:
+            self._ledgers.note_change(ledger, hidden.count - before)
+            if not hidden.count:
+                self._ledgers.waits.nudge(group, key, only_orderly=True)
+        return refused
+
+    async def hide_for(
+        self, session: ClientSession, handle: Handle, ms: int, was_tried: bool = True
+    ) -> int:
+        """Have it return `ms` from now, and give the stamp of the handle that replaces this one.
+
+        Unless it `was_tried`, its return does not count as an attempt.
+        """
+        check_invisible_time(ms, least_ms=0)
+        session.require_reader(handle.group, handle.key[0])
+        await self._enter()
+        now = now_ms(self._clock)
+        ledger, (offset, _, stamp, returns) = self._hidden(handle, now)
+        entry = offset, now + ms, max(now, stamp + 1), max(returns - (not was_tried), -1)
+        ledger.hide(*entry)
+        if ms:
+            self._returns.watch(ledger, now + ms)
+        else:
+            self._returns.take_back(ledger, [entry])
+        self._ledgers.note_change(ledger)
+        return entry[2]
+
+    async def _enter(self) -> None:
+        if not self._gate.is_open:
+            await self._gate.opened()
+        if self._bookkeeper.is_behind:
+            await wait_for(self._bookkeeper.commit_changes(), "earlier acks are stored")
+            self._gate.check()
+
+    def _hidden(self, handle: Handle, now: int) -> tuple[Ledger, Entry]:
+        ledger = self._ledgers.of(handle.group, handle.key[0]).get(handle.key[1])
+        entry = ledger.hidden.get(handle.offset) if ledger else None
+        if ledger and entry and entry[2] == handle.stamp and entry[1] > now:
+            return ledger, entry
+        raise self._refusal(handle)
+
+    def _refusal(self, handle: Handle) -> Refusal:
+        name, queue_id = handle.key
+        ledger = self._ledgers.of(handle.group, name).get(queue_id)
+        entry = ledger.as_noted(handle.offset) if ledger else None
+        count = self._topics.require(name).read_queue_nums
+        if ledger is None and not 0 <= queue_id < count:
+            remark = f"topic {name} has {count} read queues here, so no queue {queue_id}"
+            return Refusal(ResponseCode.MESSAGE_ILLEGAL, remark)
+        if entry is None:
+            why = "the message is not in flight; it is finished, or the group has been moved"
+        elif entry[2] == handle.stamp:
+            why = "its invisible time is over, so the message returns"
+        else:
+            why = "a later pop or change of invisible time has replaced it"
+        return Refusal(
+            PopCode.NO_MESSAGE,
+            f"the handle for offset {handle.offset} of {name} queue {queue_id} is void: {why}",
+        )
