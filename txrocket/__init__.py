@@ -4,6 +4,7 @@ The clients are in `txrocket.client` (Deferreds), `txrocket.aio` and `txrocket.b
 """
 
 from txrocket._errors import (
+    HandleExpired,
     InvalidArgument,
     NotRunning,
     NotSupported,
@@ -18,6 +19,7 @@ from txrocket._values import Credentials, Message, Queue, SendResult, SendStatus
 
 __all__ = [
     "Credentials",
+    "HandleExpired",
     "InvalidArgument",
     "Message",
     "NotRunning",

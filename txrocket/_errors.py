@@ -22,7 +22,7 @@ class TopicNotFound(RocketError):
 
 
 class NotSupported(RocketError):
-    """The broker lacks what a message asks for, and would have ignored it."""
+    """The broker lacks what was asked for, or would have ignored it."""
 
 
 class UndecodableBody(RocketError):
@@ -39,6 +39,10 @@ class Refusal(RocketError):
 
     def __str__(self) -> str:
         return self.remark
+
+
+class HandleExpired(Refusal):
+    """A popped message is no longer this consumer's to answer for, and may come again."""
 
 
 class Unanswered(RocketError):

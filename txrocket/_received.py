@@ -12,7 +12,8 @@ from txrocket.wire.records import Record
 class ReceivedMessage:
     """`topic` is the one it was sent to, even when `queue` is of a retry topic."""
 
-    __slots__ = ("_body", "_record", "queue", "topic")
+    __slots__ = ("_body", "_receipt", "_record", "queue", "topic")
+    _receipt: object  # only on one that was popped
 
     def __init__(self, record: Record, topic: str, queue: Queue) -> None:
         self._record = record

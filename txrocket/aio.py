@@ -23,10 +23,11 @@ from txrocket.client.threaded.clients import (
     ThreadedProducer,
     ThreadedPullConsumer,
     ThreadedPushConsumer,
+    ThreadedSimpleConsumer,
 )
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
-__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
+__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer", "SimpleConsumer"]
 
 _C = TypeVar("_C", bound=Client)
 _P = ParamSpec("_P")
@@ -140,6 +141,15 @@ class PullConsumer(_Async[client.PullConsumer], ThreadedPullConsumer):
     queues_of = _awaits(client.PullConsumer.queues_of)
     assign = _awaits(client.PullConsumer.assign)
     seek = _awaits(client.PullConsumer.seek)
+
+
+class SimpleConsumer(_Async[client.SimpleConsumer], ThreadedSimpleConsumer):
+    """Receives single messages, each of which comes again unless it is acknowledged in time."""
+
+    receive = _awaits(client.SimpleConsumer.receive)
+    ack = _awaits(client.SimpleConsumer.ack)
+    retry = _awaits(client.SimpleConsumer.retry)
+    extend = _awaits(client.SimpleConsumer.extend)
 
 
 class Admin(_Async[client.Admin], ThreadedAdmin):

@@ -30,10 +30,11 @@ from txrocket.client.threaded.clients import (
     ThreadedProducer,
     ThreadedPullConsumer,
     ThreadedPushConsumer,
+    ThreadedSimpleConsumer,
 )
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
-__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer"]
+__all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer", "SimpleConsumer"]
 
 _C = TypeVar("_C", bound=Client)
 _P = ParamSpec("_P")
@@ -168,6 +169,15 @@ class PullConsumer(_Blocking[client.PullConsumer], ThreadedPullConsumer):
     queues_of = _blocks(client.PullConsumer.queues_of)
     assign = _blocks(client.PullConsumer.assign)
     seek = _blocks(client.PullConsumer.seek)
+
+
+class SimpleConsumer(_Blocking[client.SimpleConsumer], ThreadedSimpleConsumer):
+    """Receives single messages, each of which comes again unless it is acknowledged in time."""
+
+    receive = _blocks(client.SimpleConsumer.receive)
+    ack = _blocks(client.SimpleConsumer.ack)
+    retry = _blocks(client.SimpleConsumer.retry)
+    extend = _blocks(client.SimpleConsumer.extend)
 
 
 class Admin(_Blocking[client.Admin], ThreadedAdmin):

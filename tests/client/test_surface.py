@@ -29,6 +29,7 @@ def test_importing_brings_in_no_server_and_no_global_reactor():
         ("Producer", options.ProducerOptions),
         ("PushConsumer", options.PushOptions),
         ("PullConsumer", options.PullOptions),
+        ("SimpleConsumer", options.SimpleOptions),
         ("Admin", options.Options),
     ],
 )

@@ -4,10 +4,11 @@
 """
 
 from txrocket.client._admin import Admin, Broker, Lag, Member
-from txrocket.client.consuming.allocation import allocate_averagely, allocate_in_circle
 from txrocket.client.consuming.pull import PullConsumer
 from txrocket.client.consuming.push import PushConsumer
+from txrocket.client.popping.simple import SimpleConsumer
 from txrocket.client.producing.producer import Producer
+from txrocket.wire.allocation import allocate_averagely, allocate_in_circle
 
 __all__ = [
     "Admin",
@@ -17,6 +18,7 @@ __all__ = [
     "Producer",
     "PullConsumer",
     "PushConsumer",
+    "SimpleConsumer",
     "allocate_averagely",
     "allocate_in_circle",
 ]

@@ -23,6 +23,7 @@ from txrocket.wire.bodies import (
     GroupConnections,
     GroupTable,
     MessageQueue,
+    QueueProgress,
     ReadProgress,
     TopicList,
 )
@@ -49,12 +50,42 @@ class Broker(NamedTuple):
 
 
 class Lag(NamedTuple):
+    """For a group that pops, `committed` is how many are finished, wherever they lie."""
+
     committed: int
     end: int
 
     @property
     def unread(self) -> int:
         return max(self.end - self.committed, 0)
+
+    @property
+    def in_flight(self) -> int:
+        """Of the unread, how many have been popped and not yet acknowledged."""
+        return 0
+
+    @property
+    def _first_unfinished(self) -> int:
+        return self.committed
+
+
+class _PoppedLag(Lag):
+    """It has these beside the tuple, which programs unpack as a pair."""
+
+    in_flight = _first_unfinished = 0
+
+
+def lag_with_flight(finished: int, end: int, in_flight: int, first_unfinished: int) -> Lag:
+    lag = _PoppedLag(finished, end)
+    lag.in_flight, lag._first_unfinished = in_flight, first_unfinished
+    return lag
+
+
+def lag_of(progress: QueueProgress) -> Lag:
+    finished, end = progress.consumer_offset, progress.broker_offset
+    if progress.oldest_offset is None or progress.pull_offset is None:
+        return Lag(finished, end)
+    return lag_with_flight(finished, end, progress.pull_offset - finished, progress.oldest_offset)
 
 
 class Member(NamedTuple):
@@ -239,7 +270,7 @@ class Admin(Client):
             for key, progress in fastjson.decode(reply.body, ReadProgress).offset_table.items():
                 queue = fastjson.decode(key.encode(), MessageQueue)
                 place = Queue(session.off_wire(queue.topic), queue.broker_name, queue.queue_id)
-                lags[place] = Lag(progress.consumer_offset, progress.broker_offset)
+                lags[place] = lag_of(progress)
         return dict(sorted(lags.items()))
 
     @deferred

@@ -1,4 +1,4 @@
-"""What the four clients share: being started and stopped, once."""
+"""What all clients share: being started and stopped, once."""
 
 import enum
 from types import TracebackType

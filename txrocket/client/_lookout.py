@@ -7,7 +7,7 @@ from txrocket.client._session import Session
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.timing import Alarm
-from txrocket.wire import requests
+from txrocket.wire import pop_requests, requests
 from txrocket.wire.frames import Command, response
 from txrocket.wire.names import MASTER_ID
 
@@ -20,7 +20,7 @@ _IDLE_LOOK_UP_S: Final = 2
 _LONE_LOOK_UP_S: Final = 10
 # After this long without a master, only the usual refresh looks for one.
 _MASTERLESS_S: Final = 30
-_HELD: Final = frozenset({requests.Pull.code})
+_HELD: Final = frozenset({requests.Pull.code, pop_requests.Notification.code})
 
 
 class Lookout:

@@ -1,6 +1,5 @@
-"""What both consumers share: being in a group, and a reader for each queue of their share."""
+"""What the consumers that pull share: a reader for each queue of their share, and its offset."""
 
-from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Final
@@ -11,32 +10,23 @@ from txrocket._errors import InvalidArgument, Refusal, RocketError
 from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._deferreds import all_of, log, quietly
 from txrocket.client._following import following
-from txrocket.client._lifecycle import Client, State
-from txrocket.client._lookout import Lookout
-from txrocket.client._presence import Presence
+from txrocket.client._lifecycle import State
 from txrocket.client._routes import SETTLE_S, Move
-from txrocket.client.consuming.allocation import Allocate
+from txrocket.client.consuming.member import GroupMember, Subscriptions
 from txrocket.client.consuming.positions import GroupPositions, LocalPositions, Place
 from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.client.consuming.reader import ReadContext, Reader
-from txrocket.filter.tags import parse_tags
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.coalesced import Coalesced
-from txrocket.runtime.timing import Alarm, now_ms
+from txrocket.runtime.timing import Alarm
 from txrocket.wire import fastjson, requests
+from txrocket.wire.allocation import Allocate
 from txrocket.wire.bodies import (
-    ConsumerData,
-    HeartbeatData,
     MemberList,
     MessageQueue,
-    Subscription,
-    SubscriptionCheck,
 )
 from txrocket.wire.frames import Command, response
-from txrocket.wire.hashing import java_hash
 from txrocket.wire.names import RETRY_PREFIX
-
-Subscriptions = Mapping[str, str | Sql]
 
 REBALANCE_S: Final = 20
 # While a topic is missing, or a queue cannot be taken yet.
@@ -45,9 +35,7 @@ COMMIT_S: Final = 1
 IDLE_COMMIT_S: Final = 0.1
 
 
-class Consumer(Client):
-    _consume_type: str
-
+class Consumer(GroupMember):
     def __init__(
         self,
         namesrv: str | None,
@@ -66,7 +54,9 @@ class Consumer(Client):
         tls: Tls | bool | None,
         reactor: Any,
     ) -> None:
-        super().__init__(namesrv, namespace, credentials, tls, reactor)
+        super().__init__(
+            namesrv, group, subscriptions, broadcast, namespace, credentials, tls, reactor
+        )
         session, routes = self._session, self._routes
         if min(max_buffered, max_buffered_bytes) < 1:
             raise InvalidArgument("max_buffered and max_buffered_bytes must be above 0")
@@ -76,12 +66,6 @@ class Consumer(Client):
             raise InvalidArgument(
                 "offsets_file is for broadcast=True; brokers keep a group's offsets"
             )
-        self._group = session.checked_group(group)
-        self._subscriptions = {
-            session.checked_topic(t): checked_expression(e) for t, e in subscriptions.items()
-        }
-        self._version = now_ms(self._clock)
-        self._broadcast = broadcast
         self._allocate = allocate
         self._positions = (
             LocalPositions(
@@ -90,8 +74,6 @@ class Consumer(Client):
             if broadcast
             else GroupPositions(session, routes, group, start_from)
         )
-        self._lookout = Lookout(session, routes, keeps_in_touch=True)
-        self._presence = Presence(session, routes, self._heartbeat)
         self._read_ahead = ReadAhead(self._clock, max_total_buffered_bytes)
         self._context = ReadContext(
             *(session, routes, self._presence, self._positions, group),
@@ -105,10 +87,8 @@ class Consumer(Client):
         self._committer = Alarm(self._clock, self._commit_in_background)
         self._known_members: dict[str, set[str]] = {}  # by topic
         routes.on_move(self._master_moved)
-        session.handlers.add(requests.MembersChanged, self._members_changed)
         session.handlers.add(requests.MoveOffsets, self._move_offsets)
         session.handlers.add(requests.ReportOffsets, self._report_offsets)
-        session.handlers.add(requests.ReportStatus, self._report_status)
 
     @property
     def queues(self) -> list[Queue]:
@@ -121,23 +101,11 @@ class Consumer(Client):
         raise NotImplementedError
 
     async def _start(self) -> None:
-        topics = [topic for topic in self._subscriptions if not topic.startswith(RETRY_PREFIX)]
-        routes = await all_of(map(self._routes.get, topics))
-        queues = [queue for route in routes if route for queue in route.readable]
-        await all_of(self._check_sql(queue) for queue in {q.topic: q for q in queues}.values())
-        await self._positions.prepare(queues)
+        await self._positions.prepare(await self._look_up_queues())
         await self._presence.beat_all()
         self._routes.on_change(self._rebalance_soon)
         self._committer.set(COMMIT_S)
         await self._rebalances.run()
-
-    async def _check_sql(self, queue: Queue) -> None:
-        if isinstance(self._subscriptions[queue.topic], Sql):
-            check = SubscriptionCheck(
-                self._describe(queue.topic), self.client_id, self._session.on_wire(self._group)
-            )
-            address = self._routes.replica(queue.broker)
-            await self._session.call(address, requests.CheckSubscription(), fastjson.encode(check))
 
     async def _stop(self) -> None:
         self._rebalance_alarm.clear()
@@ -148,24 +116,6 @@ class Consumer(Client):
         await all_of(list(self._leaving.values()))
         self._presence.stop()
         self._positions.flush()
-
-    def _describe(self, topic: str) -> Subscription:
-        expression, name = self._subscriptions[topic], self._session.on_wire(topic)
-        if isinstance(expression, Sql):
-            return Subscription(name, expression.expression, self._version, "SQL92")
-        tags = sorted(parse_tags(expression) or ())
-        return Subscription(
-            name, expression if tags else "*", self._version, "TAG", tags, [*map(java_hash, tags)]
-        )
-
-    def _heartbeat(self) -> HeartbeatData:
-        consumer = ConsumerData(
-            self._session.on_wire(self._group),
-            self._consume_type,
-            "BROADCASTING" if self._broadcast else "CLUSTERING",
-            subscription_data_set=list(map(self._describe, self._subscriptions)),
-        )
-        return HeartbeatData(self.client_id, [consumer] * bool(self._subscriptions))
 
     # Which queues are ours
 
@@ -179,10 +129,7 @@ class Consumer(Client):
 
     def _members_changed(self, *_: object) -> Command:
         self._rebalance_soon()
-        for broker in list(self._routes.brokers):
-            if self._routes.may_fail_over(broker):  # a new master says this first of all
-                self._routes.refresh_broker(broker)
-        return response()
+        return super()._members_changed()
 
     def _master_moved(self, move: Move) -> None:
         for queue, reader in list(self._readers.items()):
@@ -316,8 +263,8 @@ class Consumer(Client):
         table = {q: at for q, at in offsets.items() if q.topic == request.topic and at is not None}
         return response(fastjson.encode_bare({"messageQueueTable": table, "consumerTable": {}}))
 
-    def _report_status(self, *_: object) -> Command:
-        queues = {
+    def _status_of_queues(self) -> dict[MessageQueue, dict[str, int]]:
+        return {
             self._session.wire_queue(queue): {
                 "commitOffset": -1 if reader.finished_to is None else reader.finished_to,
                 "cachedMsgCount": len(reader.buffer),
@@ -326,22 +273,6 @@ class Consumer(Client):
             }
             for queue, reader in self._readers.items()
         }
-        properties = {
-            "PROP_CONSUME_TYPE": self._consume_type,
-            "PROP_CONSUMER_START_TIMESTAMP": str(self._version),
-            "PROP_NAMESERVER_ADDR": ";".join(self._session.name_servers),
-        }
-        subscriptions = list(map(self._describe, self._subscriptions))
-        status = {"properties": properties, "subscriptionSet": subscriptions, "mqTable": queues}
-        return response(fastjson.encode_bare(status))
 
     def _holds_lock(self, queue: Queue) -> bool:
         return False
-
-
-def checked_expression(expression: str | Sql) -> str | Sql:
-    if not isinstance(expression, Sql) and parse_tags(expression) == frozenset():
-        raise InvalidArgument(
-            f'the subscription {expression!r} names no tag; "*" takes every message'
-        )
-    return expression

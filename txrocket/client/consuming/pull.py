@@ -12,13 +12,14 @@ from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._deferreds import all_of, deferred
 from txrocket.client._following import may_pass
 from txrocket.client._lifecycle import State
-from txrocket.client.consuming.allocation import Allocate, allocate_averagely
-from txrocket.client.consuming.consumer import Consumer, Subscriptions
+from txrocket.client.consuming.consumer import Consumer
+from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.positions import Place, checked_place, offset_at
 from txrocket.client.consuming.read_ahead import DEFAULT_TOTAL_BYTES
 from txrocket.client.consuming.reader import Reader
 from txrocket.runtime.timing import within
 from txrocket.runtime.waiters import Waiters
+from txrocket.wire.allocation import Allocate, allocate_averagely
 
 
 class PullConsumer(Consumer):

@@ -2,7 +2,7 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from os import PathLike
 from typing import Any, Final
 
@@ -16,18 +16,22 @@ from txrocket.client._deferreds import log, outcome_of, quietly
 from txrocket.client._following import call_master
 from txrocket.client._routes import Move
 from txrocket.client._tracing import Tracer
-from txrocket.client.consuming.allocation import Allocate, allocate_averagely
-from txrocket.client.consuming.consumer import Consumer, Subscriptions
+from txrocket.client.consuming.consumer import Consumer
 from txrocket.client.consuming.locks import Locks
+from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.positions import Place
 from txrocket.client.consuming.read_ahead import DEFAULT_TOTAL_BYTES
 from txrocket.client.consuming.reader import Reader
+from txrocket.client.popping.popper import Popper
+from txrocket.client.popping.receipts import Receipts, checked_ms
+from txrocket.client.popping.source import PopContext
+from txrocket.client.popping.workers import Limits, Workers
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.timing import Alarm, now_ms
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire import fastjson, requests
+from txrocket.wire.allocation import Allocate, allocate_averagely
 from txrocket.wire.frames import Command, response
-from txrocket.wire.names import RETRY_PREFIX, is_topic_name
 from txrocket.wire.records import decode_record
 
 Handler = Callable[[ReceivedMessage], object] | Callable[[list[ReceivedMessage]], object]
@@ -45,6 +49,9 @@ class PushConsumer(Consumer):
 
     Returning acknowledges, and raising asks for a retry. The handler may return a Deferred or be
     a coroutine function. Stopping waits for the calls in progress, and commits.
+
+    With `pop`, the group's members share messages rather than queues. A message is then kept
+    hidden while it is handled, and returns within `invisible_for` seconds if this process dies.
     """
 
     _consume_type = "CONSUME_PASSIVELY"
@@ -58,6 +65,8 @@ class PushConsumer(Consumer):
         *,
         orderly: bool = False,
         broadcast: bool = False,
+        pop: bool = False,
+        invisible_for: float = 30,
         concurrency: int = DEFAULT_CONCURRENCY,
         start_from: Place = "last",
         batch_size: int | None = None,
@@ -90,15 +99,14 @@ class PushConsumer(Consumer):
             tls=tls,
             reactor=reactor,
         )
-        if not subscriptions:
-            raise InvalidArgument('subscribe to at least one topic, as in {"Orders": "*"}')
+        self._require_subscriptions()
+        if pop and (orderly or broadcast):
+            raise InvalidArgument("pop=True cannot go with orderly=True or broadcast=True")
         if concurrency < 1 or handler_timeout <= 0 or (batch_size is not None and batch_size < 1):
             raise InvalidArgument("concurrency, batch_size and handler_timeout must be above 0")
         session = self._session
         if not broadcast:
-            if not is_topic_name(session.on_wire(RETRY_PREFIX + group)):
-                raise InvalidArgument("the group's name is too long to have a retry topic")
-            self._subscriptions[RETRY_PREFIX + group] = "*"
+            self._subscribe_to_retries()
         self._handler: Callable[[Any], object] = handler
         self._orderly = orderly
         self._concurrency = concurrency
@@ -119,13 +127,47 @@ class PushConsumer(Consumer):
         self._is_patient = True  # until a stop has waited STOP_PATIENCE_S for the handlers
         self._dispatcher = Alarm(self._clock, self._dispatch)
         session.handlers.add(requests.ConsumeDirectly, self._consume_directly)
+        self._workers: Workers | None = None
+        if pop:
+            limits = Limits(
+                *(concurrency, batch_size or 1, max(self._max_retries or 0, 0)),
+                checked_ms(invisible_for, "invisible_for", least_s=1),
+                *(max_buffered, min(max_buffered_bytes, max_total_buffered_bytes)),
+            )
+            self._workers = self._make_workers(limits, start_from)
+
+    def _make_workers(self, limits: Limits, start_from: Place) -> Workers:
+        session, routes, group = self._session, self._routes, self._group
+        receipts, times = (
+            Receipts(session, routes, group),
+            (limits.invisible_ms, limits.max_retries),
+        )
+        context = PopContext(session, routes, self._presence, receipts, group, *times)
+        popper = Popper(context, self._subscriptions, start_from)
+        return Workers(self._clock, popper, receipts, self._attempt, limits)
+
+    @property
+    def queues(self) -> list[Queue]:
+        """Those that it reads at present. With `pop`, that is all of them."""
+        return self._workers.popper.queues if self._workers else super().queues
 
     async def _start(self) -> None:
+        if self._workers:
+            await self._look_up_queues()
+            await self._presence.beat_all()
+            await self._workers.start()
+            return
         if self._needs_locks:
             self._locks.renewer.start()
         await super()._start()
 
+    async def _rebalance(self) -> None:
+        if not self._workers:
+            await super()._rebalance()
+
     async def _stop(self) -> None:
+        if self._workers:
+            await self._workers.stop(STOP_PATIENCE_S)
         patience = Alarm(self._clock, self._lose_patience)
         patience.set(STOP_PATIENCE_S)
         try:
@@ -203,21 +245,31 @@ class PushConsumer(Consumer):
         return not self._busy[reader] and self._is_ours(reader.queue)
 
     def _call(self, reader: Reader, messages: list[ReceivedMessage]) -> None:
+        if (unsettled := self._begin_call(messages)) is None:
+            reader.finish(messages)  # a plain function that returned costs no Deferred
+            return
+        self._busy[reader] += 1
+        self._calls_open += 1
+        settling = quietly(self._settle(reader, messages, unsettled), "Handling a message")
+        settling.addCallback(lambda _: self._call_ended(reader))
+
+    def _begin_call(self, messages: list[ReceivedMessage]) -> Awaitable[bool] | None:
+        """None if the handler has succeeded already, and else whether it does."""
         traced = self._tracer.handling(messages) if self._tracer else None
         outcome: object
         try:
             outcome = self._handler(messages if self._batch_size else messages[0])
         except Exception:
             outcome = Failure()
-        if outcome is None or not (isinstance(outcome, Failure) or inspect.isawaitable(outcome)):
-            reader.finish(messages)  # a plain function that returned costs no Deferred
-            if traced:
-                traced(True)
-            return
-        self._busy[reader] += 1
-        self._calls_open += 1
-        settling = quietly(self._settle(reader, messages, outcome, traced), "Handling a message")
-        settling.addCallback(lambda _: self._call_ended(reader))
+        if outcome is not None and (isinstance(outcome, Failure) or inspect.isawaitable(outcome)):
+            return self._has_succeeded(messages, outcome, traced)
+        if traced:
+            traced(True)
+        return None
+
+    async def _attempt(self, messages: list[ReceivedMessage]) -> bool:
+        unsettled = self._begin_call(messages)
+        return unsettled is None or await unsettled
 
     def _call_ended(self, reader: Reader) -> None:
         self._calls_open -= 1
@@ -235,20 +287,22 @@ class PushConsumer(Consumer):
         if not (self._ready or self._calls_open):
             self._commit_soon()
 
-    async def _settle(
-        self,
-        reader: Reader,
-        messages: list[ReceivedMessage],
-        outcome: Any,
-        traced: Callable[[bool], None] | None,
-    ) -> None:
+    async def _has_succeeded(
+        self, messages: list[ReceivedMessage], outcome: Any, traced: Callable[[bool], None] | None
+    ) -> bool:
         error = outcome.value if isinstance(outcome, Failure) else await self._error_of(outcome)
         if traced:
             traced(error is None)
-        if error is None:
+        if error is not None:
+            log.warning("The handler failed on %r", messages[0], exc_info=error)
+        return error is None
+
+    async def _settle(
+        self, reader: Reader, messages: list[ReceivedMessage], unsettled: Awaitable[bool]
+    ) -> None:
+        if await unsettled:
             reader.finish(messages)
             return
-        log.warning("The handler failed on %r", messages[0], exc_info=error)
         kept = [message for message in messages if not await self._dispose_of(message)]
         reader.finish([message for message in messages if message not in kept])
         if kept and self._readers.get(reader.queue) is reader:
@@ -275,6 +329,7 @@ class PushConsumer(Consumer):
             _DEAD_LETTER_LEVEL if is_spent else 0,
             max_reconsume_times=self._max_retries,
             origin_msg_id=message.message_id,
+            origin_topic=self._session.on_wire(message.topic),
         )
         try:
             await call_master(self._session, self._routes, message.queue.broker, request)

@@ -8,12 +8,19 @@ from typing_extensions import Unpack
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.client._admin import Admin
-from txrocket.client.consuming.consumer import Subscriptions
+from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.pull import PullConsumer
 from txrocket.client.consuming.push import DEFAULT_CONCURRENCY, Handler, PushConsumer
+from txrocket.client.popping.simple import SimpleConsumer
 from txrocket.client.producing.producer import Producer
 from txrocket.client.threaded.base import ThreadedClient
-from txrocket.client.threaded.options import Options, ProducerOptions, PullOptions, PushOptions
+from txrocket.client.threaded.options import (
+    Options,
+    ProducerOptions,
+    PullOptions,
+    PushOptions,
+    SimpleOptions,
+)
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
 _CHECKS_AT_ONCE: Final = 4
@@ -97,6 +104,24 @@ class ThreadedPullConsumer(ThreadedClient[PullConsumer]):
 
     def resume(self, *queues: Queue) -> None:
         self._tell(lambda its: its.resume(*queues))
+
+
+class ThreadedSimpleConsumer(ThreadedClient[SimpleConsumer]):
+    _restarts_after_fork = False
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        invisible_for: float = 30,
+        **options: Unpack[SimpleOptions],
+    ) -> None:
+        super().__init__(
+            lambda thread: SimpleConsumer(
+                namesrv, group, subscriptions, invisible_for, reactor=thread.reactor, **options
+            )
+        )
 
 
 class ThreadedAdmin(ThreadedClient[Admin]):

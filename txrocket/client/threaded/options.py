@@ -5,8 +5,8 @@ from os import PathLike
 from typing import TypedDict
 
 from txrocket._values import Credentials, Tls
-from txrocket.client.consuming.allocation import Allocate
 from txrocket.client.consuming.positions import Place
+from txrocket.wire.allocation import Allocate
 from txrocket.wire.compression import Codec
 
 
@@ -38,11 +38,18 @@ class _ConsumerOptions(Options, total=False):
 
 class PushOptions(_ConsumerOptions, total=False):
     orderly: bool
+    pop: bool
+    invisible_for: float
     concurrency: int
     batch_size: int | None
     max_retries: int | None
     handler_timeout: float
     trace: bool
+
+
+class SimpleOptions(Options, total=False):
+    start_from: Place
+    max_retries: int | None
 
 
 class PullOptions(_ConsumerOptions, total=False):

@@ -1,0 +1,1 @@
+"""Consuming by pop, where the broker keeps track of each message."""

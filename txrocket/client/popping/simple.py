@@ -1,0 +1,89 @@
+"""The simple consumer."""
+
+from typing import Any
+
+from txrocket._errors import InvalidArgument
+from txrocket._received import ReceivedMessage
+from txrocket._values import Credentials, Tls
+from txrocket.client._deferreds import deferred
+from txrocket.client.consuming.member import GroupMember, Subscriptions
+from txrocket.client.consuming.positions import Place
+from txrocket.client.popping.popper import Popper
+from txrocket.client.popping.receipts import Receipts, checked_ms
+from txrocket.client.popping.source import PopContext
+
+
+class SimpleConsumer(GroupMember):
+    """Receives single messages, of which any number of consumers can share a queue.
+
+    Each is hidden from the rest of the group for `invisible_for` seconds. Unless it is acknowledged
+    by then it comes again, up to `max_retries` times or else the group's limit, and then becomes a
+    dead letter. `ack`, `retry` and `extend` raise HandleExpired when they are too late.
+    """
+
+    _consume_type = "CONSUME_ACTIVELY"
+
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        invisible_for: float = 30,
+        *,
+        start_from: Place = "last",
+        max_retries: int | None = None,
+        namespace: str | None = None,
+        credentials: Credentials | None = None,
+        tls: Tls | bool | None = None,
+        reactor: Any = None,
+    ) -> None:
+        super().__init__(namesrv, group, subscriptions, False, namespace, credentials, tls, reactor)
+        if max_retries is not None and max_retries < 0:
+            raise InvalidArgument("max_retries cannot be below 0")
+        self._require_subscriptions()
+        self._subscribe_to_retries()
+        invisible_ms = checked_ms(invisible_for, "invisible_for", least_s=0.01)
+        session, routes = self._session, self._routes
+        self._receipts = Receipts(session, routes, group)
+        context = PopContext(
+            session, routes, self._presence, self._receipts, group, invisible_ms, max_retries
+        )
+        self._popper = Popper(context, self._subscriptions, start_from)
+
+    async def _start(self) -> None:
+        await self._look_up_queues()
+        await self._presence.beat_all()
+        await self._popper.start()
+
+    async def _stop(self) -> None:
+        await self._popper.stop()
+        await self._receipts.idle()
+        self._presence.stop()
+
+    @deferred
+    async def receive(
+        self, max_messages: int = 32, timeout: float | None = None
+    ) -> list[ReceivedMessage]:
+        """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
+        self._require()
+        if max_messages < 1 or not (timeout or 0) >= 0:
+            raise InvalidArgument("max_messages must be above 0, and timeout cannot be below 0")
+        return await self._popper.take(lambda: max_messages, timeout)
+
+    @deferred
+    async def ack(self, message: ReceivedMessage) -> None:
+        """The message is finished. Calls that are open at the same time share a request."""
+        self._require()
+        await self._receipts.ack(message)
+
+    @deferred
+    async def retry(self, message: ReceivedMessage, after: float = 0) -> None:
+        """This attempt has failed, and the next is to come `after` seconds from now."""
+        self._require()
+        await self._receipts.give_back(message, checked_ms(after, "after"))
+
+    @deferred
+    async def extend(self, message: ReceivedMessage, seconds: float) -> None:
+        """Keep the message hidden until `seconds` from now."""
+        self._require()
+        await self._receipts.extend(message, checked_ms(seconds, "seconds", least_s=0.01))
