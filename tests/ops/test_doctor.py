@@ -65,6 +65,13 @@ def test_name_servers_that_disagree_are_down_or_know_no_broker(rocketmq):
     assert "no-broker" in findings()
 
 
+def test_any_number_may_pop_one_queue(rocketmq, running):
+    running(blocking.Admin()).create_topic("Orders", 1)
+    for _ in range(2):
+        running(blocking.PushConsumer(None, "billing", {"Orders": "*"}, id, pop=True))
+    assert value("doctor") == []
+
+
 def test_more_consumers_than_queues(rocketmq, running):
     running(blocking.Admin()).create_topic("Orders", 1)
     member(running)

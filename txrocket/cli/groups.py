@@ -58,6 +58,7 @@ def show(invocation: Invocation, name: str) -> None:
                 "queue_id": q.id,
                 **lag._asdict(),
                 "backlog": lag.unread,
+                "in_flight": lag.in_flight,
             }
             for q, lag in invocation.wait(invocation.operator.lag, name).items()
         ],
@@ -81,6 +82,8 @@ def reset(invocation: Invocation, name: str, topic: str, to: Any, yes: bool) -> 
     _require(invocation, name)
     preview = invocation.wait(preview_reset, invocation.operator, name, topic, to)
     effect = f"replays {counted(preview.replayed, 'message')} and skips {preview.skipped:,}"
+    if preview.in_flight:
+        effect += f", and takes back the {preview.in_flight:,} in flight"
     invocation.confirm(f"This {effect}. Go on?", yes)
     invocation.wait(invocation.operator.reset_offsets, name, topic, to)
     invocation.output.result(preview._asdict(), f"Moved {name}, which {effect}.")

@@ -15,7 +15,7 @@ from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendStatus, Sql
 from txrocket.cli import options
 from txrocket.cli.invocation import Invocation, on_cluster
-from txrocket.client.consuming.consumer import checked_expression
+from txrocket.client.consuming.member import checked_expression
 from txrocket.display.message_json import as_json, shown_body
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.ops.explain import find_messages

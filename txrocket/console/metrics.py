@@ -46,6 +46,7 @@ GAUGES: Final = {
     "topic_retry_offset": (_OF_TOPIC, "Messages ever stored in a retry topic."),
     "topic_dlq_offset": ("cluster broker group", "Dead letters ever stored for a group."),
     "consumer_offset": (_OF_READING, "Messages that a group has committed."),
+    "consumer_inflight_messages": (_OF_READING, "Messages popped and not yet acknowledged."),
     "consumer_tps": (_OF_READING, "Messages pulled a second, over a minute."),
     "consumer_message_size": (_OF_READING, "Bytes pulled a second, over a minute."),
     "group_get_latency_by_storetime": (_OF_READING, "Age of the oldest unread message, in ms."),
@@ -177,6 +178,7 @@ async def _add_topics_and_readings(gauges: _Gauges, snapshot: Snapshot, pacer: P
             if reading.group in snapshot.groups:
                 labels = *where, reading.topic, reading.group
                 gauges.add("consumer_offset", reading.committed, *labels)
+                gauges.add("consumer_inflight_messages", reading.in_flight, *labels)
                 gauges.add("consumer_tps", reading.per_s, *labels)
                 gauges.add("consumer_message_size", reading.bytes_per_s, *labels)
                 gauges.add("group_get_latency_by_storetime", reading.oldest_ms, *labels)

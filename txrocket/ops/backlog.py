@@ -46,7 +46,7 @@ class Spread:
         if not lags:
             raise InvalidArgument(f"group {quoted(self._group)} has no offsets in {self._source}")
         self.unread = {
-            q: range(max(lag.committed, held[q].start), lag.end) for q, lag in lags.items()
+            q: range(max(lag._first_unfinished, held[q].start), lag.end) for q, lag in lags.items()
         }
         return sum(map(len, self.unread.values()))
 

@@ -84,6 +84,7 @@ async def change_topic(
 class Preview(NamedTuple):
     replayed: int
     skipped: int
+    in_flight: int = 0  # whose handles it makes void
 
 
 async def preview_reset(operator: Operator, group: str, topic: str, to: Place) -> Preview:
@@ -93,4 +94,8 @@ async def preview_reset(operator: Operator, group: str, topic: str, to: Place) -
     moves = [
         at - max(lags[q].committed, held[q].start) for q, at in zip(queues, targets, strict=True)
     ]
-    return Preview(-sum(min(move, 0) for move in moves), sum(max(move, 0) for move in moves))
+    return Preview(
+        -sum(min(move, 0) for move in moves),
+        sum(max(move, 0) for move in moves),
+        sum(lags[queue].in_flight for queue in queues),
+    )

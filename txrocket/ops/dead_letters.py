@@ -31,7 +31,7 @@ class DeadLetters:
         if not with_resent:
             for queue, lag in (await operator.lag(RESEND_GROUP, topic)).items():
                 if held := self._offsets.get(queue):
-                    self._offsets[queue] = range(max(held.start, lag.committed), held.stop)
+                    self._offsets[queue] = range(max(held.start, lag._first_unfinished), held.stop)
         return sum(map(len, self._offsets.values()))
 
     async def pages(self) -> AsyncIterator[list[ReceivedMessage]]:

@@ -150,13 +150,15 @@ def _idle_members(survey: Survey, group: GroupView) -> Iterator[Finding]:
     members = len({each.client_id for each in group.online.connection_set})
     for topic in group.online.subscription_table:
         queues = sum(each.read_queue_nums for each in survey.topics.get(topic, {}).values())
-        if 0 < queues < members and not topic.startswith(RETRY_PREFIX):
+        # Members that pop own no queue.
+        is_owned = not group.members or topic in {q.topic for m in group.members for q in m.queues}
+        if 0 < queues < members and is_owned and not topic.startswith(RETRY_PREFIX):
             yield Finding(
                 "more-consumers-than-queues",
                 f"group {group.name}",
                 f"{members} members share {counted(queues, 'queue')} of {topic}, "
                 "so some get nothing.",
-                "Give the topic more queues. For a backlog, see `txrocket backlog spread`.",
+                "Have them pop, so that they share each queue, or give the topic more queues.",
             )
 
 

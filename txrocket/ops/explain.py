@@ -22,7 +22,7 @@ _WAITING_TOPICS: Final = (
     names.TIMER_TOPIC,
 )
 
-Verdict = Literal["waiting", "filtered out", "consumed", "retrying", "dead", "unknown"]
+Verdict = Literal["waiting", "in flight", "filtered out", "consumed", "retrying", "dead", "unknown"]
 State = Literal["in its topic", "delayed", "in a transaction", "given up", "expired"]
 
 
@@ -166,9 +166,22 @@ def _state_without_original(last: ReceivedMessage) -> tuple[State, str | None]:
 
 
 async def _ahead_of(operator: Operator, group: str, copy: ReceivedMessage) -> int:
-    """How many the group has to commit before it. Negative once it has passed."""
+    """How many the group has to take before it. Negative once it has passed."""
     lag = (await operator.lag(group, copy.queue.topic)).get(copy.queue)
-    return copy.queue_offset - (lag.committed if lag else 0)
+    return copy.queue_offset - (lag.committed + lag.in_flight if lag else 0)
+
+
+async def _fate_if_popped(operator: Operator, group: str, copy: ReceivedMessage) -> Fate | None:
+    flight = await operator.flight(group, copy)
+    if flight is None or flight.state == "unread":
+        return None
+    retries = copy.retry_count + flight.returns
+    if flight.state == "finished":
+        return Fate(group, "consumed", retries, "the group has acknowledged it, or passed it")
+    if flight.state == "returned":
+        return Fate(group, "retrying", retries, "it has returned, and waits for the next pop")
+    due = datetime.fromtimestamp(flight.due_ms / 1000, timezone.utc).astimezone()
+    return Fate(group, "in flight", retries, f"it is hidden until {due:%Y-%m-%d %H:%M:%S}")
 
 
 async def _fate_of_retries(operator: Operator, group: str, copies: list[ReceivedMessage]) -> Fate:
@@ -178,6 +191,8 @@ async def _fate_of_retries(operator: Operator, group: str, copies: list[Received
         return Fate(group, "dead", retries, f"`txrocket dlq resend {group}` gives it another go")
     if last.queue.topic in _WAITING_TOPICS:
         return Fate(group, "retrying", last.retry_count, "its next try is not due yet")
+    if fate := await _fate_if_popped(operator, group, last):
+        return fate
     if await _ahead_of(operator, group, last) >= 0:
         return Fate(group, "retrying", last.retry_count, "its next try is in the retry queue")
     return Fate(group, "consumed", last.retry_count, "at its last retry")
@@ -197,6 +212,8 @@ async def _fate(
         )
     if subscription is None:
         cannot_know.append(f"the filter of group {group}, as no member is reading the topic")
+    if fate := await _fate_if_popped(operator, group, message):
+        return fate
     ahead = await _ahead_of(operator, group, message)
     if ahead < 0:
         return Fate(group, "consumed", 0, "the group has committed past it")

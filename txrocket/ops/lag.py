@@ -31,6 +31,7 @@ class LagRow(msgspec.Struct):
     out_per_s: float | None
     trend: str | None = None
     drain_s: float | None = None
+    in_flight: int = 0  # of the backlog
 
     def __post_init__(self) -> None:
         if not self.backlog:
@@ -87,7 +88,9 @@ class LagWatch:
             )
             out_per_s, in_per_s = rates or (None, None)
             oldest_s = waits[group, queue.topic, queue.broker].get(queue) if lag.unread else None
-            row = LagRow(group, *queue, lag.unread, oldest_s, in_per_s, out_per_s)
+            row = LagRow(
+                group, *queue, lag.unread, oldest_s, in_per_s, out_per_s, in_flight=lag.in_flight
+            )
             by_topic.setdefault((group, queue.topic), []).append(row)
         return [row for rows in by_topic.values() for row in (_total(rows), *rows)]
 
@@ -102,4 +105,5 @@ def _total(rows: list[LagRow]) -> LagRow:
         max((row.oldest_s for row in rows if row.oldest_s is not None), default=None),
         summed([row.in_per_s for row in rows]),
         summed([row.out_per_s for row in rows]),
+        in_flight=sum(row.in_flight for row in rows),
     )

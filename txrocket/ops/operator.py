@@ -8,11 +8,11 @@ from typing import Any, Final, TypeVar
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import Refusal, RocketError, TopicNotFound
+from txrocket._errors import Refusal, RocketError, TopicNotFound, Unanswered
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.client import Admin
-from txrocket.client._admin import Broker, Lag
+from txrocket.client._admin import Broker, Lag, lag_of, lag_with_flight
 from txrocket.client._deferreds import all_of, deferred, sleep
 from txrocket.client._presence import Presence
 from txrocket.client.consuming.positions import Place, offset_at
@@ -42,6 +42,8 @@ from txrocket.wire.bodies import (
 from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import Command
+from txrocket.wire.pop import Flight
+from txrocket.wire.pop_requests import GetFlight
 from txrocket.wire.records import Record
 
 _T = TypeVar("_T")
@@ -73,7 +75,7 @@ def queue_of(key: str) -> Queue:
 
 
 def _lags(table: dict[str, QueueProgress]) -> dict[Queue, Lag]:
-    return {queue_of(key): Lag(at.consumer_offset, at.broker_offset) for key, at in table.items()}
+    return {queue_of(key): lag_of(at) for key, at in table.items()}
 
 
 def _positions_in_whole(body: bytes) -> Iterator[tuple[str, Queue, Lag]]:
@@ -87,6 +89,8 @@ def _positions_on_page(body: bytes) -> Iterator[tuple[str, Queue, Lag]]:
     page = fastjson.decode(body, ProgressPage)
     for its in page.topics:
         for queue_id, lag in enumerate(map(Lag, its.committed, its.ends)):
+            if flight := its.in_flight.get(queue_id):
+                lag = lag_with_flight(*lag, *flight)
             yield its.group, Queue(its.topic, page.broker_name, queue_id), lag
 
 
@@ -188,6 +192,15 @@ class Operator(Admin):
             async for part in self._in_parts(reply.body):
                 lags |= _lags(fastjson.decode(part, ReadProgress).offset_table)
         return lags
+
+    async def flight(self, group: str, message: ReceivedMessage) -> Flight | None:
+        """None unless the group pops its queue, from one of txrocket's brokers."""
+        queue = message.queue
+        request = GetFlight(queue.topic, queue.id, group, message.queue_offset)
+        with suppress(Refusal, Unanswered):
+            reply = await self.call(self._routes.master(queue.broker), request)
+            return fastjson.decode(reply.body, Flight)
+        return None
 
     async def _in_parts(self, body: bytes) -> AsyncIterator[bytes]:
         parts = fastjson.cut_table(body, _DECODED_BYTES_A_TURN)

@@ -39,6 +39,9 @@ class Keeper:
         """
         return False
 
+    def end_deleting(self) -> None:
+        """The file that was last asked about is gone now, or stays after all."""
+
     def count_unread(self, stretches: dict[QueueKey, range]) -> int:
         """How many of these messages a consumer had yet to get."""
         return 0
@@ -125,13 +128,16 @@ class Retention:
                 return
             expired = self._is_time_to_expire(usage) and await self._has_expired(new_start)
             keeper, stretch = self._keeper(), range(self._log.start, new_start)
-            expired = expired and await keeper.may_delete(stretch, is_expired=True)
-            if not expired and not (
-                self._must_force(usage) and await keeper.may_delete(stretch, is_expired=False)
-            ):
-                return
-            await self._flusher.synced()  # what it stored must be safe before its source goes
-            gone = await self._delete_before(new_start)
+            try:
+                expired = expired and await keeper.may_delete(stretch, is_expired=True)
+                if not expired and not (
+                    self._must_force(usage) and await keeper.may_delete(stretch, is_expired=False)
+                ):
+                    return
+                await self._flusher.synced()  # what it stored must be safe before its source goes
+                gone = await self._delete_before(new_start)
+            finally:
+                keeper.end_deleting()
             if not expired:
                 _log.warn(
                     "The disk is {percent} % full (diskSpaceCleanForciblyRatio is {limit}), so "

@@ -34,7 +34,7 @@ class BrokerClock:
         await writes.log.writer.synced()
         self._close_file_if_expiring(writes.log, ms, config.retention_hours)
         await writes.log.writer.synced()
-        held_end, producers_answer = store.lookup.committed_end, True
+        held_end, producers_answer, whole_ms = store.lookup.committed_end, True, ms
         await writes.open_transactions.caught_up()
         while ms:
             # An open transaction must meet each of its checks, and may be decided at any.
@@ -47,6 +47,7 @@ class BrokerClock:
                 producers_answer = await self._check_transactions(
                     config.name, writes.transaction_checks
                 )
+        await writes.popping.returns.bring_forward(whole_ms)
         await writes.delays.deliver_due()
         await writes.timers.deliver_due()
         await store.clean_now()

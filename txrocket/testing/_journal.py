@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Final, NamedTuple
 
 from txrocket._errors import InvalidArgument
-from txrocket.wire import requests
+from txrocket.wire import pop_requests, requests
 from txrocket.wire.errors import quoted
 from txrocket.wire.frames import Command
 
@@ -28,6 +28,7 @@ KINDS: Final = {
     requests.SendBatch.code: "send",
     requests.SendReplyV2.code: "send_reply",
     requests.LitePull.code: "pull",
+    pop_requests.BatchAck.code: "ack",
 }
 
 

@@ -83,6 +83,8 @@ class Views:
             for queue in broker.core.store.lookup.queues():
                 its_topic, queue_id = queue.key
                 read_to = broker.core.offsets.of(group, its_topic).get(queue_id, 0)
+                if ledger := broker.current_term().ledgers_of(group, its_topic).get(queue_id):
+                    read_to = ledger.finished_count
                 if its_topic in topics and (count := queue.end - max(read_to, queue.start)) > 0:
                     unread[Queue(its_topic, name, queue_id)] = count
         return unread if is_known else None

@@ -94,7 +94,7 @@ async def show(visit: Visit, name: str) -> Page:
         m.card(
             "Lag",
             m.table(
-                "Topic and queue|>Backlog|>Oldest|>In/s|>Out/s|Trend|Owner",
+                "Topic and queue|>Backlog|>In flight|>Oldest|>In/s|>Out/s|Trend|Owner",
                 lag_rows,
                 "It has committed nothing yet.",
             ),
@@ -138,6 +138,7 @@ def _lag_row(row: LagRow, owners: dict[Queue, str]) -> list[Flattenable]:
     return [
         place,
         m.number(row.backlog),
+        m.number(row.in_flight),
         t.td(duration(row.oldest_s) if row.oldest_s else "", class_="number"),
         m.number(row.in_per_s),
         m.number(row.out_per_s),
@@ -170,6 +171,9 @@ async def preview(visit: Visit, name: str) -> Page:
             t.ul(
                 t.li("replay ", t.strong(counted(effect.replayed, "message"))),
                 t.li("skip ", t.strong(counted(effect.skipped, "message"))),
+                t.li("take back ", t.strong(f"{effect.in_flight:,}"), " in flight")
+                if effect.in_flight
+                else "",
             ),
             m.change(visit, url("groups", name, "reset"), "Move the group", fixed, tone="danger"),
             t.p(t.a("Back to the group", href=url("groups", name))),
