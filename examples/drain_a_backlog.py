@@ -1,52 +1,44 @@
-"""Slow consumers, one for each queue, drain a backlog before and after it is spread."""
+"""Slow workers drain a topic of four queues. As they pop, forty are ten times as fast as four."""
 
-import subprocess
-import sys
-import threading
+import asyncio
 import time
-from contextlib import ExitStack
+from contextlib import AsyncExitStack
 
 from txrocket import Message
-from txrocket.blocking import Admin, Producer, PullConsumer
+from txrocket.aio import Admin, Producer, PushConsumer
 
-BACKLOG, WORK_S = 200, 0.02
-
-
-def drain(topic, group):
-    """Returns the seconds that the work took."""
-
-    def work(consumer, count):
-        for _ in range(count):
-            consumer.poll(max_messages=1)
-            time.sleep(WORK_S)
-
-    with Admin() as admin, ExitStack() as consumers:
-        threads = []
-        for queue, lag in admin.lag(group, topic).items():
-            consumer = consumers.enter_context(PullConsumer(None, group, start_from="first"))
-            consumer.assign([queue])
-            threads.append(threading.Thread(target=work, args=(consumer, lag.unread)))
-        began = time.monotonic()
-        for thread in threads:
-            thread.start()
-        for thread in threads:
-            thread.join()
-        return time.monotonic() - began
+BACKLOG, WORK_S = 200, 0.2
 
 
-def txrocket(line):
-    subprocess.run(
-        [sys.executable, "-m", "txrocket", *line.split()], check=True, stdout=subprocess.DEVNULL
-    )
+async def drain(workers):
+    """Returns the seconds from the first job's start to the last one's end."""
+    starts, ends, done = [], [], asyncio.Event()
+    all_have_joined = asyncio.Event()
+
+    async def work(message):
+        await all_have_joined.wait()
+        starts.append(time.monotonic())
+        await asyncio.sleep(WORK_S)
+        ends.append(time.monotonic())
+        if len(ends) == BACKLOG:
+            done.set()
+
+    async with AsyncExitStack() as running:
+        for _ in range(workers):  # each could be a process of its own
+            wanted = None, f"billing-{workers}", {"Invoices": "*"}, work
+            worker = PushConsumer(*wanted, pop=True, concurrency=1, start_from="first")
+            await running.enter_async_context(worker)
+        all_have_joined.set()
+        await done.wait()
+    return ends[-1] - starts[0]
 
 
-txrocket("topic create Invoices --queues 1")
-with Producer() as producer:
-    producer.send_batch(Message("Invoices", f"invoice {n}") for n in range(BACKLOG))
-before_s = drain("Invoices", "billing")
+async def main():
+    async with Admin() as admin, Producer() as producer:
+        await admin.create_topic("Invoices", 4)
+        await asyncio.gather(*(producer.send(Message("Invoices", str(n))) for n in range(BACKLOG)))
+    few_s, many_s = await drain(4), await drain(40)
+    print(f"{few_s:.1f} s with 4, {many_s:.2f} s with 40: {few_s / many_s:.1f} times as fast")
 
-txrocket("group reset billing --topic Invoices --to first --yes")
-txrocket("backlog spread Invoices --group billing --factor 10 --yes")
-after_s = drain("Invoices-spread-billing", "billing-drain")
-txrocket("backlog finish Invoices --group billing --yes")
-print(f"{before_s:.1f} s before, {after_s:.2f} s after: {before_s / after_s:.1f} times as fast")
+
+asyncio.run(main())

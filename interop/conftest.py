@@ -13,7 +13,11 @@ from interop.harness.kinds import Apache, Kind, Txrocket
 from interop.harness.lab import Lab
 from interop.harness.servers import Broker, NameServer
 
-KINDS: dict[str, Kind] = {"txrocket": Txrocket(), "apache": Apache()}
+KINDS: dict[str, Kind] = {
+    "txrocket": Txrocket(),
+    "apache": Apache(),
+    "apache-5": Apache(version="5.3.3"),
+}
 MISSING_TOOLS = ", ".join(maven.missing_tools())
 MISSING_TOOLS_NOTICE = f"the interop tests need a JDK and Maven; not found: {MISSING_TOOLS}"
 

@@ -11,6 +11,7 @@ from interop.harness.messages import Message, bodies, contents, numbered
 from interop.harness.release import Released
 from interop.harness.waiting import now_ms, wait_until
 from tests.support.etcd import Etcd
+from txrocket import blocking
 
 pytestmark = pytest.mark.txrocket_only("it runs both kinds itself")
 
@@ -146,6 +147,35 @@ def test_an_elected_masters_store_moves_over_and_back(store, tmp_path, visitor):
             with store.clients() as java:
                 add_some_of_everything(store, broker, java, must_wait_for_offsets=False)
             broker.stop()
+
+
+@pytest.mark.parametrize("visitor", [Apache(), Released()], ids=lambda kind: kind.name)
+def test_a_group_that_pops_loses_nothing_under_a_broker_without_pop(store, visitor):
+    if visitor.name == "released":
+        if reason := release.why_unavailable():
+            pytest.skip(reason)
+        release.unpack()
+    wanted = store.namesrv.address, "workers", {"Orders": "*"}
+    broker = store.open(Txrocket())
+    with store.clients() as java:
+        store.sent, producer = numbered("Orders", 6), java.producer()
+        for message in store.sent:
+            producer.send(message)
+    with blocking.SimpleConsumer(*wanted, 1, start_from="first") as consumer:
+        for message in consumer.receive(5)[::2]:
+            consumer.ack(message)
+    broker.stop()
+
+    broker = store.open(visitor)
+    with blocking.PullConsumer(*wanted) as consumer:
+        assert [message.queue_offset for message in consumer.poll(30, 1)] == [1]
+    wait_until(lambda: broker.committed_offset("workers", "Orders") == 2, "the commit")
+    broker.stop()
+
+    store.open(Txrocket())
+    with blocking.SimpleConsumer(*wanted) as consumer:
+        left = [*consumer.receive(timeout=30), *consumer.receive(timeout=1)]
+    assert sorted(message.queue_offset for message in left) == [3, 5]
 
 
 def test_apache_reads_past_repaired_damage_and_keeps_timers_for_txrocket(store):

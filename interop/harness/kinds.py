@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Literal
 
-from interop.harness import jvm
+from interop.harness import jvm, own_network
 
 Role = Literal["namesrv", "broker"]
 
@@ -30,7 +30,13 @@ class Apache:
     broker_jvm_options: Sequence[str] = jvm.LIGHT
     version: str = "4.9.7"
 
+    @property
+    def is_5(self) -> bool:
+        return self.version.startswith("5.")
+
     def command(self, role: Role, conf: Path) -> list[str]:
+        if self.is_5 and not own_network.is_here():
+            raise RuntimeError("Apache 5 listens on every interface; see harness/own_network.py")
         main_class = f"org.apache.rocketmq.{role}.{role.capitalize()}Startup"
         options = self.broker_jvm_options if role == "broker" else jvm.LIGHT
         # These are system properties to Apache.

@@ -18,6 +18,7 @@
     <module>client-spring-2.3.6</module>
     <module>apache-4.7.1</module>
     <module>apache-4.9.7</module>
+    <module>apache-5.3.3</module>
   </modules>
 
   <properties>
