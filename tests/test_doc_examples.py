@@ -128,6 +128,20 @@ def test_the_programs_of_the_clients_page(rocketmq, producer):
         exec(endless, given)
 
 
+def test_the_programs_of_the_page_on_pop(rocketmq, producer):
+    def let_one_come():
+        producer.send(Message("Orders", "pushed"))
+        rocketmq.wait_until_caught_up("billing")
+
+    handled, (pushing, asking) = [], blocks("pop.md", "python")
+    given = {"address": rocketmq.namesrv, "handle": handled.append, **vars(blocking)}
+    exec(pushing, given | {"wait_for_shutdown": let_one_come})
+    producer.send(Message("Orders", "asked for"))
+    exec(asking, given)
+    assert [message.body for message in handled] == [b"pushed", b"asked for"]
+    assert rocketmq.lag("billing") == 0
+
+
 @pytest.mark.parametrize("language", ["java", "go"])
 def test_the_lines_in_other_languages_are_from_programs_that_interop_runs(language):
     sources = "".join(path.read_text() for path in ROOT.glob(f"interop/**/*.{language}"))

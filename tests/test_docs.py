@@ -52,7 +52,7 @@ def test_every_key_that_can_be_changed_live_is_listed():
 @pytest.mark.parametrize("server", ["Name server", "Broker"])
 def test_every_request_code_is_listed(tmp_path, server):
     section = (DOCS / "compatibility.md").read_text().split(f"### {server}\n")[1].split("\n#")[0]
-    served = {int(code) for _, codes in rows(section) for code in re.findall(r"\b\d{2,4}\b", codes)}
+    served = {int(code) for _, codes in rows(section) for code in re.findall(r"\b\d{2,6}\b", codes)}
     write_rules(tmp_path)
     broker = Rig(aclEnable="true", rocketmqHome=tmp_path).front_end
     handlers = (broker if server == "Broker" else NameServerRig().server).handlers
