@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.broker import ROOT, pull_request, send_request
+from tests.support.broker import ROOT, log_offset, pull_request, send_request
 from tests.support.world.replica_set import World
 from tests.support.world.scenes import started, store_unconfirmed
 from txrocket.broker.tables.locks import LEASE_S
@@ -207,3 +207,14 @@ def test_a_new_master_lists_those_who_hold_locks_until_their_heartbeats_can_have
     assert client.json(requests.ListMembers("billing"))["consumerIdList"] == ["early", "holder"]
     world.advance(61)
     assert client.json(requests.ListMembers("billing"))["consumerIdList"] == ["early"]
+
+
+def test_a_dead_letter_that_outran_its_topics_note_gives_every_member_the_topic():
+    world = World().start()
+    master = world.master()
+    receipt = master.client.send(b"poison")
+    master.client.ok(requests.SendBack(log_offset(receipt), "billing", delay_level=-1))
+    master.kill()
+    assert world.master().client.bodies("%DLQ%billing") == [b"poison"]
+    world.advance(1)
+    assert all("%DLQ%billing" in m.core.topics.by_name for m in world.members if m.is_up)

@@ -216,6 +216,7 @@ class Topics:
                 )
         for name, count in queue_counts.items():
             self._set(name, TopicConfig(name, count, count))
+            self._unrecorded[name] = None  # a dead letter, say, may have outrun its topic's note
             self.file.note_change()
             _log.warn(
                 "Topic {name} has messages but is not in {path}; restored with {count} queues",
