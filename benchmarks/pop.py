@@ -153,7 +153,8 @@ def hold_a_million(lab: Lab) -> None:
     broker.start()
     with LiveClient(broker.address) as client:
         client.pop(group="many")
-    print(f"From a kill to the next pop: {time.perf_counter() - began_s:.1f} s")
+    took_s, mib = time.perf_counter() - began_s, usage.anonymous_mib(broker)
+    print(f"From a kill to the next pop: {took_s:.1f} s, in {mib:.0f} MiB")
 
 
 def main() -> None:

@@ -113,7 +113,7 @@ def test_pops_that_read_the_disk_at_once_do_not_get_the_same_message():
     rig = rig.restarted()
     rig.client.pop(0)
     rig.machine.readers.is_held = True
-    waiting = [rig.client.begin(pop_request(2, wait_s=9)) for _ in range(3)]
+    waiting = [rig.client.begin(pop_request(2)) for _ in range(3)]
     rig.settle()
     rig.machine.readers.is_held = False
     assert sorted(job.body for at in waiting for job in jobs_in(rig.client.reply(at))) == sent

@@ -204,6 +204,12 @@ class Pops:
         return Reading(self._lookup, channel.allowance, pop.max_count, size, pass_on)
 
     async def _take(self, channel: Channel, pop: Pop) -> Popped:
+        while (popped := await self._try_to_take(channel, pop)) is None:
+            await self._gate.released()
+        return popped
+
+    async def _try_to_take(self, channel: Channel, pop: Pop) -> Popped | None:
+        """None if what it has read has gone to another pop, or may be about to expire."""
         queue_ids = self._queue_ids(pop)
         selection = self._core.filters.compile(pop.expression_type, pop.expression)
         readership = self._ledgers.readership(pop.group, pop.topic)
@@ -218,13 +224,11 @@ class Pops:
             self._gate.check()
             if self._ledgers.find(pop.group, pop.topic) is not readership:  # deleted meanwhile
                 return Popped(now_ms(self._clock))
-            held_below = self._gate.held_below
-            if not (held_below and any(s.has_unread_below(held_below) for s in reading.shares)):
-                return self._hand_out(pop, readership, reading.shares)
+            read = [share for share in reading.shares if share.again or share.unread]
+            shares = [share for share in read if self._still_stands(pop, readership, share)]
+            return self._hand_out(pop, readership, shares) if shares or not read else None
         finally:
             reading.release()
-        await self._gate.released()
-        return await self._take(channel, pop)
 
     async def _read(
         self, reading: Reading, pop: Pop, queue_ids: Sequence[int], selection: Selection, room: int
@@ -246,7 +250,6 @@ class Pops:
     def _hand_out(self, pop: Pop, readership: Readership, shares: list[Share]) -> Popped:
         now = now_ms(self._clock)
         popped, records = Popped(now), list[bytes]()
-        shares = [share for share in shares if self._still_stands(pop, readership, share)]
         for share in shares:
             for offset in share.again:
                 entry = readership.ledgers[share.queue.key[1]].as_noted(offset)
@@ -262,7 +265,9 @@ class Pops:
 
     def _still_stands(self, pop: Pop, readership: Readership, share: Share) -> bool:
         queue = share.queue
-        if not (share.again or share.unread) or self._lookup.queue(*queue.key) is not queue:
+        if self._lookup.queue(*queue.key) is not queue:
+            return False
+        if self._gate.held_below and share.has_unread_below(self._gate.held_below):
             return False
         ledger = readership.ledgers.get(queue.key[1])
         cursor = self._cursor(pop, queue, ledger)
