@@ -139,9 +139,10 @@ def hold_a_million(lab: Lab) -> None:
     kind = KINDS["txrocket"]
     broker = lab.broker(kind, lab.namesrv(kind), maxInFlightPerGroup=2 * MILLION)
     fill(broker, MILLION + 500_000)
+    broker.stop()  # or the pops would reuse the memory that the sends have left
+    broker.start()
     with LiveClient(broker.address) as client:
         hide(client, "few", 1000)
-        time.sleep(10)  # for the sends' memory to go back
         before_mib = usage.anonymous_mib(broker)
         hide(client, "many", MILLION)
         print(f"A million in flight: {before_mib:.0f} MiB, then {usage.anonymous_mib(broker):.0f}")

@@ -112,23 +112,28 @@ class Handlers:
             while backlog and runs.get(backlog[0].code) is handle_run:
                 run.append(backlog.popleft())
             handle_run(connection, run)
-            return
-        try:
-            if command.code not in self._by_code:
-                raise Refusal(
-                    ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
-                    f"request code {command.code} is not supported here",
-                )
-            kind, handler = self._by_code[command.code]
-            outcome = handler(read_request(command, kind), Call(connection, command))
-            if isinstance(outcome, types.CoroutineType):
-                outcome = _start(outcome)
-        except Exception as error:
-            outcome = error_response(command, error)
-        if isinstance(outcome, Command):
-            _write_answer(connection, command, outcome)
+        elif command.code in self._by_code:
+            serve(connection, command, *self._by_code[command.code])
         else:
-            _answer_later(connection, command, cast("Deferred[Command]", outcome))
+            remark = f"request code {command.code} is not supported here"
+            code = ResponseCode.REQUEST_CODE_NOT_SUPPORTED
+            _write_answer(connection, command, response(code=code, remark=remark))
+
+
+def serve(
+    connection: Connection, command: Command, kind: type[_R], handler: Callable[[_R, Call], Outcome]
+) -> None:
+    """Have `handler` answer one request, now or later."""
+    try:
+        outcome = handler(read_request(command, kind), Call(connection, command))
+        if isinstance(outcome, types.CoroutineType):
+            outcome = _start(outcome)
+    except Exception as error:
+        outcome = error_response(command, error)
+    if isinstance(outcome, Command):
+        _write_answer(connection, command, outcome)
+    else:
+        _answer_later(connection, command, cast("Deferred[Command]", outcome))
 
 
 def answer(request: Command, reply: Command) -> bytes:

@@ -1,6 +1,8 @@
 """Pop's handles and bodies."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Annotated, Final, Literal, NamedTuple
 
 import msgspec
@@ -98,10 +100,10 @@ class AckedRun(msgspec.Struct, gc=False):
     def count(self) -> int:
         return int.from_bytes(self.bits, "little").bit_count()
 
-    def offsets(self) -> Iterator[int]:
-        digits, at = f"{int.from_bytes(self.bits, 'little'):b}"[::-1], -1
-        while (at := digits.find("1", at + 1)) >= 0:
-            yield self.start_offset + at
+    def offsets(self) -> list[int]:
+        digits, start = f"{int.from_bytes(self.bits, 'little'):b}"[::-1], self.start_offset
+        runs = (range(start + run.start(), start + run.end()) for run in re.finditer("1+", digits))
+        return list(chain.from_iterable(runs))
 
 
 def as_bits(start_offset: int, offsets: Iterable[int]) -> bytes:

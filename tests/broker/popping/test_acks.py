@@ -111,6 +111,19 @@ def test_a_wrong_ack_is_refused(client, fields, code):
     client.ack(job)
 
 
+def test_acks_that_arrive_together_each_get_their_own_answer(rig, client):
+    client.send_numbered(6)
+    jobs = [*client.pop(3), *client.pop(3)]
+    client.hide(jobs[1], 10)
+    acks = [job.ack() for job in (*reversed(jobs[1:]), jobs[4])]
+    acks.append(replace(jobs[0].ack(), extra_info="nonsense"))
+    opaques, frames = zip(*map(client.frame, acks), strict=True)
+    client.connection.dataReceived(b"".join(frames))
+    assert [client.reply(opaque).code for opaque in opaques] == [0, 0, 0, 0, VOID, VOID, 1]
+    rig.advance(31)
+    assert bodies_of(client.pop_all()) == [b"0", b"1"]
+
+
 def test_a_batch_ack_takes_the_good_handles_and_names_the_void(rig, client):
     client.send_numbered(20)
     client.send(b"other queue", queue=1)

@@ -16,10 +16,16 @@ def test_it_holds_what_a_dict_would(seed, monkeypatch):
         some, kind = random.randrange(end + 1), random.random()
         if kind < 0.4:
             start = end if kind < 0.2 else some
-            offsets = sorted(random.sample(range(start, start + 30), random.randint(1, 20)))
+            offsets = sorted(random.sample(range(start, start + 20), random.randint(1, 20)))
             table.add(offsets, *(rest := tuple(random.randrange(100) for _ in range(3))))
             model |= {offset: (offset, *rest) for offset in offsets}
             end = max(end, offsets[-1] + 1)
+        elif kind < 0.6:
+            wanted, now = list(range(some, some + random.randint(1, 20))), random.randrange(60)
+            stamp = model.get(some, (0, 0, 0))[2]
+            good = [o for o in wanted if o in model and model[o][2] == stamp and model[o][1] > now]
+            assert table.remove_stamped(wanted, stamp, now) == sorted(set(wanted) - set(good))
+            model = {offset: entry for offset, entry in model.items() if offset not in good}
         elif kind < 0.9:
             for offset in range(some, some + random.choice((1, 40))):
                 assert table.remove(offset) == (model.pop(offset, None) is not None)

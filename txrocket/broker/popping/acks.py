@@ -1,6 +1,5 @@
 """What a consumer does with a message's handle: finish it, or change when it returns."""
 
-from collections.abc import Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from txrocket._errors import Refusal
@@ -45,8 +44,17 @@ class Acks:
         group, key, offset, stamp = handle
         session.require_reader(group, key[0])
         await self._enter()
-        if self._finish(group, key, stamp, (offset,)):
+        if self._finish(group, key, stamp, [offset]):
             raise self._refusal(handle)
+
+    def ack_at_once(
+        self, session: ClientSession, group: str, key: QueueKey, stamp: int, offsets: list[int]
+    ) -> list[int]:
+        """Of rising offsets, return those that are left for `ack`, to wait or to be refused."""
+        session.require_reader(group, key[0])
+        if not self._gate.is_open or self._bookkeeper.is_behind:
+            return offsets
+        return self._finish(group, key, stamp, offsets)
 
     async def ack_runs(self, session: ClientSession, runs: list[AckedRun]) -> list[list[int]]:
         """Finish those whose handles work, and return the other offsets of each run."""
@@ -61,19 +69,13 @@ class Acks:
             for run in runs
         ]
 
-    def _finish(self, group: str, key: QueueKey, stamp: int, offsets: Iterable[int]) -> list[int]:
+    def _finish(self, group: str, key: QueueKey, stamp: int, offsets: list[int]) -> list[int]:
         if (ledger := self._ledgers.of(group, key[0]).get(key[1])) is None:
-            return list(offsets)
-        now, hidden, refused, before = now_ms(self._clock), ledger.hidden, [], ledger.hidden.count
-        for offset in offsets:
-            entry = hidden.get(offset)
-            if entry and entry[2] == stamp and entry[1] > now:
-                ledger.finish(offset)
-            else:
-                refused.append(offset)
-        if hidden.count < before:
-            self._ledgers.note_change(ledger, hidden.count - before)
-            if not hidden.count:
+            return offsets
+        refused = ledger.acknowledge(offsets, stamp, now_ms(self._clock))
+        if len(refused) < len(offsets):
+            self._ledgers.note_change(ledger, len(refused) - len(offsets))
+            if not ledger.hidden.count:
                 self._ledgers.waits.nudge(group, key, only_orderly=True)
         return refused
 

@@ -57,61 +57,73 @@ class Entries:
 
     def add(self, new: Sequence[int], due_ms: int, stamp: int, returns: int) -> None:
         """Offsets in rising order, which are alike in all else. They replace any that are here."""
-        chunks = self._chunks
-        if chunks and new[0] <= chunks[-1].offsets[-1]:
-            for offset in new:
-                self._insert((offset, due_ms, stamp, returns))
-            return
         for start in range(0, len(new), CHUNK_ENTRIES):
-            some = new[start : start + CHUNK_ENTRIES]
-            if not chunks or len(chunks[-1].offsets) + len(some) > CHUNK_ENTRIES:
-                self._bounds += some[:1] if chunks else ()
-                chunks.append(_Chunk())
-            chunk = chunks[-1]
-            offsets, dues, stamps, counts = chunk.columns
-            offsets.extend(some)
-            dues += array("q", (due_ms,)) * len(some)
-            stamps += array("q", (stamp,)) * len(some)
-            counts += array("i", (returns,)) * len(some)
-            chunk.earliest_ms = min(chunk.earliest_ms, due_ms)
-        self.count += len(new)
+            self._add_some(array("q", new[start : start + CHUNK_ENTRIES]), due_ms, stamp, returns)
 
-    def _insert(self, entry: Entry) -> None:
-        place = bisect_right(self._bounds, entry[0])
-        chunk = self._chunks[place]
-        chunk.earliest_ms = min(chunk.earliest_ms, entry[1])
-        at = bisect_left(chunk.offsets, entry[0])
-        if at < len(chunk.offsets) and chunk.offsets[at] == entry[0]:
-            for column, value in zip(chunk.columns, entry, strict=True):
-                column[at] = value
+    def _add_some(self, new: "array[int]", due_ms: int, stamp: int, returns: int) -> None:
+        chunks, bounds, count = self._chunks, self._bounds, len(new)
+        last = chunks[-1].offsets if chunks else None
+        if last is None or (new[0] > last[-1] and len(last) + count > CHUNK_ENTRIES):
+            bounds += new[:1] if chunks else ()
+            chunks.append(_Chunk())
+        chunk = chunks[place := bisect_right(bounds, new[0])]
+        offsets, dues, stamps, counts = chunk.columns
+        at, stop = bisect_left(offsets, new[0]), bisect_right(offsets, new[-1])
+        if (at < stop and offsets[at:stop] != new) or place != bisect_right(bounds, new[-1]):
+            self._add_some(new[: count // 2], due_ms, stamp, returns)  # they lie among others
+            self._add_some(new[count // 2 :], due_ms, stamp, returns)
             return
-        for column, value in zip(chunk.columns, entry, strict=True):
-            column.insert(at, value)
-        self.count += 1
-        if len(chunk.offsets) > CHUNK_ENTRIES:
-            self._chunks.insert(place + 1, upper := _Chunk())
-            upper.take_from(chunk, CHUNK_ENTRIES // 2)
-            self._bounds.insert(place, upper.offsets[0])
+        offsets[at:stop] = new
+        dues[at:stop] = array("q", (due_ms,)) * count
+        stamps[at:stop] = array("q", (stamp,)) * count
+        counts[at:stop] = array("i", (returns,)) * count
+        chunk.earliest_ms = min(chunk.earliest_ms, due_ms)
+        self.count += count - (stop - at)
+        if len(offsets) > CHUNK_ENTRIES:
+            chunks.insert(place + 1, upper := _Chunk())
+            upper.take_from(chunk, len(offsets) // 2)
+            bounds.insert(place, upper.offsets[0])
 
     def remove(self, offset: int) -> bool:
         """Whether it was here."""
-        chunks = self._chunks
-        if not chunks:
+        if not self._chunks:
             return False
-        place = bisect_right(self._bounds, offset)
-        offsets, dues, stamps, returns = chunks[place].columns
+        offsets = self._chunks[place := bisect_right(self._bounds, offset)].offsets
         at = bisect_left(offsets, offset)
         if at == len(offsets) or offsets[at] != offset:
             return False
-        del offsets[at], dues[at], stamps[at], returns[at]
-        self.count -= 1
+        self._cut(place, at, at + 1)
+        return True
+
+    def remove_stamped(self, wanted: list[int], stamp: int, now_ms: int) -> list[int]:
+        """Remove those that have that stamp and are not yet due, and return the others."""
+        if not (self._chunks and wanted):
+            return wanted
+        place, count = bisect_right(self._bounds, wanted[0]), len(wanted)
+        offsets, dues, stamps, _ = self._chunks[place].columns
+        stop = (at := bisect_left(offsets, wanted[0])) + count
+        if (
+            offsets[at:stop].tolist() == wanted
+            and stamps[at:stop].count(stamp) == count
+            and min(dues[at:stop]) > now_ms
+        ):
+            self._cut(place, at, stop)
+            return []
+        if count == 1:
+            return wanted
+        lower = self.remove_stamped(wanted[: count // 2], stamp, now_ms)
+        return lower + self.remove_stamped(wanted[count // 2 :], stamp, now_ms)
+
+    def _cut(self, place: int, at: int, stop: int) -> None:
+        offsets, dues, stamps, returns = self._chunks[place].columns
+        del offsets[at:stop], dues[at:stop], stamps[at:stop], returns[at:stop]
+        self.count -= stop - at
         if not offsets:
-            del chunks[place]
+            del self._chunks[place]
             del self._bounds[max(place - 1, 0) : max(place, 1)]
         elif self._bounds and len(offsets) < CHUNK_ENTRIES // 4:
             self._join_if_sparse(place + 1)
             self._join_if_sparse(place)
-        return True
 
     def _join_if_sparse(self, place: int) -> None:
         """The chunk there to the one before."""

@@ -1,6 +1,7 @@
 """What one group has done with one queue."""
 
 import heapq
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 
 from txrocket.broker.popping.entries import NEVER, Entries, Entry
@@ -79,6 +80,13 @@ class Ledger:
             self._note_change(offset)
             return True
         return False
+
+    def acknowledge(self, offsets: list[int], stamp: int, now_ms: int) -> list[int]:
+        """Finish those, in rising order, that are hidden under that stamp. Returns the others."""
+        refused = self.hidden.remove_stamped(offsets, stamp, now_ms)
+        if offsets and offsets[0] < self.noted_cursor:
+            self.changed |= set(offsets[: bisect_left(offsets, self.noted_cursor)]) - set(refused)
+        return refused
 
     def _note_change(self, offset: int) -> None:
         if offset < self.noted_cursor:

@@ -2,6 +2,7 @@
 
 from txrocket.access.guard import Guard
 from txrocket.broker.broker import Broker
+from txrocket.broker.frontends.remoting.acks import AckRequests
 from txrocket.broker.frontends.remoting.admin.clients import ClientReports
 from txrocket.broker.frontends.remoting.admin.groups import GroupRequests
 from txrocket.broker.frontends.remoting.admin.runtime_info import RuntimeInfo
@@ -39,6 +40,7 @@ class RemotingFrontEnd:
             Sends(core.config, core.statistics, term, store_host),
             ConsumingRequests(core, term),
             PopRequests(term, broker.registrar),
+            AckRequests(term),
             ClientRequests(core.machine.clock, core.members, core.filters, term),
             QueryRequests(core.queries, core.store.lookup),
             SchedulingRequests(core.snapshots, term),

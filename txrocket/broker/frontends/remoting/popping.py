@@ -1,10 +1,9 @@
-"""The requests of consumers that pop."""
+"""The requests by which consumers pop, and learn what to pop."""
 
 from txrocket._errors import Refusal
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
-from txrocket.broker.popping.acks import Handle
 from txrocket.broker.popping.pops import Pop, Popped
 from txrocket.broker.popping.services import PopServices
 from txrocket.broker.registrar import Registrar
@@ -26,9 +25,6 @@ class PopRequests:
         routes.add(pop_requests.Peek, self._peek)
         routes.add(pop_requests.Notification, self._notify)
         routes.add(pop_requests.GetPollingInfo, self._count_waiting)
-        routes.add(pop_requests.Ack, self._ack)
-        routes.add(pop_requests.BatchAck, self._ack_batch)
-        routes.add(pop_requests.ChangeInvisibleTime, self._change)
         routes.add(pop_requests.QueryAssignment, self._assign)
         routes.add(pop_requests.SetRequestMode, self._set_mode)
         routes.add(pop_requests.GetFlight, self._flight)
@@ -99,29 +95,6 @@ class PopRequests:
             pollingNum=self._services.pops.count_waiting(session, Pop(*_place(request)))
         )
 
-    async def _ack(self, request: pop_requests.Ack, session: ClientSession, _: Command) -> Command:
-        await self._services.acks.ack(session, _handle(request)[0])
-        return response()
-
-    async def _ack_batch(self, _: object, session: ClientSession, command: Command) -> Command:
-        runs = decode_short(command.body, wire.BatchAckBody).acks
-        refused = await self._services.acks.ack_runs(session, runs)
-        if not any(refused):
-            return response()
-        remark = (
-            f"{sum(map(len, refused))} of the handles are void, as they have expired, been "
-            "replaced or been used; the others are taken"
-        )
-        body = fastjson.encode(wire.RefusedAcks(refused))
-        return Command(PopCode.NO_MESSAGE.value, {}, body, remark)
-
-    async def _change(
-        self, request: pop_requests.ChangeInvisibleTime, session: ClientSession, _: Command
-    ) -> Command:
-        (handle, info), ms = _handle(request), request.invisible_time
-        stamp = await self._services.acks.hide_for(session, handle, ms, not request.untried)
-        return response(popTime=stamp, invisibleTime=ms, reviveQid=info.revive_queue)
-
     async def _assign(self, _: object, session: ClientSession, command: Command) -> Command:
         query = decode_short(command.body, wire.AssignmentQuery)
         share = await self._services.assignments.of_member(session, query, self._registrar.route_of)
@@ -155,8 +128,3 @@ def _fields(pop: Pop, popped: Popped) -> dict[str, str]:
         "restNum": str(popped.rest),
         "deadLetters": "true",
     }
-
-
-def _handle(request: pop_requests.Ack) -> tuple[Handle, wire.ExtraInfo]:
-    info = wire.ExtraInfo.decode(request.extra_info)
-    return Handle(request.consumer_group, request.key, request.offset, info.pop_time), info
