@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from pathlib import Path
 from benchmarks import usage
 from benchmarks.__main__ import LOAD_JVM_OPTIONS
 from benchmarks.pipelined import send_pipelined
+from benchmarks.workload import QUEUES
 from interop.harness import maven, own_network
 from interop.harness.clients import unique_name
 from interop.harness.driver import Driver
@@ -95,6 +96,11 @@ def measure(drain: Drain, broker: Broker, count: int) -> tuple[float, float, flo
     return count / seconds, cpu_s / count * 1e6, log_bytes / count
 
 
+def spread(values: Sequence[float], unit: str, digits: int) -> str:
+    least, median, most = (f"{f(values):,.{digits}f}" for f in (min, statistics.median, max))
+    return f"{median} {unit} ({least} to {most})"
+
+
 def compare(lab: Lab, arguments: argparse.Namespace) -> None:
     driver = lab.driver("5.3.3", LOAD_JVM_OPTIONS, 600)
     drains: dict[str, Drain] = {
@@ -106,13 +112,7 @@ def compare(lab: Lab, arguments: argparse.Namespace) -> None:
         count = fill(broker, arguments.messages)
         for title, drain in drains.items():
             runs = [measure(drain, broker, count) for _ in range(1 + arguments.runs)][1:]  # warm
-            figures = (
-                f"{statistics.median(its):,.{digits}f} {unit} ({min(its):,.{digits}f} to "
-                f"{max(its):,.{digits}f})"
-                for its, unit, digits in zip(
-                    zip(*runs, strict=True), ("a second", "µs", "bytes"), (0, 1, 2), strict=True
-                )
-            )
+            figures = map(spread, zip(*runs, strict=True), ("a second", "µs", "bytes"), (0, 1, 2))
             print(f"{name} broker; {title}: {', '.join(figures)}", flush=True)
         lab.end(broker, *broker.namesrvs)
 
@@ -124,7 +124,7 @@ def hide(client: LiveClient, group: str, count: int) -> None:
         count -= sum(len(jobs_in(reply)) for reply in replies)
 
 
-def cost_of_a_pop_us(broker: Broker, client: LiveClient, group: str, count: int = 3000) -> float:
+def cost_of_a_pop_us(broker: Broker, client: LiveClient, group: str, count: int = 2400) -> float:
     """Of 32 messages, with their batch ack."""
     cpu_s = usage.cpu_s(broker)
     for _ in range(count // 20):
@@ -142,13 +142,17 @@ def hold_a_million(lab: Lab) -> None:
     broker.stop()  # or the pops would reuse the memory that the sends have left
     broker.start()
     with LiveClient(broker.address) as client:
+        for queue in range(QUEUES):  # so that both groups go on to read the same messages
+            client.commit((MILLION - 1000) // QUEUES, TOPIC, queue, "few")
         hide(client, "few", 1000)
         before_mib = usage.anonymous_mib(broker)
         hide(client, "many", MILLION)
         print(f"A million in flight: {before_mib:.0f} MiB, then {usage.anonymous_mib(broker):.0f}")
-        turns = [[cost_of_a_pop_us(broker, client, g) for g in ("few", "many")] for _ in range(5)]
-    few_us, many_us = map(statistics.median, zip(*turns, strict=True))
-    print(f"A pop and ack: {few_us:.0f} µs with a thousand in flight, {many_us:.0f} with a million")
+        costs_us: dict[str, list[float]] = {"few": [], "many": []}
+        for group in ("few", "many", "many", "few") * 3:
+            costs_us[group].append(cost_of_a_pop_us(broker, client, group))
+    for title, group in (("a thousand", "few"), ("a million", "many")):
+        print(f"A pop and its ack with {title} in flight: {spread(costs_us[group], 'µs', 0)}")
     broker.kill()
     began_s = time.perf_counter()
     broker.start()
