@@ -2,7 +2,7 @@
 
 import types
 from collections import deque
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Callable, Coroutine
 from typing import Any, Final, NamedTuple, Protocol, TypeVar, cast
 
 from twisted.internet.defer import Deferred
@@ -12,6 +12,7 @@ from twisted.python.failure import Failure
 from txrocket._errors import Refusal, RocketError
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.send_queue import PIECE_BYTES
+from txrocket.runtime.eager import start_eagerly
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import Malformed
 from txrocket.wire.frames import (
@@ -127,7 +128,7 @@ def serve(
     try:
         outcome = handler(read_request(command, kind), Call(connection, command))
         if isinstance(outcome, types.CoroutineType):
-            outcome = _start(outcome)
+            outcome = start_eagerly(outcome)
     except Exception as error:
         outcome = error_response(command, error)
     if isinstance(outcome, Command):
@@ -148,8 +149,9 @@ def answer(request: Command, reply: Command) -> bytes:
 
 
 def _write_answer(connection: Connection, request: Command, reply: Command) -> None:
-    body = reply.body
-    if not PIECE_BYTES < len(body) < MAX_FRAME_BYTES - MAX_HEADER_BYTES or request.flag & ONEWAY:
+    if request.flag & ONEWAY:
+        return
+    if not PIECE_BYTES < len(body := reply.body) < MAX_FRAME_BYTES - MAX_HEADER_BYTES:
         connection.write(answer(request, reply))
     else:
         reply.opaque, reply.flag, reply.binary = request.opaque, RESPONSE, request.binary
@@ -186,30 +188,3 @@ def _finish(
     reply = error_response(request, outcome) if isinstance(outcome, Failure) else outcome
     _write_answer(connection, request, reply)
     connection.count_unanswered(-1, -size)
-
-
-def _start(coroutine: Coroutine[Any, Any, Command]) -> Command | Deferred[Command]:
-    """Run a handler up to its first real wait. Most never wait, and so cost no Deferred."""
-    try:
-        awaited = coroutine.send(None)
-    except StopIteration as finished:
-        reply: Command = finished.value
-        return reply
-    return Deferred.fromCoroutine(_continue(coroutine, awaited))
-
-
-@types.coroutine
-def _continue(
-    coroutine: Coroutine[Any, Any, Command], awaited: object
-) -> Generator[Any, Any, Command]:
-    try:
-        while True:
-            try:
-                result = yield awaited
-            except Exception as error:
-                awaited = coroutine.throw(error)
-            else:
-                awaited = coroutine.send(result)
-    except StopIteration as finished:
-        reply: Command = finished.value
-        return reply

@@ -50,9 +50,9 @@ class Commit:
         `for_sync` waits for the disk even under ASYNC_FLUSH. Fails with StoreUnavailable if the
         log cannot be synced.
         """
-        is_durable = self._is_durable and not for_sync
-        synced = succeed(True) if is_durable else self._appender.flusher.synced(patient=False)
-        return synced.addCallback(self._status)
+        if for_sync or not self._is_durable:
+            return self._appender.flusher.synced(patient=False).addCallback(self._status)
+        return self._await_slave(self.log_end) if self._await_slave else succeed(SendStatus.OK)
 
     def _status(self, is_synced: bool) -> SendStatus | Deferred[SendStatus]:
         if not is_synced:

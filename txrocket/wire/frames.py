@@ -1,6 +1,7 @@
 """Frames: `i32 length | u8 header encoding | u24 header length | header | body`."""
 
 import struct
+from functools import cache
 from typing import Annotated, Any, Final
 
 import msgspec
@@ -45,7 +46,7 @@ def response(
     body: bytes = b"", code: int = ResponseCode.SUCCESS, remark: str | None = None, **fields: object
 ) -> Command:
     """A response with `fields` under their wire names; those that are None are left out."""
-    return Command(code, field_texts(fields), body, remark, flag=RESPONSE)
+    return Command(code, field_texts(fields) if fields else {}, body, remark, flag=RESPONSE)
 
 
 def field_texts(values: dict[str, Any]) -> dict[str, str]:
@@ -76,6 +77,17 @@ def encode_head(command: Command) -> bytes:
         raise Malformed(f"a frame of {size} bytes, {len(header)} of them header, is too large")
     mark = len(header) | (_BINARY_MARK if command.binary else 0)
     return PREFIX.pack(size - 4, mark) + header
+
+
+def encode_notice(code: int, body: bytes) -> bytes:
+    """A one-way request that is all body, which must fit in a frame."""
+    header = _notice_header(code)
+    return PREFIX.pack(len(header) + len(body) + 4, len(header) | _BINARY_MARK) + header + body
+
+
+@cache
+def _notice_header(code: int) -> bytes:
+    return _binary_header(Command(code, flag=ONEWAY))
 
 
 def frame_json(header: bytes) -> bytes:

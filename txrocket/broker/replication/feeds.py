@@ -12,7 +12,7 @@ from zope.interface import implementer
 
 from txrocket._values import SendStatus
 from txrocket.broker.config import BrokerConfig
-from txrocket.broker.replication.streams import Streams
+from txrocket.broker.replication.streams import Stream, Streams
 from txrocket.remoting.direct_writer import DirectWriter
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.timing import Alarm, Repeater
@@ -86,11 +86,12 @@ class Feeds:
 
     def copied(self, log_end: int) -> Deferred[SendStatus]:
         """Fire with the status of a send that ends there, once a slave has it or is too late."""
-        confirmed = [feed.confirmed for feed in self._connected]
-        confirmed += [stream.confirmed for stream in self._streams]
-        if any(log_end in log_ends for log_ends in confirmed):
-            return succeed(SendStatus.OK)
-        nearest = max((log_ends.stop for log_ends in confirmed), default=0)
+        slaves: list[Feed | Stream] = [*self._connected, *self._streams]
+        nearest = 0
+        for slave in slaves:
+            if log_end in slave.confirmed:
+                return succeed(SendStatus.OK)
+            nearest = max(nearest, slave.confirmed.stop)
         if not nearest or log_end - nearest >= self._config.max_slave_lag_bytes:
             return succeed(SendStatus.SLAVE_NOT_AVAILABLE)
         timeout_s = self._config.slave_timeout_ms / 1000
@@ -108,10 +109,12 @@ class Feeds:
             self._alarm.set(self._waiters[0].deadline_s - now_s)
 
     def _release(self, is_over: Callable[[_Waiter], bool], status: SendStatus) -> None:
-        if over := list(filter(is_over, self._waiters)):
-            self._waiters = [waiter for waiter in self._waiters if not is_over(waiter)]
-            for waiter in over:
-                waiter.done.callback(status)
+        over: list[_Waiter] = []
+        waiters, self._waiters = self._waiters, []
+        for waiter in waiters:
+            (over if is_over(waiter) else self._waiters).append(waiter)
+        for waiter in over:
+            waiter.done.callback(status)
 
     async def stop(self) -> None:
         """Sends that wait for a slave get their answer first."""

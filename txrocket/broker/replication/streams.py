@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import Final, Protocol
 
-from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 
 from txrocket.broker.core import Core
 from txrocket.broker.tables.lock_table import Owned
 from txrocket.remoting.connection import Connection
+from txrocket.runtime.eager import start_eagerly
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.store.commit_point import Unsubscribe
 from txrocket.wire import requests
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.frames import ONEWAY, Command, encode_frame
+from txrocket.wire.frames import encode_notice
 from txrocket.wire.log_stream import News, Progress, decode_progress
 
 _log = Logger()
@@ -65,7 +65,10 @@ class Streams:
 
     def _watch_log(self) -> None:
         point = self._core.store.commit_point
-        self._subscriptions = [point.on_write(self._log_grew), point.on_advance(self._log_grew)]
+        self._subscriptions = [
+            point.on_write(self._feed_members),
+            point.on_advance(self._feed_others),
+        ]
         self._beats.start()
 
     def _forget(self, connection: Connection) -> None:
@@ -82,9 +85,15 @@ class Streams:
             raise BadRequest("this connection does not follow the log")
         return self.by_connection[connection]
 
-    def _log_grew(self) -> None:
+    def _feed_members(self) -> None:
         for stream in list(self.by_connection.values()):
-            stream.send_more()
+            if stream.member_id:
+                stream.send_more()
+
+    def _feed_others(self) -> None:
+        for stream in list(self.by_connection.values()):
+            if not stream.member_id:
+                stream.send_more()
 
     def _beat(self) -> None:
         for stream in list(self.by_connection.values()):
@@ -177,7 +186,7 @@ class Stream:
     def send_more(self) -> None:
         if not self._is_reading and self._has_more():
             self._is_reading = True
-            Deferred.fromCoroutine(self._send())
+            start_eagerly(self._send())
 
     async def _send(self) -> None:
         try:
@@ -200,5 +209,5 @@ class Stream:
                 start, lookup.committed_end, lookup.log_start, now_ms(self._clock), *about_set
             )
             self._sent_end += len(data)
-            frame = Command(requests.TakeNews.code, {}, news.encode(data), flag=ONEWAY, binary=True)
-            self.connection.write(encode_frame(frame), at_once=True)
+            frame = encode_notice(requests.TakeNews.code, news.encode(data))
+            self.connection.write(frame, at_once=True)
