@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 # These are slow, and about elections rather than the inner loops.
 ONLY_COMPILED := tests/live/test_elected_set.py tests/live/test_etcd_elector.py tests/simulation/test_failovers.py
 
-.PHONY: up test lint unit interop interop-apache bench overload scale failover simulate kills faults faults-elected soak fuzz clean
+.PHONY: up test lint unit interop interop-apache bench bench-pop overload scale failover simulate kills faults faults-elected soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -30,6 +30,9 @@ interop-apache: .venv/installed
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks --runs 3 --plot docs/performance.svg
+
+bench-pop: .venv/installed
+	$(BIN)/python -m benchmarks.pop
 
 overload: .venv/installed
 	$(BIN)/python -m benchmarks.overload
