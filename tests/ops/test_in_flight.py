@@ -55,6 +55,11 @@ def test_a_reset_says_that_it_takes_them_back_and_does(consumer, held):
     assert len(consumer.receive()) == 10
 
 
+def test_a_reset_counts_them_for_programs_too(held):
+    moved = value("group reset workers --topic Orders --to first --yes")
+    assert moved == {"replayed": 5, "skipped": 0, "in_flight": 2}
+
+
 def test_the_console_and_its_metrics(rocketmq, held):
     with running_console(rocketmq.namesrv) as console:
         figure = scrape(console)

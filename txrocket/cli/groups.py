@@ -82,11 +82,13 @@ def reset(invocation: Invocation, name: str, topic: str, to: Any, yes: bool) -> 
     _require(invocation, name)
     preview = invocation.wait(preview_reset, invocation.operator, name, topic, to)
     effect = f"replays {counted(preview.replayed, 'message')} and skips {preview.skipped:,}"
+    moved = {"replayed": preview.replayed, "skipped": preview.skipped}
     if preview.in_flight:
+        moved["in_flight"] = preview.in_flight
         effect += f", and takes back the {preview.in_flight:,} in flight"
     invocation.confirm(f"This {effect}. Go on?", yes)
     invocation.wait(invocation.operator.reset_offsets, name, topic, to)
-    invocation.output.result(preview._asdict(), f"Moved {name}, which {effect}.")
+    invocation.output.result(moved, f"Moved {name}, which {effect}.")
 
 
 @group.command()
