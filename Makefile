@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
-# These are slow, and about elections rather than the inner loops.
-ONLY_COMPILED := tests/live/test_elected_set.py tests/live/test_etcd_elector.py tests/simulation/test_failovers.py
+# What rests on the inner loops is tested again without their compiled twin.
+ON_BOTH_LOOPS := $(addprefix tests/,access broker client filter loops remoting store wire)
 
 .PHONY: up test lint unit interop interop-apache bench bench-pop overload scale failover simulate kills faults faults-elected soak fuzz clean
 
@@ -11,7 +11,7 @@ up: .venv/installed
 
 test: lint
 	$(PYTEST)
-	TXROCKET_PURE_PYTHON=1 $(PYTEST) tests $(addprefix --ignore=,$(ONLY_COMPILED))
+	TXROCKET_PURE_PYTHON=1 $(PYTEST) $(ON_BOTH_LOOPS)
 
 lint: .venv/installed
 	$(BIN)/ruff check .

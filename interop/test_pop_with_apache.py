@@ -9,10 +9,10 @@ from interop.harness import own_network
 from interop.harness.kinds import Apache
 from txrocket import NotSupported, blocking
 
-pytestmark = pytest.mark.txrocket_only("it chooses its servers itself")
 
-
-def test_every_scenario_passes_against_apache_5(tmp_path):
+def test_every_scenario_passes_against_apache_5(kind, tmp_path):
+    if kind != Apache():
+        pytest.skip("`make interop-apache` tries the scenarios on Apache")
     if hindrance := own_network.hindrance():
         pytest.skip(f"Apache 5 needs a network namespace: {hindrance}")
     options = "--servers=apache-5", f"--basetemp={tmp_path / 'run'}", "-p", "no:cacheprovider"
@@ -23,6 +23,7 @@ def test_every_scenario_passes_against_apache_5(tmp_path):
     assert "skipped" not in ran.stdout.splitlines()[-1]
 
 
+@pytest.mark.txrocket_only("it chooses its servers itself")
 def test_apache_4_is_said_to_have_none(lab):
     namesrv = lab.namesrv(Apache())
     lab.broker(Apache(), namesrv).create_topic("Orders")
