@@ -1,7 +1,7 @@
 """One history: a few lives of a broker, each ended by a stop, a kill or a power cut."""
 
 import errno
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from random import Random
 from unittest import mock
 
@@ -28,14 +28,20 @@ def run_history(seed, ignores_sync=lambda path: False, may_pop=True):
     With an odd seed, a second group pops.
     """
     random, workload = Random(seed), PopWorkload if may_pop and seed % 2 else Workload
+    with random_limits(random), no_traceback_logged():
+        _History(random, ignores_sync, workload).run()
+
+
+@contextmanager
+def random_limits(random):
+    """Small limits let a short history reach what only a large store would."""
     with (
         mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
         mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
         mock.patch.object(open_files, "MAX_READ_FILES", random.choice((2, 256))),
         mock.patch.object(queue_files, "MAX_SYNCED_SINGLY", random.choice((0, 2, 16))),
-        no_traceback_logged(),
     ):
-        _History(random, ignores_sync, workload).run()
+        yield
 
 
 def random_keys(random, sync_flush):

@@ -4,11 +4,10 @@ import errno
 from collections import defaultdict
 from contextlib import suppress
 from random import Random
-from unittest import mock
 
 from twisted.internet.defer import Deferred
 
-from tests.simulation.history import FALLIBLE, random_keys, step_some
+from tests.simulation.history import FALLIBLE, random_keys, random_limits, step_some
 from tests.simulation.model import Broken, Model
 from tests.simulation.workload import Workload
 from tests.support.broker import ROOT, Rig
@@ -17,10 +16,8 @@ from tests.support.logs import no_traceback_logged
 from tests.support.network import AS_SLAVE, log_of
 from txrocket._errors import StartError
 from txrocket.loops import loops
-from txrocket.runtime import open_files
 from txrocket.runtime.disk import DiskUsage
 from txrocket.runtime.errors import StoreUnavailable
-from txrocket.store.derived import checkpoints, index, queue_files
 from txrocket.store.tools.check import check_store
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.errors import Malformed
@@ -32,13 +29,7 @@ from txrocket.wire.records import encode_record
 def run_truncation(seed, ignores_sync=lambda path: False):
     """Raises Broken."""
     random = Random(seed)
-    with (
-        mock.patch.object(checkpoints, "DUE_RECORDS", random.choice((4, 16, 32768))),
-        mock.patch.object(index, "_MAX_UNSLOTTED_ENTRIES", random.choice((3, 10**6))),
-        mock.patch.object(open_files, "MAX_READ_FILES", random.choice((2, 256))),
-        mock.patch.object(queue_files, "MAX_SYNCED_SINGLY", random.choice((0, 2, 16))),
-        no_traceback_logged(),
-    ):
+    with random_limits(random), no_traceback_logged():
         _Truncations(random, ignores_sync).run()
 
 
