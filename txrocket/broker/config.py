@@ -73,6 +73,8 @@ class BrokerConfig(ServerConfig, StoreConfig):
     port: int = setting("listenPort", _port, "10911")
     advertised_host: str | None = setting("brokerIP1", values.host, "")
     replication_host: str | None = setting("brokerIP2", values.host, "")
+    grpc_port: int | None = setting("grpcServerPort", values.optional_port, "")
+    grpc_route_address: str | None = setting("grpcAddress", values.optional_address, "")
     region: str = setting("regionId", values.name, "DefaultRegion")
     permission: int = setting("brokerPermission", values.integer(0, 7), "6")
 
@@ -157,6 +159,13 @@ class BrokerConfig(ServerConfig, StoreConfig):
     @property
     def address(self) -> str:
         return f"{self.advertised_host}:{self.port}"
+
+    @property
+    def grpc_address(self) -> str | None:
+        """Where routes send gRPC clients."""
+        if self.grpc_port is None:
+            return None
+        return self.grpc_route_address or f"{self.advertised_host}:{self.grpc_port}"
 
     @property
     def young_log_bytes(self) -> int:

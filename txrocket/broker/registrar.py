@@ -108,10 +108,10 @@ class Registrar:
             link.register_all()
         return gatherResults([link.attempts.idle() for link in self._links])
 
-    async def route_of(self, topic: str) -> Route | None:
+    async def route_of(self, topic: str, for_grpc: bool = False) -> Route | None:
         """Over the whole cluster, or None if the name server knows no such topic."""
         problem = Unanswered("this broker has no name server to ask for the topic's route")
-        request = requests.GetRoute(topic, only_existing=True).command()
+        request = requests.GetRoute(topic, only_existing=not for_grpc, with_grpc=for_grpc).command()
         for link in sorted(self._links, key=lambda link: link.is_failing):
             try:
                 reply = await self._pool.call(link.address, self.sign(request), PATIENCE_S)
@@ -229,6 +229,7 @@ class _Link:
             body_crc32=masked_crc(body),
             epoch=standing.epoch or None,
             route_addr=config.master_address if standing.broker_id == MASTER_ID else None,
+            grpc_addr=config.grpc_address,
         ).command(body)
 
     def _identity(self) -> tuple[str, str, int, str]:

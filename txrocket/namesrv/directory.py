@@ -71,6 +71,9 @@ class Directory:
             )
         if self._config.order_enabled:
             route.order_topic_conf = self._kv.namespaces.get(ORDER_NAMESPACE, {}).get(request.topic)
+        if request.with_grpc:
+            names = (data.broker_name for data in route.broker_datas)
+            route.grpc_addrs = {name: self._table.grpc_addresses(name) for name in names}
         is_standard = (
             request.accept_standard_json_only or call.command.version >= _STANDARD_JSON_SINCE
         )

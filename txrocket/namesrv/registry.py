@@ -55,6 +55,7 @@ class Registry:
             seen_s=self._clock.seconds(),
             epoch=request.epoch or 0,
             route_address=request.route_addr,
+            grpc_address=request.grpc_addr,
         )
         table = self._table
         previous, incumbent = table.brokers.get(broker.address), table.master(broker.name)

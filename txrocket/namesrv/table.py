@@ -21,6 +21,7 @@ class LiveBroker:
     seen_s: float
     epoch: int = 0
     route_address: str | None = None  # for routes to give while it is the master
+    grpc_address: str | None = None
 
 
 class RouteTable:
@@ -138,6 +139,10 @@ class RouteTable:
             if (master := self.master(data.broker_name)) and master.route_address:
                 data.broker_addrs[MASTER_ID] = master.route_address
         return Route(brokers, filter_servers, list(queues.values()))
+
+    def grpc_addresses(self, broker_name: str) -> dict[int, str]:
+        replicas = sorted(self._replicas[broker_name].items())
+        return {broker_id: each.grpc_address for broker_id, each in replicas if each.grpc_address}
 
     def cluster_info(self, shown: Callable[[str], str]) -> ClusterInfo:
         info = ClusterInfo({name: self._broker_data(name, shown) for name in self._replicas}, {})

@@ -3,7 +3,7 @@
 from typing import Any
 
 import msgspec
-from msgspec import field
+from msgspec import UNSET, UnsetType, field
 
 from txrocket.wire.codes import Perm
 from txrocket.wire.requests import Int32, Int64, Name
@@ -37,6 +37,13 @@ class TopicConfig(Body):
     topic_filter_type: str = "SINGLE_TAG"
     topic_sys_flag: int = 0
     order: bool = False
+    attributes: dict[str, str] | UnsetType = UNSET  # from 5.x
+
+    @property
+    def message_type(self) -> str | None:
+        """NORMAL, FIFO, DELAY or TRANSACTION, if gRPC producers may send only that type."""
+        named = (self.attributes or {}).get("message.type")
+        return None if named in ("MIXED", "UNSPECIFIED") else named
 
 
 class TopicTable(Body):
@@ -68,6 +75,8 @@ class Route(Body, omit_defaults=True):
     filter_server_table: dict[str, list[str]]
     queue_datas: list[QueueData]
     order_topic_conf: str | None = None
+    # txrocket's own field, given only on request: by broker name, then id.
+    grpc_addrs: dict[str, dict[int, str]] = {}
 
 
 class ClusterInfo(Body, omit_defaults=True):
@@ -192,6 +201,12 @@ class GroupConfig(Body):
     broker_id: Int64 = 0
     which_broker_when_consume_slowly: Int64 = 1
     notify_consumer_ids_changed_enable: bool = True
+    consume_message_orderly: bool = False  # from 5.x: its gRPC consumers get messages in order
+
+    @property
+    def retry_delays_ms(self) -> list[int] | None:
+        """What its gRPC push consumers wait before each retry, if not the usual times."""
+        return None
 
 
 class GroupTable(Body):

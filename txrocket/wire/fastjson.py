@@ -63,7 +63,9 @@ def _with_bare_keys(value: Any) -> object:
         return {
             name: _with_bare_keys(item)
             for name, item in fields
-            if item is not None and not (name in omitted and item == {})
+            if item is not None
+            and item is not msgspec.UNSET
+            and not (name in omitted and item == {})
         }
     if isinstance(value, dict):
         pairs = (encode(key) + b":" + encode_bare(item) for key, item in value.items())

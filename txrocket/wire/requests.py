@@ -86,6 +86,7 @@ class RegisterBroker(AboutBroker):
     # txrocket's own fields. The answer has the `highestEpoch` that is registered under this name.
     epoch: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
     route_addr: Name | None = None  # for routes to give in place of a master's own address
+    grpc_addr: Name | None = None
 
 
 class UnregisterBroker(AboutBroker):
@@ -102,6 +103,7 @@ class GetRoute(Request):
     accept_standard_json_only: bool = False
     # txrocket's own field: a look-up that must not make `txrocket up` create the topic.
     only_existing: bool = False
+    with_grpc: bool = False  # also ours: the answer then says where each broker serves gRPC
 
 
 class GetClusterInfo(Request):

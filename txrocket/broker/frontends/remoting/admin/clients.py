@@ -1,6 +1,6 @@
 """Operators' questions about connected clients, some of which only the client can answer."""
 
-from typing import Final, cast
+from typing import Final
 
 from twisted.internet.defer import Deferred, gatherResults
 
@@ -99,9 +99,13 @@ class ClientReports:
 
 
 async def _ask(member: Member, command: Command) -> Command:
-    connection = cast(RemotingChannel, member.channel).connection
+    if not isinstance(channel := member.channel, RemotingChannel):
+        raise Refusal(
+            ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+            f"client {quoted(member.client_id)} speaks gRPC, and cannot be asked that",
+        )
     try:
-        return await connection.request(command, ANSWER_TIMEOUT_S)
+        return await channel.connection.request(command, ANSWER_TIMEOUT_S)
     except RequestTimedOut as error:
         raise Refusal(ResponseCode.CONSUME_MSG_TIMEOUT, str(error)) from None
 
