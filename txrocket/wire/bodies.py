@@ -1,10 +1,11 @@
 """The JSON bodies of requests and responses. Several are also the shape of a file in a store."""
 
-from typing import Any
+from typing import Annotated, Any, Final, Literal
 
 import msgspec
 from msgspec import UNSET, UnsetType, field
 
+from txrocket.wire.attributes import MESSAGE_TYPE
 from txrocket.wire.codes import Perm
 from txrocket.wire.requests import Int32, Int64, Name
 
@@ -42,7 +43,7 @@ class TopicConfig(Body):
     @property
     def message_type(self) -> str | None:
         """NORMAL, FIFO, DELAY or TRANSACTION, if gRPC producers may send only that type."""
-        named = (self.attributes or {}).get("message.type")
+        named = (self.attributes or {}).get(MESSAGE_TYPE)
         return None if named in ("MIXED", "UNSPECIFIED") else named
 
 
@@ -191,6 +192,30 @@ class LockedQueues(Body):
     queues: list[MessageQueue] = field(name="lockOKMQSet")
 
 
+_DelayMs = Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)]
+_MOST_DOUBLINGS: Final = 32  # after which Apache's delays grow no further
+
+
+class ListedDelays(Body):
+    next: Annotated[list[_DelayMs], msgspec.Meta(max_length=1024)] = []
+
+
+class GrowingDelays(Body):
+    initial: _DelayMs = 5000
+    max: _DelayMs = 2 * 3600 * 1000
+    multiplier: Annotated[int, msgspec.Meta(ge=1, le=2**63 - 1)] = 2
+
+    def listed(self) -> list[int]:
+        steps = range(_MOST_DOUBLINGS + 1)
+        return list(dict.fromkeys(min(self.initial * self.multiplier**n, self.max) for n in steps))
+
+
+class RetryPolicy(Body):
+    type: Literal["CUSTOMIZED", "EXPONENTIAL"] = "CUSTOMIZED"
+    customized_retry_policy: ListedDelays | UnsetType = UNSET
+    exponential_retry_policy: GrowingDelays | UnsetType = UNSET
+
+
 class GroupConfig(Body):
     group_name: str
     consume_enable: bool = True
@@ -202,11 +227,36 @@ class GroupConfig(Body):
     which_broker_when_consume_slowly: Int64 = 1
     notify_consumer_ids_changed_enable: bool = True
     consume_message_orderly: bool = False  # from 5.x: its gRPC consumers get messages in order
+    group_retry_policy: RetryPolicy | UnsetType = UNSET  # from 5.x, as is the next
+    consume_timeout_minute: Int32 | UnsetType = UNSET  # only kept, as on Apache
 
     @property
     def retry_delays_ms(self) -> list[int] | None:
-        """What its gRPC push consumers wait before each retry, if not the usual times."""
-        return None
+        """What its gRPC push consumers wait before each retry, if not the usual times.
+
+        The last delay also applies to all later retries.
+        """
+        policy = self.group_retry_policy or RetryPolicy()
+        if policy.type == "EXPONENTIAL":
+            growing = policy.exponential_retry_policy
+            return growing.listed() if growing else None
+        return (policy.customized_retry_policy or ListedDelays()).next or None
+
+    def keeping(self, before: "GroupConfig", fifo: bool | None) -> "GroupConfig":
+        """With the 5.x settings of `before` where a change, as a 4.x tool's, names none."""
+        return msgspec.structs.replace(
+            self,
+            consume_message_orderly=before.consume_message_orderly if fifo is None else fifo,
+            group_retry_policy=self.group_retry_policy or before.group_retry_policy,
+            consume_timeout_minute=self.consume_timeout_minute or before.consume_timeout_minute,
+        )
+
+
+class GroupChangeExtras(Body):
+    """What else the body of a group's change says, read beside its `GroupConfig`."""
+
+    consume_message_orderly: bool | None = None
+    attributes: dict[str, str | None] | None = None
 
 
 class GroupTable(Body):

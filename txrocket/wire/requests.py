@@ -413,6 +413,11 @@ class UpdateGroup(Request):
     code = 200
 
 
+class GetGroupConfig(Request):
+    code = 352
+    group: str
+
+
 class GetAllGroups(Request):
     code = 201
     unless_version: str | None = None  # as in GetAllTopics
@@ -437,6 +442,12 @@ class UpdateTopic(Request):
     topic_sys_flag: Int32 = 0
     order: bool = False
     default_topic: str = TEMPLATE_TOPIC  # unused, but Apache complains without it
+    attributes: str | None = None  # edits, from 5.x
+
+
+class GetTopicConfig(Request):
+    code = 351
+    topic: str
 
 
 class DeleteTopic(Request):

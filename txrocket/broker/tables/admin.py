@@ -1,8 +1,10 @@
 """Creating, changing and deleting topics and groups."""
 
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
+from msgspec import UNSET
+from msgspec.structs import replace
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.logger import Logger
 
@@ -15,12 +17,12 @@ from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term_log import TermLog
 from txrocket.store.batch import RecordBatch
 from txrocket.store.writer import Commit
+from txrocket.wire.attributes import edited
 from txrocket.wire.bodies import GroupConfig, TopicConfig
 from txrocket.wire.errors import BadRequest
 from txrocket.wire.names import check_group_name, check_topic_name
 
 _log = Logger()
-_T = TypeVar("_T")
 
 
 class TableAdmin:
@@ -47,17 +49,22 @@ class TableAdmin:
         # which would start the next change when the collector closes an abandoned one.
         self._turns = DeferredLock()
 
-    async def update_topic(self, session: ClientSession, topic: TopicConfig) -> str | None:
+    async def update_topic(
+        self, session: ClientSession, topic: TopicConfig, attribute_edits: str = ""
+    ) -> str | None:
+        """The topic keeps the attributes that the edits do not name."""
         self._check_changeable(session, name := topic.topic_name)
         if max(topic.read_queue_nums, topic.write_queue_nums) > MAX_QUEUES:
             raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
-        commit = await self._in_turn(self._set_topic, topic)
+        commit = await self._in_turn(self._set_topic, topic, attribute_edits)
         await self._registered()
         return await wait_for(commit, f"topic {name} is set")
 
-    async def _set_topic(self, topic: TopicConfig) -> Commit:
+    async def _set_topic(self, topic: TopicConfig, attribute_edits: str) -> Commit:
         self._topics.check_room_for(topic.topic_name)
-        return await self._make(Change(topic=topic))
+        before = self._topics.by_name.get(topic.topic_name, topic)
+        attributes = edited(before.attributes or {}, attribute_edits)
+        return await self._make(Change(topic=replace(topic, attributes=attributes or UNSET)))
 
     async def delete_topic(self, session: ClientSession, name: str) -> str | None:
         self._check_changeable(session, name)
@@ -76,16 +83,20 @@ class TableAdmin:
         if self._topics.is_system(name):
             raise BadRequest(f"{name} is a system topic, which cannot be changed or deleted")
 
-    async def update_group(self, session: ClientSession, group: GroupConfig) -> str | None:
+    async def update_group(
+        self, session: ClientSession, group: GroupConfig, fifo: bool | None = None
+    ) -> str | None:
+        """The group keeps its retry policy if none is given, and its order if `fifo` is None."""
         session.require_admin()
         if group.retry_queue_nums > MAX_QUEUES:
             raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
-        commit = await self._in_turn(self._set_group, group)
+        commit = await self._in_turn(self._set_group, group, fifo)
         return await wait_for(commit, f"group {group.group_name} is set")
 
-    async def _set_group(self, group: GroupConfig) -> Commit:
+    async def _set_group(self, group: GroupConfig, fifo: bool | None) -> Commit:
         self._groups.check_room_for(group.group_name)
-        return await self._make(Change(group=group))
+        before = self._groups.by_name.get(group.group_name, group)
+        return await self._make(Change(group=group.keeping(before, fifo)))
 
     async def delete_group(
         self, session: ClientSession, name: str, with_offsets: bool
@@ -99,9 +110,9 @@ class TableAdmin:
         return await wait_for(commit, "the group is deleted")
 
     def _in_turn(
-        self, make: Callable[[_T], Coroutine[Any, Any, Commit]], what: _T
+        self, make: Callable[..., Coroutine[Any, Any, Commit]], *what: object
     ) -> Deferred[Commit]:
-        return self._log.writer.in_time(self._turns.run(make, what))
+        return self._log.writer.in_time(self._turns.run(make, *what))
 
     def between_changes(self, step: Callable[[], bool]) -> Deferred[bool]:
         return self._turns.run(step)

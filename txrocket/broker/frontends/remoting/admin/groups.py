@@ -9,7 +9,8 @@ from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import GroupConfig, GroupList, TimeSpans
+from txrocket.wire.bodies import GroupChangeExtras, GroupConfig, GroupList, TimeSpans
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 
 _NO_CORRECTION: Final = 2**63 - 1
@@ -25,6 +26,7 @@ class GroupRequests:
     def serve(self, routes: Routes) -> None:
         routes.add(requests.UpdateGroup, self._update)
         routes.add(requests.DeleteGroup, self._delete)
+        routes.add(requests.GetGroupConfig, self._one)
         routes.add(requests.GetConnections, self._connections)
         routes.add(requests.ListReaders, self._readers)
         routes.add(requests.GetProgress, self._of_group)
@@ -38,7 +40,16 @@ class GroupRequests:
 
     async def _update(self, _: object, session: ClientSession, command: Command) -> Command:
         group = decode_short(command.body, GroupConfig)
-        return response(remark=await self._term().table_admin().update_group(session, group))
+        extras = decode_short(command.body, GroupChangeExtras)
+        if extras.attributes:
+            raise BadRequest(f"there is no group attribute {quoted(min(extras.attributes))}")
+        admin, fifo = self._term().table_admin(), extras.consume_message_orderly
+        return response(remark=await admin.update_group(session, group, fifo))
+
+    def _one(self, request: requests.GetGroupConfig, session: ClientSession, _: Command) -> Command:
+        """Apache creates the group if first use would. This only says what it would be."""
+        session.require_group(request.group)
+        return response(fastjson.encode(self._core.groups.require(request.group)))
 
     async def _delete(
         self, request: requests.DeleteGroup, session: ClientSession, _: Command

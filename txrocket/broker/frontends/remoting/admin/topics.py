@@ -4,6 +4,7 @@ from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket.access.accounts import PUB, SUB
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.queries import Queries
 from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
@@ -30,12 +31,17 @@ class TopicRequests:
     def serve(self, routes: Routes) -> None:
         routes.add(requests.UpdateTopic, self._update)
         routes.add(requests.DeleteTopic, self._delete)
+        routes.add(requests.GetTopicConfig, self._one)
         routes.add(requests.GetTopicStats, self._stats)
         routes.add(requests.ListSystemTopics, self._list_system_topics)
         routes.add_for_admins(requests.GetAllTopics, self._all)
 
     def _all(self, request: requests.GetAllTopics, *_: object) -> Command:
         return table_unless_known(self._topics.version, request.unless_version, self._topics.encode)
+
+    def _one(self, request: requests.GetTopicConfig, session: ClientSession, _: Command) -> Command:
+        session.require_topic(request.topic, PUB | SUB)
+        return response(fastjson.encode(self._topics.require(request.topic)))
 
     async def _update(
         self, request: requests.UpdateTopic, session: ClientSession, _: Command
@@ -49,7 +55,8 @@ class TopicRequests:
             request.topic_sys_flag,
             request.order,
         )
-        return response(remark=await self._term().table_admin().update_topic(session, topic))
+        admin, edits = self._term().table_admin(), request.attributes or ""
+        return response(remark=await admin.update_topic(session, topic, edits))
 
     async def _delete(
         self, request: requests.DeleteTopic, session: ClientSession, _: Command
