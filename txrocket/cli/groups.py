@@ -9,14 +9,17 @@ from txrocket.cli import options
 from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import table_lines
 from txrocket.display.text import counted
-from txrocket.ops import overview
-from txrocket.ops.changes import preview_reset
+from txrocket.ops import changes, overview
 from txrocket.wire.errors import quoted
+
+_RETRIES = click.IntRange(0, 2**31 - 1)
+_FIFO_HELP = "Give its gRPC consumers each queue's messages in order."
+_RETRIES_HELP = "Before a message becomes a dead letter, unless the consumer sets a limit."
 
 
 @click.group()
 def group() -> None:
-    """List, show, move and delete consumer groups."""
+    """List, show, create, change, move and delete consumer groups."""
 
 
 def _require(invocation: Invocation, name: str) -> None:
@@ -39,11 +42,11 @@ def list_(invocation: Invocation) -> None:
 @click.argument("name")
 @on_cluster
 def show(invocation: Invocation, name: str) -> None:
-    """Show a group's members, subscriptions and offsets."""
+    """Show a group's members, subscriptions, offsets and settings."""
     _require(invocation, name)
     online = invocation.wait(invocation.operator.connections, name)
     subscriptions = online.subscription_table if online else {}
-    tables = {
+    tables: dict[str, list[Any]] = {
         "members": [
             member._asdict() for member in invocation.wait(invocation.operator.members, name)
         ],
@@ -62,6 +65,7 @@ def show(invocation: Invocation, name: str) -> None:
             }
             for q, lag in invocation.wait(invocation.operator.lag, name).items()
         ],
+        "settings": invocation.wait(overview.group_settings, invocation.operator, name),
     }
     lines = [
         line
@@ -73,6 +77,39 @@ def show(invocation: Invocation, name: str) -> None:
 
 @group.command()
 @click.argument("name")
+@click.option("--fifo", is_flag=True, help=_FIFO_HELP)
+@click.option("--max-retries", type=_RETRIES, default=16, show_default=True, help=_RETRIES_HELP)
+@on_cluster
+def create(invocation: Invocation, name: str, fifo: bool, max_retries: int) -> None:
+    """Create a group."""
+    invocation.wait(changes.create_group, invocation.operator, name, fifo, max_retries)
+    invocation.output.result({"created": name}, f"Created {name}.")
+
+
+@group.command()
+@click.argument("name")
+@click.option("--fifo/--no-fifo", default=None, help=_FIFO_HELP)
+@click.option("--max-retries", type=_RETRIES, help=_RETRIES_HELP)
+@click.option(
+    "--enable/--disable", "enabled", default=None, help="A disabled one gets no messages."
+)
+@on_cluster
+def update(
+    invocation: Invocation,
+    name: str,
+    fifo: bool | None,
+    max_retries: int | None,
+    enabled: bool | None,
+) -> None:
+    """Change a group. What is not given stays as it is."""
+    if fifo is None and max_retries is None and enabled is None:
+        raise click.UsageError("give --fifo, --no-fifo, --max-retries, --enable or --disable")
+    invocation.wait(changes.change_group, invocation.operator, name, fifo, max_retries, enabled)
+    invocation.output.result({"updated": name}, f"Updated {name}.")
+
+
+@group.command()
+@click.argument("name")
 @click.option("--topic", required=True)
 @click.option("--to", type=options.Time("first", "last"), required=True, metavar="first|last|TIME")
 @options.yes
@@ -80,7 +117,7 @@ def show(invocation: Invocation, name: str) -> None:
 def reset(invocation: Invocation, name: str, topic: str, to: Any, yes: bool) -> None:
     """Move a group in a topic, whether or not its consumers are running."""
     _require(invocation, name)
-    preview = invocation.wait(preview_reset, invocation.operator, name, topic, to)
+    preview = invocation.wait(changes.preview_reset, invocation.operator, name, topic, to)
     effect = f"replays {counted(preview.replayed, 'message')} and skips {preview.skipped:,}"
     moved = {"replayed": preview.replayed, "skipped": preview.skipped}
     if preview.in_flight:

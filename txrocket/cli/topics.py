@@ -7,10 +7,16 @@ from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import table_lines
 from txrocket.display.text import counted
 from txrocket.ops import changes, overview
+from txrocket.wire.attributes import MESSAGE_TYPES, MessageType
 
 _QUEUES = click.IntRange(1, 65536)
 _brokers = click.option(
     "--broker", "brokers", multiple=True, help="Only on this broker or cluster. May be repeated."
+)
+_message_type = click.option(
+    "--message-type",
+    type=click.Choice(MESSAGE_TYPES, case_sensitive=False),
+    help="The only type that gRPC producers may send. MIXED, like no type, lets them send any.",
 )
 
 
@@ -38,18 +44,30 @@ def show(invocation: Invocation, name: str) -> None:
     rows = invocation.wait(overview.queues, invocation.operator, name)
     groups = invocation.wait(invocation.operator.readers, name)
     lines = *(table_lines(rows) if rows else ()), "", f"Read by: {', '.join(groups) or 'no group'}"
-    invocation.output.result({"topic": name, "queues": rows, "groups": groups}, *lines)
+    message_type = invocation.wait(invocation.operator.message_type, name)
+    invocation.output.result(
+        {"topic": name, "queues": rows, "groups": groups, "message_type": message_type},
+        *lines,
+        *([f"Message type: {message_type}"] if message_type else []),
+    )
 
 
 @topic.command()
 @click.argument("name")
 @click.option("--queues", type=_QUEUES, default=8, show_default=True, help="On each broker.")
+@_message_type
 @_brokers
 @on_cluster
-def create(invocation: Invocation, name: str, queues: int, brokers: tuple[str, ...]) -> None:
+def create(
+    invocation: Invocation,
+    name: str,
+    queues: int,
+    message_type: MessageType | None,
+    brokers: tuple[str, ...],
+) -> None:
     """Create a topic."""
     wanted = invocation.wait(
-        changes.create_topic, invocation.operator, name, queues, brokers or None
+        changes.create_topic, invocation.operator, name, queues, brokers or None, message_type
     )
     invocation.output.result(
         {"created": name, "brokers": wanted},
@@ -62,6 +80,7 @@ def create(invocation: Invocation, name: str, queues: int, brokers: tuple[str, .
 @click.option("--queues", type=_QUEUES, help="To read and to write, on each broker.")
 @click.option("--write-queues", type=_QUEUES, help="To write only, as the first step of shrinking.")
 @click.option("--permission", type=click.Choice(["rw", "r", "w"]))
+@_message_type
 @_brokers
 @options.yes
 @on_cluster
@@ -71,12 +90,13 @@ def update(
     queues: int | None,
     write_queues: int | None,
     permission: str | None,
+    message_type: MessageType | None,
     brokers: tuple[str, ...],
     yes: bool,
 ) -> None:
     """Change a topic. What is not given stays as it is."""
-    if not (queues or write_queues or permission):
-        raise click.UsageError("give --queues, --write-queues or --permission")
+    if not (queues or write_queues or permission or message_type):
+        raise click.UsageError("give --queues, --write-queues, --permission or --message-type")
     operator = invocation.operator
     held = invocation.wait(changes.holders, operator, name, brokers or None)
     if queues and any(its.read_queue_nums > queues for its in held.values()):
@@ -84,7 +104,13 @@ def update(
             f"Stop reading the queues of {name} from {queues} on, whatever they hold?", yes
         )
     invocation.wait(
-        changes.change_topic, operator, held, queues, write_queues or queues, permission
+        changes.change_topic,
+        operator,
+        held,
+        queues,
+        write_queues or queues,
+        permission,
+        message_type,
     )
     invocation.output.result(
         {"updated": name, "brokers": sorted(held)}, f"Updated {name} on {', '.join(held)}."

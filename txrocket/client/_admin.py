@@ -17,6 +17,7 @@ from txrocket.loops import loops
 from txrocket.runtime.timing import epoch_ms
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import log_offset_of_id
+from txrocket.wire.attributes import MESSAGE_TYPES, MessageType, edit_for
 from txrocket.wire.bodies import (
     ClusterInfo,
     GroupConfig,
@@ -38,8 +39,12 @@ _ELECTION_S: Final = 2
 _CHANGES: Final = (
     requests.UpdateTopic,
     requests.DeleteTopic,
-    requests.UpdateGroup,
     requests.DeleteGroup,
+)
+_NO_SETTINGS: Final = (
+    ResponseCode.REQUEST_CODE_NOT_SUPPORTED,
+    ResponseCode.TOPIC_NOT_EXIST,
+    ResponseCode.SUBSCRIPTION_GROUP_NOT_EXIST,
 )
 
 
@@ -185,14 +190,48 @@ class Admin(Client):
         readable: bool = True,
         writable: bool = True,
         brokers: Iterable[str] | None = None,
+        message_type: MessageType | None = None,
     ) -> None:
-        """Or change it. `queues` is for each broker; `brokers` names brokers or clusters."""
+        """Or change it. `queues` is for each broker; `brokers` names brokers or clusters.
+
+        gRPC producers may send only its `message_type`. A topic keeps its type unless one is
+        given, and a new one without a type takes every type, as "MIXED" does.
+        """
         name = self._session.on_wire(self._session.checked_topic(topic))
         reads = queues if read_queues is None else read_queues
         if min(queues, reads) < 1:
             raise InvalidArgument("a topic needs at least one queue")
         perm = Perm.READ * readable | Perm.WRITE * writable
-        await self._ask_masters(requests.UpdateTopic(name, reads, queues, perm), names=brokers)
+        if message_type is not None:
+            brokers = brokers if brokers is None or isinstance(brokers, str) else list(brokers)
+            await self._check_message_type(name, message_type, brokers)
+        request = requests.UpdateTopic(name, reads, queues, perm, attributes=edit_for(message_type))
+        await self._ask_masters(request, names=brokers)
+
+    async def _check_message_type(
+        self, topic: str, message_type: str, brokers: Iterable[str] | None
+    ) -> None:
+        if message_type not in MESSAGE_TYPES:
+            raise InvalidArgument(
+                f"message_type is one of {', '.join(MESSAGE_TYPES)}, not {message_type!r}"
+            )
+        request = requests.GetTopicConfig(topic)
+        for broker in await self._masters(brokers, wants_all=True):
+            await self._ask_for_settings(broker.name, request, "message types")
+
+    async def _ask_for_settings(
+        self, broker: str, request: requests.Request, needed: str | None
+    ) -> bytes:
+        """Empty if there are none. A broker too old to say would ignore the `needed` setting."""
+        try:
+            return (await call_master(self._session, self._routes, broker, request)).body
+        except Refusal as error:
+            if error.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED and needed:
+                remark = f"{broker} has no {needed}; it needs a newer txrocket, or RocketMQ 5"
+                raise Refusal(error.code, remark) from None
+            if error.code not in _NO_SETTINGS:
+                raise
+            return b""
 
     @deferred
     async def delete_topic(self, topic: str) -> None:
@@ -230,12 +269,31 @@ class Admin(Client):
 
     @deferred
     async def create_group(
-        self, group: str, *, enabled: bool = True, max_retries: int = 16
+        self, group: str, *, enabled: bool = True, max_retries: int = 16, fifo: bool | None = None
     ) -> None:
-        """Or change it. A group that is not `enabled` gets no messages."""
+        """Or change it. A group that is not `enabled` gets no messages.
+
+        The gRPC consumers of a `fifo` group get messages in order. None leaves that as it is.
+        """
         name = self._session.on_wire(self._session.checked_group(group))
         settings = GroupConfig(name, consume_enable=enabled, retry_max_times=max_retries)
-        await self._ask_masters(requests.UpdateGroup(), fastjson.encode(settings))
+        masters = await self._masters(wants_all=True)
+        await self._set_group({broker.name: settings for broker in masters}, fifo)
+
+    async def _set_group(self, by_broker: dict[str, GroupConfig], fifo: bool | None) -> None:
+        """Apache 5 replaces all of a group's settings, so those to keep are read first."""
+
+        async def body_for(broker: str, settings: GroupConfig) -> bytes:
+            request = requests.GetGroupConfig(settings.group_name)
+            held = await self._ask_for_settings(broker, request, "FIFO groups" if fifo else None)
+            before = fastjson.decode(held, GroupConfig) if held else settings
+            return fastjson.encode(settings.keeping(before, fifo))
+
+        bodies = await all_of(body_for(*each) for each in by_broker.items())
+        await all_of(
+            call_master(self._session, self._routes, broker, requests.UpdateGroup(), body)
+            for broker, body in zip(by_broker, bodies, strict=True)
+        )
 
     @deferred
     async def delete_group(self, group: str) -> None:

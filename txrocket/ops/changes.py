@@ -4,6 +4,8 @@ import random
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from txrocket._errors import InvalidArgument, TopicNotFound
 from txrocket._values import Message
 from txrocket.client.consuming.positions import Place
@@ -11,6 +13,7 @@ from txrocket.client.producing.outgoing import Encoder
 from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.operator import Operator, a_few_at_a_time
 from txrocket.wire import requests
+from txrocket.wire.attributes import MessageType, edit_for
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import Perm
 from txrocket.wire.records import BatchEntry
@@ -24,13 +27,17 @@ async def _on_masters(
 
 
 async def create_topic(
-    operator: Operator, name: str, queues: int, brokers: Iterable[str] | None = None
+    operator: Operator,
+    name: str,
+    queues: int,
+    brokers: Iterable[str] | None = None,
+    message_type: MessageType | None = None,
 ) -> list[str]:
     """Returns the brokers, once clients can find it on all of them."""
     wanted = await _on_masters(operator, name, brokers)
     if taken := [broker for broker, settings in wanted.items() if settings]:
         raise InvalidArgument(f"topic {name} is on {taken[0]} already; use `txrocket topic update`")
-    await operator.create_topic(name, queues, brokers=wanted)
+    await operator.create_topic(name, queues, brokers=wanted, message_type=message_type)
     await operator.wait_for_route(name, set(wanted))
     return list(wanted)
 
@@ -58,8 +65,12 @@ async def change_topic(
     reads: int | None,
     writes: int | None,
     permission: str | None,
+    message_type: MessageType | None = None,
 ) -> None:
     """`permission` has the letters r and w."""
+    if message_type:
+        (name,) = {topic.topic_name for topic in by_broker.values()}
+        await operator._check_message_type(name, message_type, list(by_broker))
     addresses = await operator.addresses()
     for broker, topic in by_broker.items():
         perm = topic.perm
@@ -77,8 +88,31 @@ async def change_topic(
             "MULTI_TAG" if topic.topic_filter_type == "MULTI_TAG" else "SINGLE_TAG",
             topic.topic_sys_flag,
             topic.order,
+            attributes=edit_for(message_type),
         )
         await operator.call(addresses[broker], request)
+
+
+async def create_group(operator: Operator, name: str, fifo: bool, max_retries: int) -> None:
+    if name in await operator.groups():
+        raise InvalidArgument(f"group {name} exists already; use `txrocket group update`")
+    await operator.create_group(name, max_retries=max_retries, fifo=fifo)
+
+
+async def change_group(
+    operator: Operator, name: str, fifo: bool | None, max_retries: int | None, enabled: bool | None
+) -> None:
+    """None leaves a setting as it is. A broker that lacks the group gets it as another has it."""
+    held = (await operator.group_settings()).get(name)
+    if not held:
+        raise InvalidArgument(f"there is no group {name} to change; use `txrocket group create`")
+    given = {"retry_max_times": max_retries, "consume_enable": enabled}
+    changed = {key: value for key, value in given.items() if value is not None}
+    by_broker = {
+        broker.name: replace(held.get(broker.name) or held[min(held)], **changed)
+        for broker in await operator._masters(wants_all=True)
+    }
+    await operator._set_group(by_broker, fifo)
 
 
 class Preview(NamedTuple):

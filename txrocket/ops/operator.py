@@ -24,8 +24,10 @@ from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
     ClusterInfo,
+    GroupConfig,
     GroupConnections,
     GroupList,
+    GroupTable,
     HeartbeatData,
     KvTable,
     MemberStatus,
@@ -72,6 +74,11 @@ def queue_of(key: str) -> Queue:
     """From the key of a table of queues."""
     queue = fastjson.decode(key.encode(), MessageQueue)
     return Queue(queue.topic, queue.broker_name, queue.queue_id)
+
+
+def joined_types(types: set[str | None]) -> str | None:
+    """A topic's message type, on which its brokers may differ."""
+    return "/".join(sorted(each or "MIXED" for each in types)) if any(types) else None
 
 
 def _lags(table: dict[str, QueueProgress]) -> dict[Queue, Lag]:
@@ -256,6 +263,23 @@ class Operator(Admin):
             for name, topic in table.topics.items():
                 by_topic.setdefault(name, {})[broker] = topic
         return dict(sorted(by_topic.items()))
+
+    async def group_settings(self) -> dict[str, dict[str, GroupConfig]]:
+        """By group, then broker."""
+        by_group: dict[str, dict[str, GroupConfig]] = {}
+        for broker, table in (await self.ask_each(requests.GetAllGroups(), GroupTable)).items():
+            for name, group in table.groups.items():
+                by_group.setdefault(name, {})[broker] = group
+        return dict(sorted(by_group.items()))
+
+    async def message_type(self, topic: str) -> str | None:
+        """None if it has none, or its brokers are too old to have one."""
+        request, types = requests.GetTopicConfig(topic), set()
+        for broker in {queue.broker for queue in await self.queues(topic)}:
+            with suppress(Refusal):
+                settings = await self.ask(self._routes.replica(broker), request, TopicConfig)
+                types.add(settings.message_type)
+        return joined_types(types)
 
     async def system_topics(self) -> set[str]:
         own = {name for b in await self.brokers() for name in (b.name, b.cluster)}

@@ -10,7 +10,7 @@ import msgspec
 from txrocket._errors import RocketError
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of
-from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.ops.operator import Operator, a_few_at_a_time, joined_types
 from txrocket.wire import log_stream, names, requests
 from txrocket.wire.bodies import QueueRange
 from txrocket.wire.codes import Perm
@@ -116,6 +116,7 @@ class TopicRow(msgspec.Struct):
     write_queues: int
     permission: str
     brokers: list[str]
+    message_type: str | None = None
 
 
 async def topics(operator: Operator, with_system: bool = False) -> list[TopicRow]:
@@ -128,6 +129,7 @@ async def topics(operator: Operator, with_system: bool = False) -> list[TopicRow
             sum(each.write_queue_nums for each in settings.values()),
             "/".join(sorted({permission_letters(each.perm) for each in settings.values()})),
             list(settings),
+            joined_types({each.message_type for each in settings.values()}),
         )
         for name, settings in (await operator.topic_settings()).items()
         if name not in hidden and not name.startswith(prefixes)
@@ -175,10 +177,12 @@ class GroupRow(msgspec.Struct):
     members: int
     backlog: int
     topics: list[str]
+    fifo: bool = False
 
 
 async def groups(operator: Operator) -> list[GroupRow]:
-    listed = [name for name in await operator.groups() if not names.is_system_group(name)]
+    settings = await operator.group_settings()
+    listed = [name for name in settings if not names.is_system_group(name)]
     positions = await operator.positions()
     rows = []
     for name, online in zip(
@@ -190,7 +194,28 @@ async def groups(operator: Operator) -> list[GroupRow]:
         for queue, position in positions.get(name, {}).items():
             backlogs[queue.topic] += position.unread
         read = sorted(topic for topic in backlogs if not topic.startswith(names.RETRY_PREFIX))
-        rows.append(
-            GroupRow(name, len(online.connection_set) if online else 0, backlogs.total(), read)
-        )
+        members = len(online.connection_set) if online else 0
+        fifo = any(each.consume_message_orderly for each in settings[name].values())
+        rows.append(GroupRow(name, members, backlogs.total(), read, fifo))
     return rows
+
+
+class GroupSettingsRow(msgspec.Struct):
+    broker: str
+    enabled: bool
+    fifo: bool
+    max_retries: int
+    retry_delays_ms: list[int] | None
+
+
+async def group_settings(operator: Operator, group: str) -> list[GroupSettingsRow]:
+    return [
+        GroupSettingsRow(
+            broker,
+            its.consume_enable,
+            its.consume_message_orderly,
+            its.retry_max_times,
+            its.retry_delays_ms,
+        )
+        for broker, its in (await operator.group_settings()).get(group, {}).items()
+    ]

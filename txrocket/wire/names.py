@@ -89,6 +89,14 @@ def check_group_name(name: str) -> None:
         raise _illegal("group", name, MAX_GROUP_LENGTH)
 
 
+def check_retries_fit(group: str) -> None:
+    if len(group) > (most := MAX_TOPIC_LENGTH - len(RETRY_PREFIX)):
+        raise BadRequest(
+            f"group {quoted(group)} can have no retries: the name of its topic {RETRY_PREFIX}... "
+            f"would be over {MAX_TOPIC_LENGTH} characters, so use a name of at most {most}"
+        )
+
+
 def _illegal(kind: str, name: str, limit: int) -> BadRequest:
     return BadRequest(
         f"{quoted(name)} is not a {kind} name: use 1 to {limit} letters, digits and %|_-"

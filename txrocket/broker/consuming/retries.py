@@ -21,7 +21,7 @@ from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.names import DEAD_LETTER_PREFIX, INTERNAL_TOPICS, RETRY_PREFIX
+from txrocket.wire.names import DEAD_LETTER_PREFIX, INTERNAL_TOPICS, RETRY_PREFIX, check_retries_fit
 from txrocket.wire.records import Record, encode_properties, goes_by
 
 FIRST_RETRY_LEVEL: Final = 3
@@ -73,6 +73,7 @@ class Retries:
         if failure.delay_level < 0 or failed.reconsume_times >= _limit(group, failure.max_retries):
             self._set_aside(retry, group)
         else:
+            check_retries_fit(failure.group)
             sys_flag = TopicFlag.UNIT_SUB if failure.unit_mode else 0
             topic = self._topics.ensure(
                 RETRY_PREFIX + failure.group, group.retry_queue_nums, sys_flag

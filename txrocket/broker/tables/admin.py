@@ -20,7 +20,7 @@ from txrocket.store.writer import Commit
 from txrocket.wire.attributes import edited
 from txrocket.wire.bodies import GroupConfig, TopicConfig
 from txrocket.wire.errors import BadRequest
-from txrocket.wire.names import check_group_name, check_topic_name
+from txrocket.wire.names import check_group_name, check_retries_fit, check_topic_name
 
 _log = Logger()
 
@@ -95,6 +95,8 @@ class TableAdmin:
 
     async def _set_group(self, group: GroupConfig, fifo: bool | None) -> Commit:
         self._groups.check_room_for(group.group_name)
+        if group.retry_queue_nums > 0 and group.group_name not in self._groups.by_name:
+            check_retries_fit(group.group_name)
         before = self._groups.by_name.get(group.group_name, group)
         return await self._make(Change(group=group.keeping(before, fifo)))
 
