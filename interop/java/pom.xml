@@ -19,6 +19,8 @@
     <module>apache-4.7.1</module>
     <module>apache-4.9.7</module>
     <module>apache-5.3.3</module>
+    <module>proxy-5.3.3</module>
+    <module>sdk-5.2.2</module>
   </modules>
 
   <properties>
