@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import TYPE_CHECKING, Final
 
 from twisted.logger import Logger
@@ -21,18 +22,26 @@ _log = Logger()
 _TRUSTED: Final = Account("a trusted address", is_admin=True).unlimited()
 
 
-def identify(rules: Rules, ip: str, command: Command) -> Account:
+def find_account(
+    rules: Rules, ip: str, key: str | None, is_signed_with: Callable[[str], bool]
+) -> Account:
+    """`is_signed_with` tests a secret."""
     if ip in rules.trusted_addresses:
         return _TRUSTED
-    if "AccessKey" not in command.fields:
+    if key is None:
         raise AccessDenied("this server needs an access key and a secret; give the client some")
-    account = rules.accounts.get(command.fields["AccessKey"])
+    account = rules.accounts.get(key)
     if account and ip in account.trusted_addresses:
         return account.unlimited()
     # Checked even for an unknown key, and answered alike, so that keys cannot be probed for.
-    if not is_signed_with(command, account.secret if account else "") or account is None:
+    if not is_signed_with(account.secret if account else "") or account is None:
         raise AccessDenied("the access key is unknown, or the signature is wrong")
     return account
+
+
+def identify(rules: Rules, ip: str, command: Command) -> Account:
+    key = command.fields.get("AccessKey")
+    return find_account(rules, ip, key, partial(is_signed_with, command))
 
 
 class Guard:

@@ -17,7 +17,11 @@ _SHORTFALLS: Final = {
 
 async def insist_on(commit: Commit, done: str) -> None:
     """Raise, with the status that a send would get, unless it is as safe as the role promises."""
-    if (status := await commit) is not SendStatus.OK:
+    insist_on_status(await commit, done)
+
+
+def insist_on_status(status: SendStatus, done: str) -> None:
+    if status is not SendStatus.OK:
         raise Refusal(status.value, f"{done}, but {_SHORTFALLS[status]}")
 
 

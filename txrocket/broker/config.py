@@ -145,6 +145,9 @@ class BrokerConfig(ServerConfig, StoreConfig):
     max_group_in_flight: int = setting("maxInFlightPerGroup", values.integer(1), "100000")
     max_in_flight: int = setting("maxInFlight", values.integer(1), "5000000")
 
+    # Not a key. `txrocket up` clears it for its default port, which may be taken.
+    insists_on_grpc_port: bool = True
+
     def apply(self, entries: Iterable[Entry]) -> None:
         super().apply(entries)
         if self.etcd_endpoints:

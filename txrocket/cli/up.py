@@ -34,6 +34,11 @@ from txrocket.hosting.signals import hold_stop_signals
     help="The broker's port; 0 for any.",
 )
 @click.option(
+    "--grpc-port",
+    type=click.IntRange(0, 65535),
+    help="For the 5.x SDKs; 0 for any.  [default: 8081, or any if that is taken or with --port 0]",
+)
+@click.option(
     "--console-port",
     type=click.IntRange(0, 65535),
     help="The web console's port; 0 for any.  [default: 8080, or any with --port 0]",
@@ -75,6 +80,7 @@ def up(
     temp: bool,
     port: int,
     broker_port: int,
+    grpc_port: int | None,
     console_port: int | None,
     no_console: bool,
     brokers: int,
@@ -109,7 +115,7 @@ def up(
             host, advertised_port = _split_advertised(advertise or "")
             if host:
                 entries.append(Entry("brokerIP1", host, "--advertise"))
-            configs = configure(data, port, broker_port, entries, brokers, replicas)
+            configs = configure(data, port, broker_port, entries, brokers, replicas, grpc_port)
             servers: Any
             if control_port is None:
                 servers = Standalone(reactor, *configs, advertised_port)
@@ -144,7 +150,7 @@ def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
         return json.dumps({**addresses, "data": str(data)})
     brokers = ",".join(addresses["brokers"].values())
     pages = "".join(
-        f" {key}={addresses[key]}" for key in ("console", "control") if key in addresses
+        f" {key}={addresses[key]}" for key in ("grpc", "console", "control") if key in addresses
     )
     if pids := addresses.get("pids"):
         brokers += f" pids={','.join(f'{pid}@{at}' for at, pid in pids.items())}"

@@ -55,7 +55,12 @@ def supervised_broker() -> None:
             os.kill(os.getpid(), signal.SIGTERM)  # which `run_until_stopped` waits for
 
     def ready() -> None:
-        click.echo(json.dumps({"host": config.advertised_host, "port": config.port}))
+        chosen = {
+            "host": config.advertised_host,
+            "port": config.port,
+            "grpc_port": config.grpc_port,
+        }
+        click.echo(json.dumps(chosen))
         threading.Thread(target=obey, daemon=True).start()
 
     try:

@@ -15,6 +15,7 @@ from txrocket.namesrv.registry import Registry
 from txrocket.namesrv.rights import OPEN_TO_ALL, admit_admins
 from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.capacity import Capacity
+from txrocket.remoting.connection import NO_GRPC_HINT
 from txrocket.remoting.dispatch import Dispatcher, Front, Handlers
 from txrocket.remoting.server import Server, bind, close_all, describe, ips_of, port_of
 from txrocket.remoting.tls_server import server_tls
@@ -72,7 +73,12 @@ class NameServer:
             config.idle_timeout_s,
             self._capacity,
             server_tls(config),
+            self._grpc_hint,
         )
+
+    def _grpc_hint(self) -> str:
+        address = self._table.any_grpc_address()
+        return f"give the SDK a broker's gRPC port, such as {address}" if address else NO_GRPC_HINT
 
     def start(self) -> None:
         """Listen, or raise StartError. `config` then holds the actual addresses and port."""

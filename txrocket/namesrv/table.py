@@ -144,6 +144,11 @@ class RouteTable:
         replicas = sorted(self._replicas[broker_name].items())
         return {broker_id: each.grpc_address for broker_id, each in replicas if each.grpc_address}
 
+    def any_grpc_address(self) -> str | None:
+        return next(
+            (each.grpc_address for each in self.brokers.values() if each.grpc_address), None
+        )
+
     def cluster_info(self, shown: Callable[[str], str]) -> ClusterInfo:
         info = ClusterInfo({name: self._broker_data(name, shown) for name in self._replicas}, {})
         for name, broker in info.broker_addr_table.items():

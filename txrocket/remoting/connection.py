@@ -2,7 +2,7 @@
 
 import itertools
 from collections import deque
-from collections.abc import Container, Hashable
+from collections.abc import Callable, Container, Hashable
 from functools import partial
 from typing import TYPE_CHECKING, Any, Final, cast
 
@@ -42,6 +42,8 @@ REQUESTS_A_TURN: Final = 128
 # So that the peer works on the first requests of a burst while we make the rest.
 _EARLY_WRITE_BYTES: Final = 64 * 1024
 _CLOSE_GRACE_S: Final = 1
+_HTTP2_PREFACE: Final = b"PRI * HT"
+NO_GRPC_HINT: Final = "set grpcServerPort in broker.conf, and give the SDK that port"
 
 _log = Logger()
 
@@ -63,7 +65,9 @@ class Connection(Protocol):
         idle_timeout_s: float = IDLE_TIMEOUT_S,
         budget: Budget | None = None,
         warnings: RepeatedWarnings | None = None,
+        grpc_hint: Callable[[], str] = lambda: NO_GRPC_HINT,
     ) -> None:
+        self._grpc_hint = grpc_hint
         self._handlers = handlers
         self._clock = clock
         self._is_budgeted = budget is not None
@@ -251,11 +255,13 @@ class Connection(Protocol):
     def dataReceived(self, data: bytes) -> None:
         self._last_traffic_s = self._heard_s = self._clock.seconds()
         commands: list[Command] = []
-        damage = None
+        damage: object = None
         try:
             self._decoder.feed(data, commands)
         except Malformed as error:
             damage = error
+            if data.startswith(_HTTP2_PREFACE):
+                damage = f"it speaks gRPC, which this port does not; {self._grpc_hint()}"
         for command in commands:
             if not command.flag & RESPONSE:
                 self._backlog.append(command)

@@ -2,15 +2,16 @@
 
 import errno
 import socket
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Final
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from twisted.internet.defer import Deferred, gatherResults, maybeDeferred
 from twisted.internet.interfaces import IAddress, IListeningPort, IReactorTime
 from twisted.internet.protocol import ServerFactory
 
 from txrocket._errors import StartError
-from txrocket.remoting.connection import Connection, close_connections
+from txrocket.remoting.connection import NO_GRPC_HINT, Connection
 from txrocket.remoting.dispatch import Dispatcher
 from txrocket.remoting.tls_server import ServerTls, Sniffer
 from txrocket.wire.addresses import LOOPBACK, is_loopback, is_wildcard
@@ -94,32 +95,42 @@ def stop_listening(ports: list[IListeningPort]) -> Deferred[Any]:
     return gatherResults([maybeDeferred(port.stopListening) for port in ports])
 
 
-class Server(ServerFactory):
-    """Serves `handlers` on listening sockets."""
+class Served(Protocol):
+    """What a listener needs of a connection, whatever it speaks."""
+
+    closed: Deferred[None]
+
+    def stop_taking_requests(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class Listener(ServerFactory):
+    """Accepts connections within the process's capacity, with TLS or without, and ends them."""
 
     noisy = False
 
     def __init__(
         self,
         reactor: IReactorTime,
-        handlers: Dispatcher,
+        new_connection: Callable[[], Served],
         idle_timeout_s: float,
         capacity: "Capacity",
         tls: ServerTls | None = None,
     ) -> None:
         self._capacity = capacity
         self._reactor = reactor
-        self._handlers = handlers
+        self._new_connection = new_connection
         self._idle_timeout_s = idle_timeout_s
         self._tls = tls
         self._ports: list[IListeningPort] = []
         self._sniffers: set[Sniffer] = set()
-        self._connections: set[Connection] = set()
+        self.connections: set[Served] = set()
 
     def start(self, sockets: list[socket.socket]) -> None:
         self._ports = adopt(self._reactor, sockets, self)
 
-    def buildProtocol(self, addr: IAddress | None) -> Connection | Sniffer | None:
+    def buildProtocol(self, addr: IAddress | None) -> Any:
         if not self._capacity.admit():
             return None
         if self._tls is None:
@@ -135,29 +146,45 @@ class Server(ServerFactory):
         if not is_handed_over:
             self._capacity.release()
 
-    def _build(self) -> Connection:
-        capacity = self._capacity
-        connection = Connection(
-            self._handlers, self._reactor, self._idle_timeout_s, capacity.memory, capacity.warnings
-        )
-        self._connections.add(connection)
+    def _build(self) -> Any:
+        self.connections.add(connection := self._new_connection())
         connection.closed.addCallback(lambda _: self._forget(connection))
         return connection
 
-    def _forget(self, connection: Connection) -> None:
-        self._connections.remove(connection)
+    def _forget(self, connection: Served) -> None:
+        self.connections.remove(connection)
         self._capacity.release()
 
     def stop_taking_requests(self) -> Deferred[Any]:
         """The first half of a stop. Requests already begun can still be answered."""
         for sniffer in list(self._sniffers):
             sniffer.abort()
-        for connection in self._connections:
+        for connection in self.connections:
             connection.stop_taking_requests()
         ports, self._ports = self._ports, []
         return stop_listening(ports)
 
     async def stop(self) -> None:
         await self.stop_taking_requests()
-        await close_connections(list(self._connections))
+        closings = [connection.closed for connection in self.connections]
+        for connection in list(self.connections):
+            connection.close()
+        await gatherResults(closings)
         self._capacity.warnings.flush()
+
+
+class Server(Listener):
+    """Serves `handlers` over remoting. `grpc_hint` says where a gRPC client should have gone."""
+
+    def __init__(
+        self,
+        reactor: IReactorTime,
+        handlers: Dispatcher,
+        idle_timeout_s: float,
+        capacity: "Capacity",
+        tls: ServerTls | None = None,
+        grpc_hint: Callable[[], str] = lambda: NO_GRPC_HINT,
+    ) -> None:
+        memory, warnings = capacity.memory, capacity.warnings
+        new = partial(Connection, handlers, reactor, idle_timeout_s, memory, warnings, grpc_hint)
+        super().__init__(reactor, new, idle_timeout_s, capacity, tls)

@@ -19,7 +19,7 @@ from txrocket.settings.server import ServerConfig
 
 _log = Logger()
 
-# A frame's length begins with 0 or 1.
+# A frame's length begins with 0 or 1, and HTTP/2 with a letter.
 _HANDSHAKE: Final = 0x16
 
 
@@ -68,6 +68,10 @@ class ServerTls:
         context.set_min_proto_version(SSL.TLS1_2_VERSION)
         context.set_options(SSL.OP_NO_COMPRESSION | SSL.OP_NO_RENEGOTIATION)
         context.set_session_id(b"txrocket")
+        # On remoting ports too, so that a misdirected gRPC client gets far enough to be known.
+        context.set_alpn_select_callback(
+            lambda _, offered: b"h2" if b"h2" in offered else SSL.NO_OVERLAPPING_PROTOCOLS
+        )
         try:
             if path := config.tls_certificate:
                 context.use_certificate_chain_file(path)

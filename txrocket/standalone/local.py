@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.frontends.remoting.sends import StoreHost
@@ -14,6 +14,9 @@ from txrocket.remoting.dispatch import Dispatcher
 from txrocket.runtime.machine import Machine, ThreadWorker
 from txrocket.wire.replica_status import ReplicaStatus
 
+if TYPE_CHECKING:
+    from txrocket.broker.frontends.grpc.call import GrpcFront
+
 
 class ServerHooks:
     """Where the test kit gets at the servers. `broker` is None for the name server."""
@@ -23,6 +26,9 @@ class ServerHooks:
 
     def front(self, broker: str | None, handlers: Dispatcher) -> Dispatcher:
         return handlers
+
+    def grpc_front(self, broker: str) -> "GrpcFront | None":
+        return None
 
     def member_reactor(self, reactor: Any) -> Any:
         """For one member of a replica set to listen and dial through."""
@@ -58,6 +64,7 @@ class LocalBroker:
             capacity,
             partial(hooks.front, config.name),
             self._elector,
+            hooks.grpc_front(config.name),
         )
 
     async def start(self) -> None:

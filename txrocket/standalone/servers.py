@@ -66,8 +66,16 @@ class Standalone:
     def address_of(self, config: BrokerConfig) -> str:
         return _reachable(self._namesrv_config.bind_hosts[0], config.port)
 
+    @property
+    def grpc_endpoints(self) -> str | None:
+        """As the SDKs take them. Any broker will do, but all members of its set are named."""
+        host, first = self._namesrv_config.bind_hosts[0], next(iter(self._by_name.values()))
+        return ";".join(_reachable(host, c.grpc_port) for c in first if c.grpc_port) or None
+
     def addresses(self) -> dict[str, Any]:
         found: dict[str, Any] = {"namesrv": self.namesrv_address, "brokers": self.broker_addresses}
+        if endpoints := self.grpc_endpoints:
+            found["grpc"] = endpoints
         for each in self.sets:
             members = sorted(each.members, key=lambda member: member.config.port)
             found.setdefault("replicas", {})[each.name] = [

@@ -13,6 +13,7 @@ from txrocket.settings.sources import Entry
 
 MIN_FREE_BYTES: Final = 256 * 1024 * 1024
 PORT_STEP: Final = 10  # between brokers, each of which takes three ports
+USUAL_GRPC_PORT: Final = 8081
 
 
 def broker_name(number: int) -> str:
@@ -36,16 +37,19 @@ def configure(
     entries: Sequence[Entry],
     broker_count: int = 1,
     replica_count: int = 1,
+    grpc_port: int | None = None,
 ) -> tuple[NameServerConfig, list[BrokerConfig]]:
     """Each entry goes to the server that knows its key, and to the brokers if neither does.
 
-    The members of a replica set follow one another, and share their name.
+    The members of a replica set follow one another, and share their name. Without a `grpc_port`
+    or an entry for it, gRPC takes its usual port if that is free, or any if `port` is 0.
     """
     namesrv = NameServerConfig(port=port, kv_path=data / "namesrv" / "kvConfig.json")
     namesrv_keys = {key.lower() for key in namesrv.fields_by_key()} - {"listenport", "metricsport"}
     namesrv_only = namesrv_keys - {key.lower() for key in BrokerConfig.fields_by_key()}
     namesrv.apply(entry for entry in entries if entry.key.lower() in namesrv_keys)
     brokers: list[BrokerConfig] = []
+    sets_grpc_port = any(entry.key.lower() == "grpcserverport" for entry in entries)
     for place in range(broker_count * replica_count):
         number, member = divmod(place, replica_count)
         broker = BrokerConfig(
@@ -57,6 +61,7 @@ def configure(
         )
         broker.apply(entry for entry in entries if entry.key.lower() not in namesrv_only)
         broker.metrics_port = broker.metrics_port and broker.metrics_port + place * PORT_STEP
+        _place_grpc(broker, place, grpc_port, USUAL_GRPC_PORT if port else 0, sets_grpc_port)
         if replica_count > 1:
             _check_member(broker, replica_count)
         if member:
@@ -65,6 +70,16 @@ def configure(
     if len({broker.name for broker in brokers}) < broker_count:
         raise StartError("brokerName cannot be set for several brokers, as each needs its own")
     return namesrv, brokers
+
+
+def _place_grpc(
+    broker: BrokerConfig, place: int, wanted: int | None, usual: int, has_entry: bool
+) -> None:
+    if wanted is not None:
+        broker.grpc_port = wanted
+    elif not has_entry:
+        broker.grpc_port, broker.insists_on_grpc_port = usual, False
+    broker.grpc_port = broker.grpc_port and broker.grpc_port + place * PORT_STEP
 
 
 def _check_member(config: BrokerConfig, count: int) -> None:

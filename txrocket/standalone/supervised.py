@@ -58,6 +58,7 @@ class SupervisedBroker:
             await self._child.ended
             raise StartError(answer.get("error", f"{self.config.name} ended as it started"))
         self.config.port, self.config.advertised_host = answer["port"], answer["host"]
+        self.config.grpc_port = answer["grpc_port"]
         self._is_wanted = True
         self._log_pid()
 

@@ -114,6 +114,13 @@ class Cluster:
         return self._parts()[1].servers.namesrv_address
 
     @property
+    def grpc(self) -> str:
+        """The endpoints to give a 5.x SDK. With replicas, those of all members."""
+        if endpoints := self._parts()[1].servers.grpc_endpoints:
+            return endpoints
+        raise NotRunning("this Cluster serves no gRPC, as its settings leave grpcServerPort empty")
+
+    @property
     def brokers(self) -> dict[str, str]:
         """Each broker's address, by its name. With replicas, that of its master."""
         return self._on_stage(lambda stage: stage.servers.broker_addresses)

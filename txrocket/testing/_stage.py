@@ -23,9 +23,10 @@ from txrocket.standalone import ServerHooks, Standalone
 from txrocket.standalone.local import LocalBroker
 from txrocket.testing._clock import BrokerClock
 from txrocket.testing._failovers import Failovers
+from txrocket.testing._grpc_tap import GrpcTap
 from txrocket.testing._journal import Journal, Narrowing, Request
-from txrocket.testing._rules import OUTAGES, Rule
-from txrocket.testing._tap import NAMESRV, Tap
+from txrocket.testing._rules import NAMESRV, OUTAGES, Rule, Rules
+from txrocket.testing._tap import Tap
 from txrocket.testing._views import Views
 from txrocket.testing._wires import Wires
 
@@ -56,10 +57,13 @@ class Stage(ServerHooks):
 
     def front(self, broker: str | None, handlers: Dispatcher) -> Dispatcher:
         name = broker or NAMESRV
-        self._taps.append(
-            Tap(self._reactor, name, handlers, self.rules, self._journal, self._is_members)
-        )
-        return self._taps[-1]
+        tap = Tap(self._reactor, name, handlers, self.rules, self._journal, self._is_members)
+        self._taps.append(tap)
+        return tap
+
+    def grpc_front(self, broker: str) -> GrpcTap:
+        self._taps.append(tap := GrpcTap(self._reactor, broker, self.rules, self._journal))
+        return tap
 
     def member_reactor(self, reactor: Any) -> Any:
         self._wires.append(Wires(reactor))
@@ -70,9 +74,9 @@ class Stage(ServerHooks):
         return any(wires.has_dialled_from(port) for wires in self._wires)
 
     async def start(self) -> None:
-        self.rules: list[Rule] = []
+        self.rules = Rules()
         self._journal = Journal()
-        self._taps: list[Tap] = []
+        self._taps: list[Tap | GrpcTap] = []
         self._wires: list[Wires] = []
         self._agings: dict[str | None, Aging] = {name: Aging() for name in self.broker_names}
         # Copies, as servers write what they choose into their settings.
@@ -81,7 +85,7 @@ class Stage(ServerHooks):
         await self.servers.start()
         self._namesrv_config.port = namesrv.port
         for wanted, config in zip(self._broker_configs, configs, strict=True):
-            wanted.port = config.port
+            wanted.port, wanted.grpc_port = config.port, config.grpc_port
         self._lone = {
             b.config.name: b.server.broker
             for b in self.servers.brokers

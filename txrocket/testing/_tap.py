@@ -7,20 +7,17 @@ from typing import Any, Final, cast
 from msgspec.structs import replace
 from twisted.internet.interfaces import IReactorTime
 
-from txrocket._values import SendStatus
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Dispatcher, answer
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.runtime.timing import Alarm
 from txrocket.testing._journal import Journal, Request, describe
-from txrocket.testing._rules import OUTAGES, Rule
+from txrocket.testing._rules import NAMESRV, STORED_ANYWAY, Rule, Rules
 from txrocket.wire import requests
+from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import ONEWAY, Command, encode_frame, response
 
-NAMESRV: Final = "namesrv"
-
 _FROM_BROKERS: Final = requests.RegisterBroker.code, requests.UnregisterBroker.code
-_STORED_ANYWAY: Final = {status.value for status in SendStatus}
 
 
 class Tap:
@@ -31,7 +28,7 @@ class Tap:
         clock: IReactorTime,
         server: str,
         inner: Dispatcher,
-        rules: list[Rule],
+        rules: Rules,
         journal: Journal,
         is_members: Callable[[Connection], bool],
     ) -> None:
@@ -46,11 +43,6 @@ class Tap:
         self._is_members = is_members
         self._of_members: set[Connection] = set()
 
-    def _is_down(self, server: str) -> bool:
-        if server == NAMESRV:
-            return any(rule.action == "namesrv_down" for rule in self._rules)
-        return any(r.action == "broker_down" and r.broker in (None, server) for r in self._rules)
-
     def enforce_outages(self) -> None:
         """A name server forgets a broker whose connection it loses, as it would a dead one."""
         for connection in list(self._connections):
@@ -61,7 +53,7 @@ class Tap:
         if connection in self._of_members and self.server != NAMESRV:
             return False  # so that a set that is down comes back as it was
         broker = self._registered_by.get(connection)
-        return self._is_down(self.server) or bool(broker and self._is_down(broker))
+        return self._rules.is_down(self.server) or bool(broker and self._rules.is_down(broker))
 
     def disconnect_clients(self) -> None:
         for connection in self._connections.keys() - self._registered_by.keys() - self._of_members:
@@ -88,22 +80,12 @@ class Tap:
             self._pass_on(connection, command)
         else:
             request = describe(self.server, command)
-            rule = self._rule_for(request)
+            rule = self._rules.meet(request)
             self._journal.append(request._replace(fault=rule.action) if rule else request)
             if rule:
                 self._spoil(rule, request, connection, command)
             else:
                 self._pass_on(connection, command)
-
-    def _rule_for(self, request: Request) -> Rule | None:
-        for rule in self._rules:
-            is_meant = self.server != NAMESRV or rule.kind is not None
-            if is_meant and rule.action not in OUTAGES and rule.narrowing.covers(request):
-                rule.hits += 1
-                if rule.hits == rule.count:
-                    self._rules.remove(rule)
-                return rule
-        return None
 
     def _pass_on(self, connection: Connection, command: Command) -> None:
         self._inner.dispatch(connection, deque([command]))
@@ -114,10 +96,12 @@ class Tap:
         self, rule: Rule, request: Request, connection: Connection, command: Command
     ) -> None:
         match rule.action:
-            case "fail" if request.kind == "send" and rule.code in _STORED_ANYWAY:
+            case "fail" if request.kind == "send" and rule.code in STORED_ANYWAY:
                 self._pass_on(cast(Connection, _Recoding(connection, rule.code)), command)
             case "fail":
-                refusal = response(code=rule.code, remark="the test asked for this failure")
+                # A code of gRPC's does not fit in a frame.
+                code = rule.code if rule.code < 2**15 else ResponseCode.SYSTEM_ERROR
+                refusal = response(code=code, remark="the test asked for this failure")
                 connection.write(answer(command, refusal))
             case "add_latency":
                 self._hold_up(connection, command, rule.seconds)

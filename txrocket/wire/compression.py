@@ -1,4 +1,4 @@
-"""The codecs of message bodies. Only clients use them; a broker passes bodies through."""
+"""The codecs of message bodies. A broker passes bodies through, except to gRPC clients."""
 
 import mmap
 import zlib
@@ -12,6 +12,7 @@ Codec = Literal["zlib", "lz4", "zstd"]
 MAX_PLAIN_BYTES: Final = 256 * 1024 * 1024
 CODEC_FLAGS: Final = {"lz4": 0x100, "zstd": 0x200, "zlib": 0x300}
 _CODEC_MASK: Final = 0x700
+_ZLIB_OR_GZIP: Final = zlib.MAX_WBITS | 32  # Apache 5 stores an SDK's gzip under zlib's flag
 
 
 def compress(body: bytes, codec: Codec) -> tuple[bytes, int]:
@@ -33,20 +34,20 @@ def _pack(body: bytes, codec: Codec) -> bytes:
     return bytes(compressor.finish())
 
 
-def decompress(body: bytes, sys_flag: int) -> bytes:
+def decompress(body: bytes, sys_flag: int, max_bytes: int = MAX_PLAIN_BYTES) -> bytes:
     if not (sys_flag & MessageFlag.COMPRESSED and body):
         return body
     codec = next((c for c, flag in CODEC_FLAGS.items() if flag == sys_flag & _CODEC_MASK), "zlib")
     try:
         if codec == "zlib":
-            inflater = zlib.decompressobj()
-            plain = inflater.decompress(body, MAX_PLAIN_BYTES)
+            inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
+            plain = inflater.decompress(body, max_bytes)
             if not inflater.eof:
-                raise ValueError(f"it is cut short, or larger than {MAX_PLAIN_BYTES} bytes")
+                raise ValueError(f"it is cut short, or larger than {max_bytes} bytes")
             return plain
         import cramjam
 
-        with mmap.mmap(-1, MAX_PLAIN_BYTES) as room:  # takes memory only as it is filled
+        with mmap.mmap(-1, max_bytes) as room:  # takes memory only as it is filled
             size: int = getattr(cramjam, codec).decompress_into(body, room)
             return room[:size]
     except Exception as error:  # each codec has errors of its own

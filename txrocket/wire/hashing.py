@@ -1,4 +1,4 @@
-"""The two hashes of the formats: Java's string hash and a masked CRC-32."""
+"""The hashes of the formats: Java's string hash, a masked CRC-32 and a consistent hash."""
 
 from functools import lru_cache
 from zlib import crc32
@@ -32,3 +32,13 @@ def tag_hash(tag: str) -> int:
 
 def masked_crc(data: bytes | memoryview) -> int:
     return crc32(data) & 0x7FFFFFFF
+
+
+def jump_hash(key: int, buckets: int) -> int:
+    """Lamping and Veach's consistent hash, by which Apache gives a message group its queue."""
+    bucket = 0
+    while True:
+        key = (key * 2862933555777941757 + 1) % 2**64
+        if (following := int((bucket + 1) / (((key >> 33) + 1) / 2**31))) >= buckets:
+            return bucket
+        bucket = following

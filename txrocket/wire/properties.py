@@ -34,6 +34,11 @@ PUSH_REPLY_TIME: Final = "PUSH_REPLY_TIME"
 CORRELATION_ID: Final = "CORRELATION_ID"
 TTL: Final = "TTL"
 
+# Fields of a gRPC message for which a record has no place.
+MESSAGE_GROUP: Final = "__SHARDINGKEY"
+BORN_HOST: Final = "__BORNHOST"
+TRACE_CONTEXT: Final = "TRACE_CONTEXT"
+
 # Programs neither set nor see these. Immunity and the dead letters' origins are theirs to use.
 SYSTEM_PROPERTIES: Final = frozenset(
     {TAGS, KEYS, UNIQ_KEY, WAIT, CLUSTER, REAL_TOPIC, REAL_QID, DELAY, TRAN_MSG, PGROUP}

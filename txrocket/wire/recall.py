@@ -11,11 +11,17 @@ def recall_handle(topic: str, broker_name: str, due_ms: str, message_id: str) ->
     ).decode()
 
 
-def message_id_in_handle(handle: str) -> str:
+def read_recall_handle(handle: str) -> tuple[str, str, str]:
+    """Its topic, broker name and message id."""
     try:
-        version, _, _, _, message_id = base64.urlsafe_b64decode(handle).decode().split(" ", 4)
+        fields = base64.urlsafe_b64decode(handle).decode().split(" ", 4)
+        version, topic, broker_name, _, message_id = fields
     except ValueError:
         version = ""
     if version != "v1":
         raise BadRequest("that is not a recall handle")
-    return message_id
+    return topic, broker_name, message_id
+
+
+def message_id_in_handle(handle: str) -> str:
+    return read_recall_handle(handle)[2]

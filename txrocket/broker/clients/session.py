@@ -30,6 +30,8 @@ class Channel(ABC):
     to a client is one-way: one that does not take it is about to be gone anyway.
     """
 
+    sdk: str | None = None  # names a gRPC client's, with its version
+
     def __init__(self, clock: IReactorTime, budget: Budget, ip: str, peer: str) -> None:
         self.allowance = ReadAllowance(clock, budget, self)
         self.ip = ip

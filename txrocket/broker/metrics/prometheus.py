@@ -1,12 +1,15 @@
 """A broker's own metrics and health."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from txrocket.broker.broker import Broker
 from txrocket.hosting.monitor import gauge, histogram
 from txrocket.wire.replica_status import ReplicaStatus
+
+# Connections, clients, and calls by their method and outcome.
+GrpcFigures = tuple[int, int, Mapping[tuple[str, str], int]]
 
 
 def complaint(broker: Broker) -> str | None:
@@ -16,7 +19,9 @@ def complaint(broker: Broker) -> str | None:
     return broker.current_term().complaint or broker.core.store.trouble
 
 
-def collect(broker: Broker) -> Iterator[Metric]:
+def collect(
+    broker: Broker, grpc_figures: Callable[[], GrpcFigures] | None = None
+) -> Iterator[Metric]:
     core, term = broker.core, broker.current_term()
     counts, lookup = core.statistics, core.store.lookup
     timers = len(term.writes().timers.pending) if term.takes_writes else 0
@@ -46,6 +51,8 @@ def collect(broker: Broker) -> Iterator[Metric]:
         lags.add_metric([slave], lag_bytes)
     yield lags
     yield from _of_replica_set(broker.roles.status())
+    if grpc_figures:
+        yield from _of_grpc(*grpc_figures())
 
 
 def _of_replica_set(status: ReplicaStatus) -> Iterator[Metric]:
@@ -64,3 +71,14 @@ def _of_replica_set(status: ReplicaStatus) -> Iterator[Metric]:
     ]:
         yield gauge(name, text, value)
     yield CounterMetricFamily("txrocket_elections", "Seen since its start.", status.elections_seen)
+
+
+def _of_grpc(
+    connections: int, clients: int, calls: Mapping[tuple[str, str], int]
+) -> Iterator[Metric]:
+    yield gauge("grpc_connections", "Open to the gRPC port.", connections)
+    yield gauge("grpc_clients", "Producers and consumers of the 5.x SDKs.", clients)
+    answered = CounterMetricFamily("txrocket_grpc_calls", "Answered.", labels=["method", "code"])
+    for labels, count in calls.items():
+        answered.add_metric(labels, count)
+    yield answered

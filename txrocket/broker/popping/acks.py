@@ -100,6 +100,27 @@ class Acks:
         self._ledgers.note_change(ledger)
         return entry[2]
 
+    def keep_hidden(self, handle: Handle, ms: int, was_tried: bool = True) -> bool:
+        """As `hide_for`, but the handle stays good. Returns False if it was void already.
+
+        It is for the broker's own renewals, so it checks no right and never waits.
+        """
+        self._gate.check()
+        now = now_ms(self._clock)
+        if (found := self._find_hidden(handle, now)) is None:
+            return False
+        ledger, (offset, _, stamp, returns) = found
+        ledger.hide(offset, now + ms, stamp, max(returns - (not was_tried), -1))
+        self._returns.watch(ledger, now + ms)
+        self._ledgers.note_change(ledger)
+        return True
+
+    async def give_up(self, session: ClientSession, handle: Handle) -> None:
+        """Return once it is stored as a dead letter, whatever attempts it had left."""
+        session.require_reader(handle.group, handle.key[0])
+        await self._enter()
+        await self._returns.bury_now(*self._hidden(handle, now_ms(self._clock)))
+
     async def _enter(self) -> None:
         if not self._gate.is_open:
             await self._gate.opened()
@@ -107,11 +128,16 @@ class Acks:
             await wait_for(self._bookkeeper.commit_changes(), "earlier acks are stored")
             self._gate.check()
 
-    def _hidden(self, handle: Handle, now: int) -> tuple[Ledger, Entry]:
+    def _find_hidden(self, handle: Handle, now: int) -> tuple[Ledger, Entry] | None:
         ledger = self._ledgers.of(handle.group, handle.key[0]).get(handle.key[1])
         entry = ledger.hidden.get(handle.offset) if ledger else None
         if ledger and entry and entry[2] == handle.stamp and entry[1] > now:
             return ledger, entry
+        return None
+
+    def _hidden(self, handle: Handle, now: int) -> tuple[Ledger, Entry]:
+        if found := self._find_hidden(handle, now):
+            return found
         raise self._refusal(handle)
 
     def _refusal(self, handle: Handle) -> Refusal:

@@ -8,6 +8,7 @@ from typing import Final
 from twisted.logger import Logger
 
 from txrocket._errors import Refusal
+from txrocket.broker.commits import wait_for
 from txrocket.broker.consuming.retries import Retries
 from txrocket.broker.metrics.rates import Rates, Tally
 from txrocket.broker.popping.bookkeeper import Bookkeeper
@@ -87,10 +88,11 @@ class Returns:
                 self.watch(ledger, max(next_ms, now + _LEAST_GAP_MS))
         return AT_ONCE if self._overdue else None
 
-    def take_back(self, ledger: Ledger, entries: list[Entry]) -> None:
+    def take_back(self, ledger: Ledger, entries: list[Entry], limit: int | None = None) -> None:
         if not entries:
             return
-        limit = ledger.max_retries
+        if limit is None:
+            limit = ledger.max_retries
         if limit is None:
             limit = self._group(ledger).retry_max_times
         for entry in entries:
@@ -98,6 +100,14 @@ class Returns:
         self._sent_back.current[ledger.key[0], ledger.group].add(Tally(len(entries), 0, 1))
         self._ledgers.waits.nudge(ledger.group, ledger.key)
         self._bury_soon(ledger)
+
+    async def bury_now(self, ledger: Ledger, entry: Entry) -> None:
+        """Raises a `Refusal` if it cannot be stored as a dead letter, and it then returns."""
+        self.take_back(ledger, [entry], limit=-1)
+        await self._burier.until(lambda: not ledger.spent.get(entry[0]))
+        if ledger.as_noted(entry[0]):
+            raise IllegalMessage("it cannot be stored as a dead letter; the broker's log says why")
+        await wait_for(self._log.writer.latest_commit(), "the dead letter is stored")
 
     def _group(self, ledger: Ledger) -> GroupConfig:
         return self._groups.by_name.get(ledger.group) or GroupConfig(ledger.group)

@@ -35,7 +35,7 @@ class RemotingFrontEnd:
         term = broker.current_term
         self.handlers = Handlers()
         self._sessions = Sessions(core.machine.clock)
-        routes = Routes(self.handlers, self._sessions)
+        self.routes = routes = Routes(self.handlers, self._sessions)
         for part in (
             Sends(core.config, core.statistics, term, store_host),
             ConsumingRequests(core, term),

@@ -1,6 +1,6 @@
 """A stopping member's wait for the producers that still take it for the master."""
 
-from typing import Final, cast
+from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
@@ -30,7 +30,7 @@ class Linger:
     now, or may still do so because its route can be from when this member was the master.
 
     Stock clients never say that they have a new route, nor hang up, so they are waited out. Ours
-    are told, and hang up.
+    are told, and hang up. A gRPC consumer counts as a producer does.
     """
 
     def __init__(self, clock: IReactorTime, roles: Leadership, members: Members) -> None:
@@ -61,16 +61,18 @@ class Linger:
     def _producers(self) -> dict[Connection, str]:
         """An idle one is known only by its heartbeats."""
         announced = {
-            cast(RemotingChannel, channel).connection: member.language
+            channel.connection: member.language
             for group in self._members.producers.values()
             for channel, member in group.items()
+            if isinstance(channel, RemotingChannel)
         }
         return announced | self._senders
 
     def _user_count(self) -> int:
         now_s = self._clock.seconds()
         if now_s < self._roles.was_master_s + _ROUTE_LIFE_S:
-            return len(self._producers())
+            sdks = [member for member in self._members.clients.values() if member.channel.sdk]
+            return len(self._producers()) + len(sdks)
         return sum(now_s < sent_s + _QUIET_S for sent_s in self._forwarded_s.values())
 
     def _tell_ours(self) -> None:
