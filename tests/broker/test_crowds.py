@@ -152,7 +152,7 @@ def test_a_later_request_does_not_overtake_a_long_one(rig, client):
 
 
 @pytest.mark.parametrize(
-    "damage", [(b'"g29"', b"29"), (b"clientID", b"other"), (b'"g29"', b'"g29'), (b"g29", b"\xff")]
+    "damage", [(b'"g29"', b"[29]"), (b"clientID", b"other"), (b'"g29"', b'"g29')]
 )
 def test_a_long_heartbeat_with_a_fault_joins_nothing(rig, client, damage):
     request, body = heartbeat()

@@ -30,8 +30,18 @@ def ten_sent(rig, client):
 def test_progress_has_each_read_queue_of_each_topic_with_offsets(client, ten_sent):
     client.send(topic="Unread")
     assert progress(client) == {
-        ("Orders", 0): {"brokerOffset": 10, "consumerOffset": 6, "lastTimestamp": ten_sent + 5000},
-        ("Orders", 1): {"brokerOffset": 0, "consumerOffset": 0, "lastTimestamp": 0},
+        ("Orders", 0): {
+            "brokerOffset": 10,
+            "consumerOffset": 6,
+            "pullOffset": 6,
+            "lastTimestamp": ten_sent + 5000,
+        },
+        ("Orders", 1): {
+            "brokerOffset": 0,
+            "consumerOffset": 0,
+            "pullOffset": 0,
+            "lastTimestamp": 0,
+        },
     }
     assert progress(client, "Unread")["Unread", 0]["brokerOffset"] == 1
     client.join(wants={"Unread": "*"})

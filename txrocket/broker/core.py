@@ -86,7 +86,7 @@ class Core:
         self.queries = Queries(config, lookup, topics)
         self.group_offsets = GroupOffsets(config, lookup, members, offsets, term)
         self.group_progress = GroupProgress(
-            clock, config, lookup, topics, members, offsets, statistics.pulled, term
+            clock, config, lookup, topics, groups, members, offsets, statistics.pulled, term
         )
         self.summary = Summary(clock, lookup, topics, members, offsets, statistics, term)
         self._files = topics.file, groups.file, offsets.file, *self.snapshots.files

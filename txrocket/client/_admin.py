@@ -298,7 +298,7 @@ class Admin(Client):
     @deferred
     async def delete_group(self, group: str) -> None:
         """With its offsets. Its retry and dead-letter topics stay."""
-        await self._ask_masters(requests.DeleteGroup(self._session.on_wire(group), True))
+        await self._ask_masters(requests.DeleteGroup(self._session.on_wire(group), True, True))
 
     @deferred
     async def members(self, group: str) -> list[Member]:

@@ -97,7 +97,8 @@ async def _ask_for_facts(operator: Operator, row: BrokerRow) -> BrokerFacts:
     # An elected member ignores its brokerRole.
     is_elected = replica and replica.is_elected
     row.role = replica.role.upper() if replica and is_elected else settings.get("brokerRole")
-    row.in_per_s, row.out_per_s = (_first_number(status, k) for k in ("putTps", "getTransferedTps"))
+    out_key = "getTransferedTps" if "getTransferedTps" in status else "getTransferredTps"  # 5.x
+    row.in_per_s, row.out_per_s = (_first_number(status, key) for key in ("putTps", out_key))
     row.disk_percent = round(_first_number(status, "commitLogDiskRatio") * 100)
     row.log_end = int(status.get("commitLogMaxOffset", 0))
     free = re.search(r"Free : ([\d.]+) ([BKMGTPE])", status.get("commitLogDirCapacity", ""))

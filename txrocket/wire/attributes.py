@@ -23,6 +23,11 @@ def edit_for(message_type: str | None) -> str | None:
     return message_type and f"+{MESSAGE_TYPE}={message_type}"
 
 
+def joined(edits: Mapping[str, str]) -> str:
+    """From the form that a list of topics has them in."""
+    return ",".join(f"{key}={value}" if value else key for key, value in edits.items())
+
+
 def edited(attributes: Mapping[str, str], edits: str) -> dict[str, str]:
     """Removing an absent attribute is no error, so that a request can be repeated."""
     result, seen = dict(attributes), set()

@@ -52,6 +52,12 @@ class TopicTable(Body):
     data_version: DataVersion = DataVersion()
 
 
+class TopicChanges(Body):
+    """The keys of their attributes are edits, such as "+message.type"."""
+
+    topics: list[TopicConfig] = field(name="topicConfigList")
+
+
 class Registration(Body):
     table: TopicTable = field(name="topicConfigSerializeWrapper")
     filter_server_list: list[str] = []
@@ -76,8 +82,8 @@ class Route(Body, omit_defaults=True):
     filter_server_table: dict[str, list[str]]
     queue_datas: list[QueueData]
     order_topic_conf: str | None = None
-    # txrocket's own field, given only on request: by broker name, then id.
-    grpc_addrs: dict[str, dict[int, str]] = {}
+    # txrocket's own field, given only on request: by broker name, with the master's first.
+    grpc_addrs: dict[str, list[str]] = {}
 
 
 class ClusterInfo(Body, omit_defaults=True):
@@ -145,6 +151,15 @@ class HeartbeatData(Body):
     client_id: str = field(name="clientID")
     consumer_data_set: list[ConsumerData] | None = []
     producer_data_set: list[ProducerData] | None = []
+    # From 5.x, to a broker that had offered it: the subscriptions are left out, as unchanged.
+    without_sub: bool | UnsetType = UNSET
+
+
+class Farewell(Body):
+    """The .NET client names the groups that it leaves in the body, and not in the header."""
+
+    producer_group: str | None = None
+    consumer_group: str | None = None
 
 
 class ClientConnection(Body):
@@ -252,11 +267,20 @@ class GroupConfig(Body):
         )
 
 
-class GroupChangeExtras(Body):
-    """What else the body of a group's change says, read beside its `GroupConfig`."""
-
-    consume_message_orderly: bool | None = None
+class GroupChange(GroupConfig):
+    consume_message_orderly: bool | None = None  # type: ignore[assignment]
     attributes: dict[str, str | None] | None = None
+
+    @property
+    def settings(self) -> GroupConfig:
+        given = {name: getattr(self, name) for name in GroupConfig.__struct_fields__}
+        return GroupConfig(
+            **given | {"consume_message_orderly": bool(self.consume_message_orderly)}
+        )
+
+
+class GroupChanges(Body):
+    groups: list[GroupChange] = field(name="groupConfigList")
 
 
 class GroupTable(Body):
@@ -370,6 +394,19 @@ class QueueTable(Body):
     """Something about each queue. Its keys are objects, so it takes `encode_bare`."""
 
     offset_table: dict[MessageQueue, Any]
+
+
+class QueueOffset(Body):
+    broker_name: str
+    offset: int
+    queue_id: int
+    topic: str
+
+
+class OffsetList(Body):
+    """A `QueueTable` of offsets for the C++ client, which reads only standard JSON."""
+
+    offset_table: list[QueueOffset]
 
 
 # txrocket's own summary of a broker. Rates are over a minute.

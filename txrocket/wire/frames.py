@@ -1,6 +1,7 @@
 """Frames: `i32 length | u8 header encoding | u24 header length | header | body`."""
 
 import struct
+from contextlib import suppress
 from functools import cache
 from typing import Annotated, Any, Final
 
@@ -119,11 +120,20 @@ class _LooseHeader(msgspec.Struct):
     language: str | int | None = None
 
 
-def read_loose_json_header(header: bytes) -> Command:
+def _loose_header(header: bytes) -> _LooseHeader:
+    """The C++ client writes numbers in every header, and text in whatever encoding it is given."""
+    with suppress(msgspec.MsgspecError, ValueError, RecursionError):
+        return msgspec.json.decode(header.decode(errors="replace"), type=_LooseHeader)
+    from txrocket.wire import leniency  # late, as few servers ever need it for a header
+
     try:
-        loose = msgspec.json.decode(header, type=_LooseHeader)
-    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        return leniency.decode(header, _LooseHeader)
+    except Malformed as error:
         raise Malformed(f"a JSON header does not parse: {error}") from None
+
+
+def read_loose_json_header(header: bytes) -> Command:
+    loose = _loose_header(header)
     language = _language(loose.language) if isinstance(loose.language, int) else loose.language
     return Command(
         code=loose.code,

@@ -1,7 +1,7 @@
 """The requests of pop consumption, which came with RocketMQ 5."""
 
 from txrocket.wire.codes import MAX_POP_COUNT
-from txrocket.wire.requests import AboutQueue, Count, Int32, Int64, Name, Request
+from txrocket.wire.requests import AboutQueue, Count, Int32, Int64, Name, Request, refuse_if
 
 
 class AboutGroupsQueue(AboutQueue):
@@ -24,6 +24,10 @@ class Notification(AboutGroupsQueue):
     born_time: Int64 = 0
     order: bool = False
     attempt_id: Name | None = None
+    is_lite_consumer: bool | None = None
+
+    def __post_init__(self) -> None:
+        refuse_if(self.lite_topic or self.is_lite_consumer, "the consumer", "lite topics")
 
 
 class Pop(Notification):
@@ -50,6 +54,7 @@ class ChangeInvisibleTime(Ack):
     invisible_time: Int64
     # txrocket's own field: the message was not tried, so its return is not a failure.
     untried: bool = False
+    suspend: bool | None = None  # the same, from 5.5
 
 
 class BatchAck(Request):

@@ -35,7 +35,8 @@ def decode_registration(body: bytes, compressed: bool) -> Registration:
             raise ValueError(f"it is cut short or inflates past {MAX_INFLATED_BYTES} bytes")
         table = TopicTable({}, fastjson.decode(_read_sized(stream), DataVersion))
         for _ in range(_read_int(stream)):
-            name, reads, writes, perm, filter_type = _read_sized(stream).decode().rsplit(" ", 4)
+            line = _read_sized(stream).decode().partition(" {")[0]  # 5.x adds its attributes
+            name, reads, writes, perm, filter_type = line.rsplit(" ", 4)
             table.topics[name] = TopicConfig(name, int(reads), int(writes), int(perm), filter_type)
         return Registration(table, fastjson.decode(_read_sized(stream), list[str]))
     except (zlib.error, ValueError) as error:

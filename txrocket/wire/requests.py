@@ -1,7 +1,8 @@
 """Each request, declared once for both ends: its code and the fields of its header."""
 
+from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, TypeVar
+from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 import msgspec
 from msgspec import field
@@ -18,6 +19,8 @@ Count = Annotated[int, msgspec.Meta(ge=0, le=2**31 - 1)]
 
 class Request(msgspec.Struct, rename="camel", gc=False):
     code: ClassVar[int]
+    # Stand-ins for the fields that we write as Apache wants them, but can do without.
+    UNREAD: ClassVar[Mapping[str, str]] = {}
 
     def command(self, body: bytes = b"") -> Command:
         return Command(self.code, field_texts(msgspec.to_builtins(self)), body)
@@ -29,8 +32,28 @@ _R = TypeVar("_R", bound=Request)
 def read_request(command: Command, kind: type[_R]) -> _R:
     try:
         return msgspec.convert(command.fields, kind, strict=False)
+    except msgspec.ValidationError:
+        return _read_leniently(command, kind)
+
+
+def _read_leniently(command: Command, kind: type[_R]) -> _R:
+    # To Apache an empty number or flag is an absent one.
+    texts = {each.encode_name for each in msgspec.structs.fields(kind) if _is_text(each.type)}
+    given = {name: text for name, text in command.fields.items() if text or name in texts}
+    try:
+        return msgspec.convert({**kind.UNREAD, **given}, kind, strict=False)
     except msgspec.ValidationError as error:
         raise BadRequest(f"bad header in request {command.code}: {error}") from None
+
+
+def _is_text(annotation: object) -> bool:
+    return annotation is str or any(map(_is_text, get_args(annotation)))
+
+
+def refuse_if(is_asked: object, name: str, feature: str) -> None:
+    """For a field of 5.x that would change what a request means."""
+    if is_asked:
+        raise ValueError(f"{name} asks for {feature}, which txrocket does not have")
 
 
 def read_requests(commands: list[Command], kind: type[_R]) -> list[_R] | None:
@@ -87,14 +110,21 @@ class RegisterBroker(AboutBroker):
     epoch: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
     route_addr: Name | None = None  # for routes to give in place of a master's own address
     grpc_addr: Name | None = None
+    # From 5.x. Such a broker also expects to be forgotten after its own heartbeatTimeoutMillis.
+    enable_acting_master: bool | None = None
+
+    def __post_init__(self) -> None:
+        refuse_if(self.enable_acting_master, "enableActingMaster", "slaves that act as masters")
 
 
 class UnregisterBroker(AboutBroker):
     code = 104
+    UNREAD: ClassVar = {"clusterName": "", "brokerName": "", "brokerId": "0"}
 
 
 class QueryDataVersion(AboutBroker):
     code = 322
+    UNREAD: ClassVar = UnregisterBroker.UNREAD
 
 
 class GetRoute(Request):
@@ -281,9 +311,23 @@ class QueryByKey(Request):
     begin_timestamp: Int64 = 0
     end_timestamp: Int64 = 2**63 - 1
     is_unique_key: bool = field(name="_UNIQUE_KEY_QUERY", default=False)
+    index_type: str | None = None  # from 5.x, as is the next: K for keys, or U for unique keys
+    last_key: str | None = None
+
+    def __post_init__(self) -> None:
+        refuse_if(self.index_type not in (None, "", "K", "U"), "indexType", "an index of tags")
+        refuse_if(self.last_key, "lastKey", "key queries in pages")
 
 
-class AboutQueue(Request):
+class _OfWholeTopic(Request, kw_only=True):
+    lite_topic: str | None = None  # from 5.x
+
+    def __post_init__(self) -> None:
+        if self.lite_topic:  # looked at first, as every pull and ack comes by here
+            refuse_if(self.lite_topic, "liteTopic", "lite topics")
+
+
+class AboutQueue(_OfWholeTopic):
     topic: str
     queue_id: Int32
 
@@ -304,6 +348,7 @@ class Pull(AboutQueue):
     sub_version: int = 0
     expression_type: str = "TAG"
     max_msg_bytes: int | None = None  # from 5.x clients
+    request_source: int | None = None  # from 5.x proxies
 
 
 class LitePull(Pull):
@@ -323,16 +368,20 @@ class ViewMessage(Request):
 class QueryOffset(AboutQueue):
     code = 14
     consumer_group: str
+    set_zero_if_not_found: bool | None = None  # from 5.x: if false, only a stored offset will do
 
 
-class CommitOffset(QueryOffset):
+class CommitOffset(AboutQueue):
     code = 15
+    consumer_group: str
     commit_offset: Int64
 
 
 class SearchOffset(AboutQueue):
     code = 29
     timestamp: Int64
+    # From 5.x. UPPER asks for the last message up to that time, not the first from it on.
+    boundary_type: Literal["LOWER", "UPPER", "lower", "upper"] | None = None
 
 
 class GetMaxOffset(AboutQueue):
@@ -363,6 +412,7 @@ class GetProgress(Request):
     code = 208
     consumer_group: str
     topic: str | None = None
+    topic_list: str | None = None  # from 5.x, in place of `topic`: names joined by ";"
 
 
 class ResetOffsets(Request):
@@ -371,6 +421,20 @@ class ResetOffsets(Request):
     group: str
     timestamp: Int64
     is_force: bool = False
+    # From 5.x, whose tools always give the first. Either is -1 if it is not meant.
+    queue_id: Int32 | None = None
+    offset: Int64 | None = None
+
+
+class ListGroupsTopics(Request):
+    code = 343
+    group: str
+
+
+class GetSubscription(Request):
+    code = 345
+    group: str
+    topic: str
 
 
 # To a broker: clients and groups
@@ -382,7 +446,7 @@ class Heartbeat(Request):
 
 class UnregisterClient(Request):
     code = 35
-    client_id: str = field(name="clientID")
+    client_id: str = field(name="clientID", default="")
     producer_group: str | None = None
     consumer_group: str | None = None
 
@@ -413,6 +477,10 @@ class UpdateGroup(Request):
     code = 200
 
 
+class UpdateGroups(Request):
+    code = 225
+
+
 class GetGroupConfig(Request):
     code = 352
     group: str
@@ -427,6 +495,7 @@ class DeleteGroup(Request):
     code = 207
     group_name: str
     remove_offset: bool = False
+    clean_offset: bool = False  # the same, as 5.x spells it
 
 
 # To a broker: topics and settings
@@ -443,6 +512,10 @@ class UpdateTopic(Request):
     order: bool = False
     default_topic: str = TEMPLATE_TOPIC  # unused, but Apache complains without it
     attributes: str | None = None  # edits, from 5.x
+
+
+class UpdateTopics(Request):
+    code = 18
 
 
 class GetTopicConfig(Request):
@@ -663,6 +736,7 @@ class CheckTransaction(Request):
 
 class MoveOffsets(ResetOffsets):
     code = 220
+    UNREAD: ClassVar = {"topic": "", "group": "", "timestamp": "0"}
 
 
 class ReportOffsets(Request):

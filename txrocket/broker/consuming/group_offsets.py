@@ -36,7 +36,9 @@ class GroupOffsets:
             raise BadRequest(f"there is no offset {offset} of queue {key[1]}")
         self._term().commit_offset(group, key, offset)
 
-    async def start_offset(self, session: ClientSession, group: str, key: QueueKey) -> int:
+    async def start_offset(
+        self, session: ClientSession, group: str, key: QueueKey, stored_only: bool = False
+    ) -> int:
         """Refused if the group is new to the queue, and may choose for itself where to start."""
         topic, queue_id = key
         session.require_group(group)
@@ -45,7 +47,7 @@ class GroupOffsets:
         if (offset := self._offsets.of(group, topic).get(queue_id)) is not None:
             return offset
         queue = self._lookup.queue(topic, queue_id)
-        if queue is None or await self._must_be_read_whole(queue):
+        if not stored_only and (queue is None or await self._must_be_read_whole(queue)):
             return queue.start if queue else 0
         raise Refusal(
             ResponseCode.QUERY_NOT_FOUND, f"group {quoted(group)} has no offset in this queue yet"

@@ -1,7 +1,7 @@
 """Who is in a group and how far it has got, and moving it."""
 
-from collections.abc import AsyncIterator
-from typing import Final
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import Final, NamedTuple
 
 from twisted.internet.interfaces import IReactorTime
 
@@ -11,6 +11,7 @@ from txrocket.broker.clients.members import Members
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.metrics.rates import Rates
+from txrocket.broker.tables.groups import Groups
 from txrocket.broker.tables.offsets import Offsets
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
@@ -23,6 +24,7 @@ from txrocket.wire.bodies import (
     MessageQueue,
     ProgressPage,
     QueueProgress,
+    Subscription,
     TimeSpan,
     TopicProgress,
 )
@@ -38,6 +40,15 @@ PAGE_COST: Final = 8000
 _TOPIC_COST: Final = 4
 
 
+class Reset(NamedTuple):
+    timestamp_ms: int
+    may_skip: bool
+    queue_id: int | None = None  # if only one is to move
+    offset: int | None = None  # in that queue, in place of the time
+    # As 5.x tools expect. Older ones store the offsets themselves if they hear that it is offline.
+    is_stored: bool = False
+
+
 class GroupProgress:
     def __init__(
         self,
@@ -45,6 +56,7 @@ class GroupProgress:
         config: BrokerConfig,
         lookup: Lookup,
         topics: Topics,
+        groups: Groups,
         members: Members,
         offsets: Offsets,
         pulled: Rates,
@@ -54,6 +66,7 @@ class GroupProgress:
         self._config = config
         self._lookup = lookup
         self._topics = topics
+        self._groups = groups
         self._members = members
         self._offsets = offsets
         self._pulled = pulled
@@ -78,10 +91,23 @@ class GroupProgress:
         names = {name for name, group in online if topic in group.subscriptions}
         return sorted(names.union(self._offsets.groups_of(topic)))
 
-    async def of_group(self, session: ClientSession, group: str, topic: str | None) -> ConsumeStats:
+    def topics_of(self, session: ClientSession, group: str) -> list[str]:
+        """Those in which it has an offset."""
         session.require_group(group)
-        topics = [topic] if topic else self._offsets.topics_of(group)
-        return await self._stats(group, topics, self._pacer())
+        return self._offsets.topics_of(group)
+
+    def subscription(self, session: ClientSession, group: str, topic: str) -> Subscription | None:
+        session.require_group(group)
+        online = self._members.consumers.get(group)
+        return online.subscriptions.get(topic) if online else None
+
+    async def of_group(
+        self, session: ClientSession, group: str, topics: Sequence[str] = ()
+    ) -> ConsumeStats:
+        """In these topics, or else in all that it reads."""
+        session.require_group(group)
+        names = list(dict.fromkeys(topics)) or self._offsets.topics_of(group)
+        return await self._stats(group, names, self._pacer())
 
     def _pacer(self) -> Pacer:
         return Pacer(self._clock, COST_A_TURN)
@@ -178,7 +204,7 @@ class GroupProgress:
         return TimeSpan(place, first_ms, last_ms, read_ms, wait_ms)
 
     async def reset(
-        self, session: ClientSession, group: str, name: str, timestamp_ms: int, may_skip: bool
+        self, session: ClientSession, group: str, name: str, reset: Reset
     ) -> dict[MessageQueue, int]:
         """Consumers that pull would overwrite stored offsets, so they are told and do the storing.
 
@@ -186,36 +212,57 @@ class GroupProgress:
         """
         session.require_group(group)
         session.require_topic(name, SUB)
+        stored = self._offsets.of(group, name)
+        moves = await self._moves(name, stored, reset)
+        online = self._members.consumers.get(group)
+        if (
+            online is None
+            and not stored
+            and not (reset.is_stored and group in self._groups.by_name)
+        ):
+            raise BadRequest(f"group {quoted(group)} has never read topic {name}")
+        if online is None and not reset.is_stored:
+            raise _not_online(group)
+        if (term := self._term()).is_popping(group, name) or reset.is_stored:
+            for queue, offset in moves.items():
+                term.commit_offset(group, (name, queue.queue_id), offset)
+            await self._offsets.file.save()
+        for channel in list(online.members) if online else ():
+            channel.move_offsets(group, name, reset.timestamp_ms, moves)
+        return moves
+
+    async def _moves(
+        self, name: str, stored: Mapping[int, int], reset: Reset
+    ) -> dict[MessageQueue, int]:
         topic = self._topics.by_name.get(name)
         if topic is None:
             raise BadRequest(f"no topic {quoted(name)} on {self._config.name}")
-        stored, moves = self._offsets.of(group, name), {}
-        pacer = self._pacer()
-        for queue_id in range(topic.read_queue_nums):
-            if timestamp_ms == END_OF_QUEUE:
-                offset = self._lookup.offsets(name, queue_id).stop
-            else:
-                offset = await self._lookup.offset_for_time(name, queue_id, timestamp_ms)
-            if not may_skip:
+        queue_ids, moves, pacer = range(topic.read_queue_nums), {}, self._pacer()
+        if reset.queue_id is not None and reset.queue_id not in queue_ids:
+            raise BadRequest(f"topic {name} has no queue {reset.queue_id} on {self._config.name}")
+        for queue_id in queue_ids if reset.queue_id is None else [reset.queue_id]:
+            offset = await self._target(name, queue_id, reset)
+            if not reset.may_skip and reset.offset is None:
                 offset = min(offset, stored.get(queue_id, 0))
             moves[MessageQueue(self._config.name, queue_id, name)] = offset
             # A search by time reads one message for each halving of the queue.
             await pacer.spend(
                 1 + READ_COST * len(self._lookup.offsets(name, queue_id)).bit_length()
             )
-
-        online = self._members.consumers.get(group)
-        if online is None and not stored:
-            raise BadRequest(f"group {quoted(group)} has never read topic {name}")
-        if online is None:
-            raise _not_online(group)  # on this code mqadmin stores the offsets itself
-        if (term := self._term()).is_popping(group, name):
-            for queue, offset in moves.items():
-                term.commit_offset(group, (name, queue.queue_id), offset)
-            await self._offsets.file.save()
-        for channel in list(online.members):
-            channel.move_offsets(group, name, timestamp_ms, moves)
         return moves
+
+    async def _target(self, name: str, queue_id: int, reset: Reset) -> int:
+        held = self._lookup.offsets(name, queue_id)
+        if reset.offset is None:
+            if reset.timestamp_ms == END_OF_QUEUE:
+                return held.stop
+            return await self._lookup.offset_for_time(name, queue_id, reset.timestamp_ms)
+        if not held.start <= reset.offset <= held.stop:
+            raise BadRequest(
+                f"queue {queue_id} of {name} goes from {held.start} to {held.stop}, "
+                f"so a group cannot be moved to {reset.offset}"
+            )
+        return reset.offset
 
 
 def _not_online(group: str) -> Refusal:

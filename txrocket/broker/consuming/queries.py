@@ -28,6 +28,11 @@ class Queries:
         session.require_topic(key[0], PUB | SUB)
         return await self._lookup.offset_for_time(*key, at_ms)
 
+    async def last_offset_by(self, session: ClientSession, key: QueueKey, at_ms: int) -> int:
+        """Of the last message stored at or before that time, else the queue's start."""
+        later = await self.offset_for_time(session, key, at_ms + 1)
+        return max(later - 1, self._lookup.offsets(*key).start)
+
     async def earliest_time_ms(self, session: ClientSession, key: QueueKey) -> int | None:
         start = self.offsets(session, key).start
         return await self._lookup.store_time_ms(self._lookup.queue(*key), start)

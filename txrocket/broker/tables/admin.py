@@ -1,6 +1,6 @@
 """Creating, changing and deleting topics and groups."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from typing import Any
 
 from msgspec import UNSET
@@ -53,12 +53,22 @@ class TableAdmin:
         self, session: ClientSession, topic: TopicConfig, attribute_edits: str = ""
     ) -> str | None:
         """The topic keeps the attributes that the edits do not name."""
-        self._check_changeable(session, name := topic.topic_name)
-        if max(topic.read_queue_nums, topic.write_queue_nums) > MAX_QUEUES:
-            raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker")
-        commit = await self._in_turn(self._set_topic, topic, attribute_edits)
+        return await self.update_topics(session, [(topic, attribute_edits)])
+
+    async def update_topics(
+        self, session: ClientSession, changes: Sequence[tuple[TopicConfig, str]]
+    ) -> str | None:
+        """None is made if any is wrong in itself. A full table or disk can stop them half-way."""
+        session.require_admin()
+        if not changes:
+            raise BadRequest("the list of topics is empty")
+        for topic, attribute_edits in changes:
+            self._check_changeable(session, topic.topic_name)
+            _check_topic(topic)
+            edited({}, attribute_edits)
+        commits = [await self._in_turn(self._set_topic, *change) for change in changes]
         await self._registered()
-        return await wait_for(commit, f"topic {name} is set")
+        return await wait_for(commits[-1], f"topic {changes[-1][0].topic_name} is set")
 
     async def _set_topic(self, topic: TopicConfig, attribute_edits: str) -> Commit:
         self._topics.check_room_for(topic.topic_name)
@@ -87,16 +97,26 @@ class TableAdmin:
         self, session: ClientSession, group: GroupConfig, fifo: bool | None = None
     ) -> str | None:
         """The group keeps its retry policy if none is given, and its order if `fifo` is None."""
+        return await self.update_groups(session, [(group, fifo)])
+
+    async def update_groups(
+        self, session: ClientSession, changes: Sequence[tuple[GroupConfig, bool | None]]
+    ) -> str | None:
+        """As `update_topics`."""
         session.require_admin()
-        if group.retry_queue_nums > MAX_QUEUES:
-            raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
-        commit = await self._in_turn(self._set_group, group, fifo)
-        return await wait_for(commit, f"group {group.group_name} is set")
+        if not changes:
+            raise BadRequest("the list of groups is empty")
+        for group, _ in changes:
+            check_group_name(group.group_name)
+            if group.retry_queue_nums > MAX_QUEUES:
+                raise BadRequest(f"retryQueueNums is at most {MAX_QUEUES}")
+            if group.retry_queue_nums > 0 and group.group_name not in self._groups.by_name:
+                check_retries_fit(group.group_name)
+        commits = [await self._in_turn(self._set_group, *change) for change in changes]
+        return await wait_for(commits[-1], f"group {changes[-1][0].group_name} is set")
 
     async def _set_group(self, group: GroupConfig, fifo: bool | None) -> Commit:
         self._groups.check_room_for(group.group_name)
-        if group.retry_queue_nums > 0 and group.group_name not in self._groups.by_name:
-            check_retries_fit(group.group_name)
         before = self._groups.by_name.get(group.group_name, group)
         return await self._make(Change(group=group.keeping(before, fifo)))
 
@@ -131,3 +151,14 @@ class TableAdmin:
     async def idle(self) -> None:
         """Return once each change that has its note has been applied."""
         await self._turns.run(lambda: None)
+
+
+def _check_topic(topic: TopicConfig) -> None:
+    counts = topic.read_queue_nums, topic.write_queue_nums
+    if min(counts) < 0 or max(counts) > MAX_QUEUES:
+        raise BadRequest(f"a topic has at most {MAX_QUEUES} queues on a broker, and at least 0")
+    # A value beyond these would keep Apache from reading topics.json, or a route.
+    if not (0 <= topic.perm <= 15 and -(2**31) <= topic.topic_sys_flag < 2**31):
+        raise BadRequest(f"the perm or the topicSysFlag of topic {topic.topic_name} is too large")
+    if topic.topic_filter_type not in ("SINGLE_TAG", "MULTI_TAG"):
+        raise BadRequest("topicFilterType is SINGLE_TAG or MULTI_TAG")

@@ -74,7 +74,9 @@ class AckRequests:
         self, request: pop_requests.ChangeInvisibleTime, session: ClientSession, _: Command
     ) -> Command:
         (handle, info), ms = _handle(request), request.invisible_time
-        stamp = await self._acks.hide_for(session, handle, ms, not request.untried)
+        stamp = await self._acks.hide_for(
+            session, handle, ms, not (request.untried or request.suspend)
+        )
         return response(popTime=stamp, invisibleTime=ms, reviveQid=info.revive_queue)
 
 

@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from typing import Final, cast
 
 from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
 
+from txrocket._errors import RocketError
+from txrocket.access.accounts import AccessDenied
 from txrocket.broker.clients.members import Members
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.filters import Filters
@@ -16,6 +19,7 @@ from txrocket.broker.term import CurrentTerm
 from txrocket.remoting.connection import Connection
 from txrocket.wire import fastjson, requests
 from txrocket.wire.bodies import (
+    Farewell,
     HeartbeatData,
     LockedQueues,
     MemberList,
@@ -24,6 +28,8 @@ from txrocket.wire.bodies import (
 )
 from txrocket.wire.errors import BadRequest
 from txrocket.wire.frames import Command, response
+
+_log = Logger()
 
 MAX_HEARTBEAT_BYTES: Final = 4 * 1024 * 1024
 
@@ -46,19 +52,40 @@ class ClientRequests:
         routes.add(requests.UnlockQueues, self._unlock)
 
     async def _heartbeat(self, _: object, session: ClientSession, command: Command) -> Command:
+        channel = cast(RemotingChannel, session.channel)
+        channel.language = command.language
+        try:
+            return await self._take_heartbeat(session, command)
+        except AccessDenied:
+            raise  # which the session has logged
+        except RocketError as error:
+            # Clients ignore the answer, and just never get a message. They also try without end.
+            if not channel.has_had_heartbeat_refused:
+                _log.warn(
+                    "Refused a heartbeat from {peer}: {why}", peer=channel.peer, why=str(error)
+                )
+            channel.has_had_heartbeat_refused = True
+            raise
+
+    async def _take_heartbeat(self, session: ClientSession, command: Command) -> Command:
         if len(command.body) > MAX_HEARTBEAT_BYTES:
             raise BadRequest(f"a heartbeat has at most {MAX_HEARTBEAT_BYTES} bytes")
         with _in_order(session) as connection:
             heartbeat = await decode_in_slices(self._clock, command.body, HeartbeatData)
+            if heartbeat.without_sub:  # we never offer that, so it was the last broker here
+                return response(IS_SUB_CHANGE=True)  # which makes it send all next time
             if connection.is_open:
                 await self._members.heartbeat(session, heartbeat, command.language, command.version)
         # Without this field a client must assume that a delivery time would be ignored.
         return response(timers=True)
 
     def _unregister(
-        self, request: requests.UnregisterClient, session: ClientSession, _: Command
+        self, request: requests.UnregisterClient, session: ClientSession, command: Command
     ) -> Command:
-        self._members.unregister(session, request.producer_group, request.consumer_group)
+        left = Farewell(request.producer_group, request.consumer_group)
+        if command.body and left == Farewell():
+            left = decode_short(command.body, Farewell)
+        self._members.unregister(session, left.producer_group, left.consumer_group)
         return response()
 
     def _list_members(

@@ -18,6 +18,7 @@ from txrocket.wire.frames import MAX_FRAME_BYTES, Command, response
 PULLS: Final = [requests.Pull, requests.LitePull]
 
 _MAX_PULL_BYTES: Final = MAX_FRAME_BYTES // 2
+_PROXIED_BROADCAST: Final = 1  # as a pull's requestSource
 
 
 class ConsumingRequests:
@@ -38,6 +39,10 @@ class ConsumingRequests:
         flags = request.sys_flag
         if flags & PullFlag.CLASS_FILTER:
             raise BadRequest("this broker has no class filters; use tags or SQL92")
+        if request.request_source == _PROXIED_BROADCAST:
+            raise BadRequest(
+                "requestSource asks this broker to keep a broadcast consumer's offsets"
+            )
         pull = Pull(
             request.consumer_group,
             request.topic,
@@ -67,8 +72,9 @@ class ConsumingRequests:
     async def _query_offset(
         self, request: requests.QueryOffset, session: ClientSession, _: Command
     ) -> Command:
-        group = request.consumer_group
-        return response(offset=await self._offsets.start_offset(session, group, request.key))
+        group, stored_only = request.consumer_group, request.set_zero_if_not_found is False
+        offset = await self._offsets.start_offset(session, group, request.key, stored_only)
+        return response(offset=offset)
 
     def _commit_offset(
         self, request: requests.CommitOffset, session: ClientSession, _: Command

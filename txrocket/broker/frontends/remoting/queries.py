@@ -34,8 +34,9 @@ class QueryRequests:
     async def _offset_for_time(
         self, request: requests.SearchOffset, session: ClientSession, _: Command
     ) -> Command:
-        offset = await self._queries.offset_for_time(session, request.key, request.timestamp)
-        return response(offset=offset)
+        is_upper = request.boundary_type in ("UPPER", "upper")
+        search = self._queries.last_offset_by if is_upper else self._queries.offset_for_time
+        return response(offset=await search(session, request.key, request.timestamp))
 
     async def _earliest_time(
         self, request: requests.GetEarliestTime, session: ClientSession, _: Command

@@ -15,7 +15,7 @@ from txrocket.remoting.connection import Connection
 from txrocket.runtime.timing import now_ms
 from txrocket.wire import fastjson, requests
 from txrocket.wire.addresses import offset_message_id, unpack_host
-from txrocket.wire.bodies import MessageQueue, QueueTable
+from txrocket.wire.bodies import MessageQueue, OffsetList, QueueOffset, QueueTable
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import Command
 from txrocket.wire.properties import UNIQ_KEY, format_properties
@@ -29,6 +29,8 @@ class RemotingChannel(Channel):
         super().__init__(clock, connection.budget, connection.peer_ip, connection.peer)
         self._clock = clock
         self.connection = connection
+        self.language = ""  # of its heartbeats
+        self.has_had_heartbeat_refused = False
 
     @property
     def has_room(self) -> bool:
@@ -49,7 +51,13 @@ class RemotingChannel(Channel):
     def move_offsets(
         self, group: str, topic: str, timestamp_ms: int, offsets: dict[MessageQueue, int]
     ) -> None:
-        body = fastjson.encode_bare(QueueTable(offsets))
+        if self.language == "CPP":
+            listed = [
+                QueueOffset(q.broker_name, at, q.queue_id, q.topic) for q, at in offsets.items()
+            ]
+            body = fastjson.encode(OffsetList(listed))
+        else:
+            body = fastjson.encode_bare(QueueTable(offsets))
         self._tell(requests.MoveOffsets(topic, group, timestamp_ms).command(body))
 
     def check_transaction(self, half: Record, message: Record) -> None:

@@ -3,13 +3,14 @@
 from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
+from txrocket.broker.consuming.group_progress import Reset
 from txrocket.broker.core import Core
 from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
 from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import GroupChangeExtras, GroupConfig, GroupList, TimeSpans
+from txrocket.wire.bodies import GroupChange, GroupChanges, GroupList, TimeSpans, TopicList
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 
@@ -24,11 +25,14 @@ class GroupRequests:
         self._term = term
 
     def serve(self, routes: Routes) -> None:
-        routes.add(requests.UpdateGroup, self._update)
+        routes.add_for_admins(requests.UpdateGroup, self._update)
+        routes.add_for_admins(requests.UpdateGroups, self._update_many)
         routes.add(requests.DeleteGroup, self._delete)
         routes.add(requests.GetGroupConfig, self._one)
         routes.add(requests.GetConnections, self._connections)
         routes.add(requests.ListReaders, self._readers)
+        routes.add(requests.ListGroupsTopics, self._topics)
+        routes.add(requests.GetSubscription, self._subscription)
         routes.add(requests.GetProgress, self._of_group)
         routes.add(requests.GetAllProgress, self._of_all_groups)
         routes.add(requests.GetTimeSpans, self._time_spans)
@@ -39,12 +43,18 @@ class GroupRequests:
         routes.add_for_admins(requests.GetCorrections, self._corrections)
 
     async def _update(self, _: object, session: ClientSession, command: Command) -> Command:
-        group = decode_short(command.body, GroupConfig)
-        extras = decode_short(command.body, GroupChangeExtras)
-        if extras.attributes:
-            raise BadRequest(f"there is no group attribute {quoted(min(extras.attributes))}")
-        admin, fifo = self._term().table_admin(), extras.consume_message_orderly
-        return response(remark=await admin.update_group(session, group, fifo))
+        if not command.body:
+            raise BadRequest("a group's settings belong in the body, which is empty")
+        return await self._make(session, [decode_short(command.body, GroupChange)])
+
+    async def _update_many(self, _: object, session: ClientSession, command: Command) -> Command:
+        return await self._make(session, decode_short(command.body, GroupChanges).groups)
+
+    async def _make(self, session: ClientSession, groups: list[GroupChange]) -> Command:
+        if attributes := [key for group in groups for key in group.attributes or ()]:
+            raise BadRequest(f"there is no group attribute {quoted(attributes[0])}")
+        changes = [(group.settings, group.consume_message_orderly) for group in groups]
+        return response(remark=await self._term().table_admin().update_groups(session, changes))
 
     def _one(self, request: requests.GetGroupConfig, session: ClientSession, _: Command) -> Command:
         """Apache creates the group if first use would. This only says what it would be."""
@@ -55,7 +65,8 @@ class GroupRequests:
         self, request: requests.DeleteGroup, session: ClientSession, _: Command
     ) -> Command:
         admin, name = self._term().table_admin(), request.group_name
-        return response(remark=await admin.delete_group(session, name, request.remove_offset))
+        with_offsets = request.remove_offset or request.clean_offset
+        return response(remark=await admin.delete_group(session, name, with_offsets))
 
     def _connections(
         self, request: requests.GetConnections, session: ClientSession, _: Command
@@ -69,10 +80,28 @@ class GroupRequests:
         groups = self._progress.groups_reading(session, request.topic)
         return response(fastjson.encode(GroupList(groups)))
 
+    def _topics(
+        self, request: requests.ListGroupsTopics, session: ClientSession, _: Command
+    ) -> Command:
+        topics = self._progress.topics_of(session, request.group)
+        return response(fastjson.encode(TopicList(topics, self._core.config.address)))
+
+    def _subscription(
+        self, request: requests.GetSubscription, session: ClientSession, _: Command
+    ) -> Command:
+        found = self._progress.subscription(session, request.group, request.topic)
+        body = {"group": request.group, "topic": request.topic, "subscriptionData": found}
+        return response(fastjson.encode(body))
+
     async def _of_group(
         self, request: requests.GetProgress, session: ClientSession, _: Command
     ) -> Command:
-        stats = await self._progress.of_group(session, request.consumer_group, request.topic)
+        named = request.topic_list.split(";") if request.topic_list else [request.topic]
+        topics = list(filter(None, named))
+        stats = await self._progress.of_group(session, request.consumer_group, topics)
+        for progress in stats.offset_table.values():
+            # 5.x tools subtract the one from the other, and would show fewer than 0 in flight.
+            progress.pull_offset = progress.pull_offset or progress.consumer_offset
         body = LargeBody(self._clock, "the group's progress", "ask about one topic at a time")
         await body.add_queue_table(stats.offset_table, consumeTps=stats.consume_tps)
         return response(body.whole())
@@ -117,9 +146,7 @@ class GroupRequests:
     async def _reset(
         self, request: requests.ResetOffsets, session: ClientSession, _: Command
     ) -> Command:
-        moves = await self._progress.reset(
-            session, request.group, request.topic, request.timestamp, request.is_force
-        )
+        moves = await self._progress.reset(session, request.group, request.topic, _reset(request))
         body = LargeBody(self._clock, "the list of new offsets", "they have been set all the same")
         await body.add_queue_table(moves)
         return response(body.whole())
@@ -163,3 +190,12 @@ class GroupRequests:
             if lowest.get(queue_id, offset) > offset:
                 lowest[queue_id] = _NO_CORRECTION
         return response(fastjson.encode_bare({"correctionOffsets": lowest}))
+
+
+def _reset(request: requests.ResetOffsets) -> Reset:
+    queue_id = None if request.queue_id is None or request.queue_id < 0 else request.queue_id
+    offset = None if request.offset == -1 else request.offset
+    if queue_id is None and offset is not None:
+        raise BadRequest("an offset to move to needs a queueId")
+    is_of_5 = request.queue_id is not None
+    return Reset(request.timestamp, request.is_force, queue_id, offset, is_stored=is_of_5)

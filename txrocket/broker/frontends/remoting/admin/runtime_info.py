@@ -76,6 +76,7 @@ class RuntimeInfo:
         table: dict[str, object] = {
             "brokerVersion": VERSION,
             "brokerVersionDesc": "V4_9_7",
+            "brokerActive": self._term().takes_writes,
             "txrocketVersion": __version__,
             log_stream.FEATURE: True,
             "bootTimestamp": self._statistics.started_ms,
@@ -95,6 +96,7 @@ class RuntimeInfo:
         return {
             "putTps": _rates(_messages, counts.stored),
             "getTransferedTps": _rates(_messages, counts.pulled),
+            "getTransferredTps": _rates(_messages, counts.pulled),  # as 5.x spells it
             "getFoundTps": _rates(_times, counts.pulled),
             "getMissTps": _rates(_times, counts.missed),
             "getTotalTps": _rates(_times, counts.pulled, counts.missed),

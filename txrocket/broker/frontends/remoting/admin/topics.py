@@ -2,18 +2,21 @@
 
 from typing import Final
 
+from msgspec import UNSET
+from msgspec.structs import replace
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.access.accounts import PUB, SUB
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.consuming.queries import Queries
 from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
+from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.slices import Pacer
-from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import TopicConfig, TopicList
+from txrocket.wire import attributes, fastjson, requests
+from txrocket.wire.bodies import TopicChanges, TopicConfig, TopicList
 from txrocket.wire.frames import Command, response
 
 RANGES_A_TURN: Final = 400  # each may take the read of a message
@@ -30,6 +33,7 @@ class TopicRequests:
 
     def serve(self, routes: Routes) -> None:
         routes.add(requests.UpdateTopic, self._update)
+        routes.add_for_admins(requests.UpdateTopics, self._update_many)
         routes.add(requests.DeleteTopic, self._delete)
         routes.add(requests.GetTopicConfig, self._one)
         routes.add(requests.GetTopicStats, self._stats)
@@ -57,6 +61,13 @@ class TopicRequests:
         )
         admin, edits = self._term().table_admin(), request.attributes or ""
         return response(remark=await admin.update_topic(session, topic, edits))
+
+    async def _update_many(self, _: object, session: ClientSession, command: Command) -> Command:
+        changes = [
+            (replace(topic, attributes=UNSET), attributes.joined(topic.attributes or {}))
+            for topic in decode_short(command.body, TopicChanges).topics
+        ]
+        return response(remark=await self._term().table_admin().update_topics(session, changes))
 
     async def _delete(
         self, request: requests.DeleteTopic, session: ClientSession, _: Command
