@@ -2,14 +2,14 @@
 
 import os
 import socket
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import ClassVar
 
 import attrs
 
-from txrocket._errors import StartError
 from txrocket.broker.inert_keys import INERT_KEYS
+from txrocket.broker.inert_keys_of_5 import INERT_KEYS_OF_5
 from txrocket.settings import values
 from txrocket.settings.patterns import AddressList
 from txrocket.settings.schema import Unsupported, secret, setting
@@ -52,9 +52,10 @@ def _port(text: str) -> int:
 
 @attrs.define(kw_only=True, slots=False)
 class BrokerConfig(ServerConfig, StoreConfig):
-    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | INERT_KEYS
+    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | INERT_KEYS | INERT_KEYS_OF_5
     LIVE: ClassVar[frozenset[str]] = frozenset(_LIVE_KEYS.split())
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
+        **ServerConfig.UNSUPPORTED,
         "duplicationEnable": Unsupported("duplication"),
         "enableDLegerCommitLog": Unsupported("DLedger"),
         "enableLmq": Unsupported("light message queues"),
@@ -66,6 +67,30 @@ class BrokerConfig(ServerConfig, StoreConfig):
         "readOnlyCommitLogStorePaths": Unsupported("a log in several folders", off=""),
         "disableConsumeIfConsumerReadSlowly": Unsupported("disabling of slow consumers"),
         "startAcceptSendRequestTimeStamp": Unsupported("a start time for sends", off="0"),
+        # From 5.x.
+        "enableControllerMode": Unsupported("Apache's controller", instead="etcdEndpoints"),
+        "enableSlaveActingMaster": Unsupported(
+            "slaves that act as masters", instead="etcdEndpoints"
+        ),
+        "enableRemoteEscape": Unsupported("a way to pass messages on to another broker"),
+        "allAckInSyncStateSet": Unsupported("Apache's controller", instead="etcdEndpoints"),
+        "asyncLearner": Unsupported("replicas that are never elected"),
+        "lockInStrictMode": Unsupported("locks that a majority of replicas grants"),
+        "haFlowControlEnable": Unsupported("a limit on the rate of replication"),
+        "storeType": Unsupported("queues in RocksDB", off="default"),
+        "configManagerVersion": Unsupported("topics and groups in RocksDB", off="v1"),
+        "enabledAppendPropCRC": Unsupported("checksums of properties"),
+        "forceVerifyPropCRC": Unsupported("checksums of properties"),
+        "fetchNameSrvAddrByDnsLookup": Unsupported("a list of name servers from DNS"),
+        "rejectPullConsumerEnable": Unsupported("a way to refuse pull consumers"),
+        "useStaticSubscription": Unsupported("subscriptions that a group's settings fix"),
+        "defaultMessageRequestMode": Unsupported(
+            "pop as the default", off="PULL", instead="mqadmin setConsumeMode"
+        ),
+        "enablePopMessageThreshold": Unsupported("that limit", instead="maxInFlightPerGroup"),
+        "coldDataFlowControlEnable": Unsupported("a limit on the rate of reading old data"),
+        "timerStopEnqueue": Unsupported("a way to pause timers"),
+        "timerStopDequeue": Unsupported("a way to pause timers"),
     }
 
     cluster: str = setting("brokerClusterName", values.name, "DefaultCluster")
@@ -90,6 +115,7 @@ class BrokerConfig(ServerConfig, StoreConfig):
         "haTransferBatchSize", values.integer(1, MAX_CHUNK_BYTES), "32768"
     )
     max_slave_lag_bytes: int = setting("haSlaveFallbehindMax", values.integer(1), "268435456")
+    copies_wanted: int = setting("inSyncReplicas", values.integer(1), "1")
     slave_timeout_ms: int = setting("slaveTimeout", values.integer(1), "3000")
     slave_reads: bool = setting("slaveReadEnable", values.boolean, "false")
     promotion_wait_ms: int = setting("promotionReadOnlyTime", values.integer(), "60000")
@@ -150,14 +176,23 @@ class BrokerConfig(ServerConfig, StoreConfig):
 
     def apply(self, entries: Iterable[Entry]) -> None:
         super().apply(entries)
-        if self.etcd_endpoints:
-            return
-        is_slave = self.role == "SLAVE"
-        if is_slave and self.broker_id == 0:
-            raise StartError("brokerRole=SLAVE needs a brokerId above 0, which is the master's")
-        if self.broker_id and not is_slave:  # as on Apache, so that promoting takes one key
+        # As on Apache, so that promoting takes one key.
+        if self.broker_id and self.role != "SLAVE" and not self.etcd_endpoints:
             self.warnings.append(f"brokerId is ignored, as a {self.role} always has the id 0")
             self.broker_id = 0
+
+    def conflicts(self) -> Iterator[str]:
+        wanted = f"inSyncReplicas is {self.copies_wanted}"
+        if self.etcd_endpoints:
+            if self.copies_wanted > self.min_in_sync:
+                yield f"{wanted}, but an elected set goes by minInSyncReplicas; raise that"
+        elif self.role == "SLAVE" and self.broker_id == 0:
+            yield "brokerRole=SLAVE needs a brokerId above 0, which is the master's"
+        elif self.role == "SYNC_MASTER" and self.copies_wanted > 2:
+            yield (
+                f"{wanted}, but a SYNC_MASTER waits for one slave; set it to 2, "
+                "or use etcdEndpoints with minInSyncReplicas"
+            )
 
     @property
     def address(self) -> str:

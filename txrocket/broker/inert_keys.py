@@ -11,13 +11,7 @@ _THREADS_AND_QUEUES = """
     waitTimeMillsInSendQueue waitTimeMillsInPullQueue waitTimeMillsInHeartbeatQueue
     waitTimeMillsInTransactionQueue useReentrantLockWhenPutMessage osPageCacheBusyTimeOutMills
     debugLockEnable highSpeedMode enableScheduleAsyncDeliver scheduleAsyncDeliverMaxPendingLimit
-    scheduleAsyncDeliverMaxResendNum2Blocked
-"""
-_NETTY_CLIENT = """
-    clientWorkerThreads clientCallbackExecutorThreads clientOnewaySemaphoreValue
-    clientAsyncSemaphoreValue connectTimeoutMillis channelNotActiveInterval
-    clientChannelMaxIdleTimeSeconds clientSocketSndBufSize clientSocketRcvBufSize
-    clientPooledByteBufAllocatorEnable clientCloseSocketIfTimeout forceRegister
+    scheduleAsyncDeliverMaxResendNum2Blocked forceRegister
 """
 _MAPPED_FILES = """
     transientStorePoolEnable transientStorePoolSize fastFailIfNoBufferInStorePool transferMsgByHeap
@@ -53,7 +47,6 @@ INERT_KEYS = frozenset(
     key
     for keys in (
         _THREADS_AND_QUEUES,
-        _NETTY_CLIENT,
         _MAPPED_FILES,
         _BLOOM_FILTERS,
         _STATISTICS,

@@ -10,7 +10,7 @@ from twisted.logger import Logger
 from txrocket._errors import StartError
 from txrocket.runtime.disk import rewrite_users_file
 from txrocket.runtime.machine import Machine
-from txrocket.settings.schema import Config
+from txrocket.settings.server import ServerConfig
 from txrocket.settings.sources import with_values
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
@@ -20,7 +20,7 @@ _log = Logger()
 
 class LiveConfig:
     def __init__(
-        self, machine: Machine, config: Config, on_change: Callable[[], object] = lambda: None
+        self, machine: Machine, config: ServerConfig, on_change: Callable[[], object] = lambda: None
     ) -> None:
         self._saver = machine.saver
         self._config = config
@@ -59,6 +59,8 @@ class LiveConfig:
         """By each key's proper spelling, and with the values as they read back."""
         spellings = {key.lower(): key for key in self._config.LIVE}
         for key in given:
+            if key.lower() in map(str.lower, self._config.fixed_keys):
+                raise BadRequest(f"{quoted(key)} cannot be changed, as it is in configBlackList")
             if key.lower() not in spellings:
                 raise BadRequest(
                     f"{quoted(key)} cannot be changed while the server runs; these can: "

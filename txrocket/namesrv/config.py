@@ -10,13 +10,25 @@ from txrocket.settings import values
 from txrocket.settings.schema import Unsupported, setting
 from txrocket.settings.server import DATA_FOLDER, ServerConfig
 
+_INERT_KEYS = """
+    configStorePath productEnvName returnOrderTopicConfigToBroker clientRequestThreadPoolNums
+    defaultThreadPoolNums clientRequestThreadPoolQueueCapacity defaultThreadPoolQueueCapacity
+    scanNotActiveBrokerInterval unRegisterBrokerQueueCapacity notifyMinBrokerIdChanged
+    needWaitForService waitSecondsForService deleteTopicWithBrokerRegistration
+"""
+
 
 @attrs.define(kw_only=True, slots=False)
 class NameServerConfig(ServerConfig):
-    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | {"configStorePath", "productEnvName"}
+    INERT: ClassVar[frozenset[str]] = ServerConfig.INERT | frozenset(_INERT_KEYS.split())
     UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
+        **ServerConfig.UNSUPPORTED,
         "aclEnable": Unsupported("it for a name server, whose key is namesrvAclEnable"),
         "clusterTest": Unsupported("routes borrowed from another cluster"),
+        "enableAllTopicList": Unsupported("a way to hide the list of topics", off="true"),
+        "enableTopicList": Unsupported("a way to hide the list of topics", off="true"),
+        "enableControllerInNamesrv": Unsupported("Apache's controller", instead="etcdEndpoints"),
+        "supportActingMaster": Unsupported("slaves that act as masters", instead="etcdEndpoints"),
     }
     LIVE: ClassVar[frozenset[str]] = frozenset({"orderMessageEnable"})
 

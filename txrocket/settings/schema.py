@@ -1,8 +1,9 @@
 """Declares which conf key feeds which field, applies entries, and writes a config back as text."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, Final, NamedTuple, TypeVar
 
 import attrs
 
@@ -11,6 +12,8 @@ from txrocket.settings.sources import Entry
 from txrocket.wire.errors import quoted
 
 _T = TypeVar("_T")
+
+_NEAR: Final = 0.8  # of difflib's measure: a letter or two in a key of usual length
 
 
 def setting(
@@ -43,6 +46,7 @@ class Unsupported(NamedTuple):
 
     feature: str
     off: str = "false"
+    instead: str = ""  # what txrocket offers for the purpose
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -62,23 +66,33 @@ class Config:
         return {field.metadata["key"]: field for field in attrs.fields(cls) if field.metadata}
 
     def apply(self, entries: Iterable[Entry]) -> None:
-        """Take the entries' values, a later one over an earlier. Raises StartError."""
+        """Take the entries' values, a later one over an earlier.
+
+        Raises StartError with a line for each fault, and then also for each warning.
+        """
+        entries = list(entries)
+        faults = [f"{entry.origin}: {entry.fault}" for entry in entries if entry.fault]
         fields = self.fields_by_key()
         spellings = {key.lower(): key for key in (*fields, *self.UNSUPPORTED, *self.INERT)}
-        for folded, entry in {entry.key.lower(): entry for entry in entries}.items():
+        for folded, entry in {each.key.lower(): each for each in entries if not each.fault}.items():
             key = spellings.get(folded)
-            if key is None:
-                self.warnings.append(_describe_unknown(entry, spellings))
-            elif key in fields:
-                setattr(self, fields[key].name, _parse(fields[key], entry))
-            elif key in self.INERT:
-                self.inert_keys.append(key)
-            elif entry.text.lower() != (lacking := self.UNSUPPORTED[key]).off.lower():
-                raise StartError(
-                    f"{entry.origin}: {key} is {quoted(entry.text)}, but txrocket does not have "
-                    f"{lacking.feature}; remove the key"
-                    + (f" or set it to {lacking.off}" if lacking.off else "")
-                )
+            try:
+                if key is None:
+                    self.warnings.append(_describe_unknown(entry, spellings))
+                elif key in fields:
+                    setattr(self, fields[key].name, _parse(fields[key], entry))
+                elif key in self.INERT:
+                    self.inert_keys.append(key)
+                else:
+                    _check_is_off(key, entry, self.UNSUPPORTED[key])
+            except StartError as fault:
+                faults.append(str(fault))
+        if faults := [*faults, *self.conflicts()]:
+            raise StartError("\n".join([*faults, *self.warnings]))
+
+    def conflicts(self) -> Iterator[str]:
+        """What is wrong with the values taken together."""
+        return iter(())
 
     def assign(self, texts: dict[str, str]) -> None:
         """By exact key. Raises StartError."""
@@ -99,7 +113,23 @@ class Config:
         return "".join(line.replace("\\:", ":") + "\n" for line in lines).encode()
 
 
+def _check_is_off(key: str, entry: Entry, lacking: Unsupported) -> None:
+    if entry.text.lower() != lacking.off.lower():
+        raise StartError(
+            f"{entry.origin}: {key} is {quoted(entry.text)}, but txrocket does not have "
+            f"{lacking.feature}; remove the key"
+            + (f" or set it to {lacking.off}" if lacking.off else "")
+            + (f", and use {lacking.instead}" if lacking.instead else "")
+        )
+
+
 def _parse(field: "attrs.Attribute[Any]", entry: Entry) -> object:
+    is_secret = not field.repr
+    if not is_secret and re.search(r"\$\{[\w.:-]+\}", entry.text):
+        raise StartError(
+            f"{entry.origin}: {field.metadata['key']} is {quoted(entry.text)}, "
+            "but ${...} is not replaced in a setting; write the value out"
+        )
     try:
         return field.metadata["parse"](entry.text)
     except ValueError as expected:
@@ -113,8 +143,6 @@ def _parse(field: "attrs.Attribute[Any]", entry: Entry) -> object:
 def _describe_unknown(entry: Entry, spellings: dict[str, str]) -> str:
     import difflib
 
-    nearest = difflib.get_close_matches(entry.key[:100].lower(), spellings, n=1, cutoff=0)
-    return (
-        f"{entry.origin}: the key {quoted(entry.key)} is unknown and is ignored; "
-        f"the nearest is {spellings[nearest[0]]}"
-    )
+    nearest = difflib.get_close_matches(entry.key[:100].lower(), spellings, n=1, cutoff=_NEAR)
+    hint = f"; the nearest is {spellings[nearest[0]]}" if nearest else ""
+    return f"{entry.origin}: the key {quoted(entry.key)} is unknown and is ignored{hint}"

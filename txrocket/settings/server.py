@@ -1,16 +1,17 @@
 """The settings that the name server and the broker share."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
 import attrs
 from twisted.logger import Logger
 
+from txrocket._errors import StartError
 from txrocket._values import Tls
 from txrocket.settings import values
-from txrocket.settings.schema import Config, secret, setting
+from txrocket.settings.schema import Config, Unsupported, secret, setting
 from txrocket.settings.sources import Entry, read_conf_file
 
 DATA_FOLDER = "txrocket-data"
@@ -20,18 +21,39 @@ _NETTY_KEYS = """
     serverOnewaySemaphoreValue serverAsyncSemaphoreValue serverSocketSndBufSize
     serverSocketRcvBufSize serverSocketBacklog serverPooledByteBufAllocatorEnable
     writeBufferHighWaterMark writeBufferLowWaterMark useEpollNativeSelector
-    tls.server.authClient tls.test.mode.enable
+    tls.server.authClient tls.test.mode.enable serverNettyWorkerGroupEnable
+    enableShutdownGracefully shutdownWaitTimeSeconds
 """
+_NETTY_CLIENT_KEYS = """
+    clientWorkerThreads clientCallbackExecutorThreads clientOnewaySemaphoreValue
+    clientAsyncSemaphoreValue connectTimeoutMillis channelNotActiveInterval
+    clientChannelMaxIdleTimeSeconds clientSocketSndBufSize clientSocketRcvBufSize
+    clientPooledByteBufAllocatorEnable clientCloseSocketIfTimeout scanAvailableNameSrv
+    isScanAvailableNameSrv disableCallbackExecutor disableNettyWorkerGroup
+    maxReconnectIntervalTimeSeconds enableReconnectForGoAway
+"""
+
+
+def _key_list(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(";"))))
 
 
 @attrs.define(kw_only=True, slots=False)
 class ServerConfig(Config):
-    INERT: ClassVar[frozenset[str]] = frozenset(_NETTY_KEYS.split())
+    INERT: ClassVar[frozenset[str]] = frozenset((_NETTY_KEYS + _NETTY_CLIENT_KEYS).split())
+    UNSUPPORTED: ClassVar[Mapping[str, Unsupported]] = {
+        **dict.fromkeys(
+            ("authenticationEnabled", "authorizationEnabled"),
+            Unsupported("the users and policies of 5.x", instead="aclEnable or namesrvAclEnable"),
+        ),
+        "socksProxyConfig": Unsupported("SOCKS proxies", off="{}"),
+    }
 
     bind_hosts: tuple[str, ...] = setting("bindAddress", values.hosts, "")
     idle_timeout_s: int = setting("serverChannelMaxIdleTimeSeconds", values.integer(), "120")
     metrics_port: int | None = setting("metricsPort", values.optional_port, "")
     home: Path | None = setting("rocketmqHome", values.optional_path, "")
+    fixed_keys: tuple[str, ...] = setting("configBlackList", _key_list, "")
 
     tls_file: Path | None = setting("tls.config.file", values.optional_path, "")
     tls_mode: str = setting(
@@ -67,8 +89,17 @@ class ServerConfig(Config):
     def apply(self, entries: Iterable[Entry]) -> None:
         """Keys given here win over those of `tls.config.file`."""
         entries = list(entries)
-        super().apply(entry for entry in entries if entry.key.lower() == "tls.config.file")
-        from_file = read_conf_file(str(self.tls_file)) if self.tls_file else []
+        named = [entry for entry in entries if entry.key.lower() == "tls.config.file"]
+        from_file = []
+        try:
+            path = values.optional_path(named[-1].text) if named else self.tls_file
+            from_file = read_conf_file(str(path)) if path else []
+        except ValueError:
+            pass  # the key is named below, with all else that is wrong
+        except StartError as error:
+            from_file = [
+                Entry("", "", named[-1].origin if named else "tls.config.file", str(error))
+            ]
         super().apply([*from_file, *entries])
 
     @property

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     key: str
     text: str
     origin: str  # for messages, such as "broker.conf line 7"
+    fault: str = ""  # why it cannot be read, which is told with the file's other faults
 
 
 def read_assignment(assignment: str) -> Entry:
@@ -48,7 +49,9 @@ def read_conf_file(path: str) -> list[Entry]:
             if not isinstance(element, javaproperties.KeyValue):
                 continue
             if _UNDECODABLE.search(element.source):
-                raise StartError(f"{origin}: this is not UTF-8; save the file as UTF-8")
+                fault = "this is not UTF-8; save the file as UTF-8"
+                entries.append(Entry(element.key.strip(), "", origin, fault))
+                continue
             # A pasted line may be indented, or split, by a space that Java takes for a letter.
             key, _, pasted_text = element.key.strip().partition("\xa0")
             text = f"{pasted_text.lstrip().removeprefix('=')} {element.value}".strip()
