@@ -22,7 +22,7 @@ class Caller:
         return reply
 
 
-class _Transport(StringTransportWithDisconnection):
+class Transport(StringTransportWithDisconnection):
     def abortConnection(self):
         self.loseConnection()
 
@@ -41,7 +41,7 @@ class Peer(Caller):
         self._credentials = credentials
         self._settle = settle
         address = IPv6Address if ":" in ip else IPv4Address
-        self.transport = _Transport(
+        self.transport = Transport(
             address("TCP", ip, 10911), address("TCP", ip, next(_ports) % 65536)
         )
         self.connection = self.transport.protocol = Connection(

@@ -41,6 +41,7 @@ class Standing(NamedTuple):
     broker_id: int
     takes_sends: bool
     epoch: int = 0
+    relays: bool = False  # whether it passes on to the master what it cannot serve
 
 
 class Registration(NamedTuple):
@@ -221,6 +222,7 @@ class _Link:
         if allowed & Perm.READ_WRITE != Perm.READ_WRITE:
             topics = {n: replace(t, perm=t.perm & allowed) for n, t in topics.items()}
         table, standing = TopicTable(topics, self._topics.version), self._registrar.standing
+        is_master = standing.broker_id == MASTER_ID
         body = encode_registration(table, config.compress_registration)
         return requests.RegisterBroker(
             *self._identity(),
@@ -228,8 +230,8 @@ class _Link:
             compressed=config.compress_registration,
             body_crc32=masked_crc(body),
             epoch=standing.epoch or None,
-            route_addr=config.master_address if standing.broker_id == MASTER_ID else None,
-            grpc_addr=config.grpc_address,
+            route_addr=config.master_address if is_master else None,
+            grpc_addr=config.grpc_address if is_master or standing.relays else None,
         ).command(body)
 
     def _identity(self) -> tuple[str, str, int, str]:

@@ -46,9 +46,11 @@ def show(invocation: Invocation, name: str) -> None:
     _require(invocation, name)
     online = invocation.wait(invocation.operator.connections, name)
     subscriptions = online.subscription_table if online else {}
+    sdks = {each.client_id: each.sdk for each in online.connection_set} if online else {}
     tables: dict[str, list[Any]] = {
         "members": [
-            member._asdict() for member in invocation.wait(invocation.operator.members, name)
+            member._asdict() | {"protocol": sdks.get(member.client_id) or "remoting"}
+            for member in invocation.wait(invocation.operator.members, name)
         ],
         "subscriptions": [
             {"topic": topic, "type": its.expression_type, "expression": its.sub_string}

@@ -8,7 +8,7 @@ import jh2.events as events
 from jh2.config import H2Configuration
 from jh2.connection import H2Connection
 from jh2.errors import ErrorCodes
-from jh2.exceptions import NoSuchStreamError, ProtocolError
+from jh2.exceptions import DenialOfServiceError, ProtocolError, TooManyStreamsError
 from jh2.hyperframe.frame import GoAwayFrame
 from jh2.settings import SettingCodes, Settings
 from twisted.internet import protocol, tcp
@@ -195,6 +195,10 @@ class GrpcConnection(protocol.Protocol):
         reason = quoted(str(error))
         if not _PREFACE.startswith(self._beginning):
             reason = "this port speaks gRPC; a 4.x client needs a name server's address"
+        elif isinstance(error, TooManyStreamsError):
+            reason = f"a connection may have {MAX_STREAMS} calls open"
+        elif isinstance(error, DenialOfServiceError):
+            reason = f"a call's headers may take {MAX_HEADER_BYTES} bytes"
         self._warn("Closing the gRPC connection with {peer}: {why}", peer=self.peer, why=reason)
         self._http.clear_outbound_data_buffer()
         self._say_goodbye(error.error_code, reason)
@@ -226,7 +230,7 @@ class GrpcConnection(protocol.Protocol):
             return
         try:
             if not stream.headers.get(b"content-type", b"").startswith(b"application/grpc"):
-                with suppress(NoSuchStreamError):
+                with suppress(ProtocolError):
                     self._http.send_headers(stream.id, [(b":status", b"415")], end_stream=True)
                 self.reset(stream, ErrorCodes.NO_ERROR)
                 return

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from txrocket.grpc.connection import GrpcConnection
 
 _OVERHEAD_BYTES: Final = 4096  # of an open call, beside its messages
+_COPIES: Final = 2  # of a request: as it came, and decoded
 _SUCCESS: Final = trailers(GrpcStatus.OK, "")
 
 
@@ -33,7 +34,7 @@ class Stream:
     __slots__ = (
         *("_charged", "_has_begun", "_is_many", "_max_bytes", "_on_message", "_parts", "_size"),
         *("_trailers", "_turn", "_unsent", "_wanted", "connection", "deadline_s", "headers", "id"),
-        *("is_open", "is_sending", "on_abort", "unsent_bytes"),
+        *("is_open", "is_sending", "on_abort", "unsent_bytes", "_is_admitted"),
     )
 
     def __init__(self, connection: "GrpcConnection", stream_id: int, headers: Headers) -> None:
@@ -49,7 +50,7 @@ class Stream:
         self._turn: Deferred[bool] | None = None
         self._unsent: deque[memoryview] = deque()
         self._trailers: Headers | None = None
-        self._has_begun = False
+        self._has_begun = self._is_admitted = False
 
     def expect(
         self, on_message: Callable[[bytes], object], max_bytes: int, many: bool = False
@@ -77,7 +78,8 @@ class Stream:
     def note_data(self, data: bytes) -> None:
         self._parts.append(data)
         self._size += len(data)
-        self._charge(len(data))
+        if not self._is_admitted:
+            self._charge(len(data))
         while self.is_open and self._size >= PREFIX.size:
             if not self._wanted:
                 self._begin_message()
@@ -110,24 +112,26 @@ class Stream:
             reason = f"the request has {length} bytes; the limit is {self._max_bytes}"
             raise CallFailed(GrpcStatus.RESOURCE_EXHAUSTED, reason)
         self._wanted, budget = PREFIX.size + length, self.connection.budget
-        self._check_memory(min(self._wanted, SMALL_BYTES))
+        if self._wanted <= SMALL_BYTES:
+            self._check_memory(self._wanted)
         if self._size >= self._wanted:
             return
-        if self._wanted <= SMALL_BYTES or budget.fits(self._wanted):
+        if self._wanted <= SMALL_BYTES or budget.fits(_COPIES * self._wanted):
             self._admit()
         else:
             budget.unwatch(self)
-            self._turn = budget.wait(self._wanted, holds_some=True)
+            self._turn = budget.wait(_COPIES * self._wanted, holds_some=True)
             self._turn.addCallbacks(self._admit, lambda failure: failure.trap(CancelledError))
 
     def _admit(self, _: object = None) -> None:
-        self._turn = None
-        self._charge(self._wanted)  # beside its parts, which are joined in the end
+        self._turn, self._is_admitted = None, True
+        self._charge(_COPIES * self._wanted - self._size)
         self.connection.budget.watch(self, self._give_up)
         self.connection.let_send(self, self._wanted)
 
     def _take_message(self) -> bytes:
         self._stop_waiting()
+        self._is_admitted = False
         data, wanted = b"".join(self._parts), self._wanted
         self._parts, self._size, self._wanted = [data[wanted:]], len(data) - wanted, 0
         return data[PREFIX.size : wanted]
@@ -135,8 +139,11 @@ class Stream:
     def _take_one_of_many(self) -> None:
         self.connection.let_send(self, self._wanted)
         message = self._take_message()
-        self._charge(_OVERHEAD_BYTES + self._size + self.unsent_bytes - self._charged)
+        self._release_request()
         self._on_message(message)
+
+    def _release_request(self) -> None:
+        self._charge(_OVERHEAD_BYTES + self._size + self.unsent_bytes - self._charged)
 
     def _stop_waiting(self) -> None:
         self.connection.budget.unwatch(self)
@@ -159,6 +166,7 @@ class Stream:
         if self.is_open:
             self.is_open, self._trailers = False, _SUCCESS
             self._stop_waiting()
+            self._release_request()
             self._queue(body)
             self.connection.flush(self)
 

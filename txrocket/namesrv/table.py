@@ -140,9 +140,9 @@ class RouteTable:
                 data.broker_addrs[MASTER_ID] = master.route_address
         return Route(brokers, filter_servers, list(queues.values()))
 
-    def grpc_addresses(self, broker_name: str) -> dict[int, str]:
+    def grpc_addresses(self, broker_name: str) -> list[str]:
         replicas = sorted(self._replicas[broker_name].items())
-        return {broker_id: each.grpc_address for broker_id, each in replicas if each.grpc_address}
+        return [each.grpc_address for _, each in replicas if each.grpc_address]
 
     def any_grpc_address(self) -> str | None:
         return next(

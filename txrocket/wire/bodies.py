@@ -167,6 +167,12 @@ class ClientConnection(Body):
     client_id: str
     language: str = "OTHER"
     version: int = 0
+    sdk: str | UnsetType = UNSET  # txrocket's own field, for a gRPC client
+
+    @property
+    def kind(self) -> str:
+        """For people to read."""
+        return f"{self.language} ({self.sdk})" if self.sdk else self.language
 
 
 class GroupConnections(Body):

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import TypeVar
 
 import attrs
+from msgspec import UNSET
 
 from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.wire.bodies import ClientConnection, ConsumerData, Subscription
@@ -32,7 +33,8 @@ class Member:
         return self.session.channel
 
     def describe(self) -> ClientConnection:
-        return ClientConnection(self.channel.peer, self.client_id, self.language, self.version)
+        peer, sdk = self.channel.peer, self.channel.sdk or UNSET
+        return ClientConnection(peer, self.client_id, self.language, self.version, sdk)
 
     @property
     def expressions(self) -> dict[str, str]:

@@ -71,7 +71,7 @@ async def show(visit: Visit, name: str) -> Page:
     owners = {queue: view.client_id for view in views for queue in view.queues}
     lag_rows = (_lag_row(row, owners) for row in m.paged(visit, lags))
     member_rows = (
-        [t.code(m.preview(c.client_id)), c.client_addr, m.preview(c.language)]
+        [t.code(m.preview(c.client_id)), c.client_addr, m.preview(c.kind)]
         for c in m.paged(visit, members, "members")
     )
     subscriptions = sorted((online.subscription_table if online else {}).items())

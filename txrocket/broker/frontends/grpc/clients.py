@@ -9,6 +9,7 @@ from txrocket._errors import Refusal
 from txrocket.broker.clients.members import EXPIRY_S
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.core import Core
+from txrocket.broker.frontends.grpc import node_sdk
 from txrocket.broker.frontends.grpc.call import Call
 from txrocket.broker.frontends.grpc.channels import GrpcChannel
 from txrocket.broker.frontends.grpc.outgoing import fill_message
@@ -48,7 +49,7 @@ class SdkClient(GrpcChannel):
         self.key = _key_of(call)
         self.session = ClientSession(self, call.session.account)
         language = call.header(b"x-mq-language")[:32]
-        self.language = {"HTTP": "NODE_JS", "": "OTHER"}.get(language, language)
+        self.language = {node_sdk.LANGUAGE: "NODE_JS", "": "OTHER"}.get(language, language)
         self.sdk = f"gRPC {call.header(b'x-mq-client-version')[:32]}".strip()
         self.connections: set[GrpcConnection] = set()
         self.telemetry: Stream | None = None

@@ -178,9 +178,9 @@ class GrpcFrontEnd:
         self.counts[method.name, outcome] += 1
         if method.name != _TELEMETRY:
             stream.finish(body)
-        elif status.code == Code.OK:
-            stream.send(body)
-        else:  # the SDKs heed no status in a command
+            return
+        stream.send(body)
+        if status.code != Code.OK:  # only Node's SDK heeds the status in a command
             is_denied = status.code == Code.UNAUTHORIZED
             code = GrpcStatus.UNAUTHENTICATED if is_denied else GrpcStatus.INVALID_ARGUMENT
             stream.fail(code, status.message)

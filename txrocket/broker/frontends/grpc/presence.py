@@ -6,9 +6,11 @@ from typing import Final
 from txrocket._errors import Refusal
 from txrocket.access.accounts import SUB, AccessDenied
 from txrocket.broker.core import Core
+from txrocket.broker.frontends.grpc import node_sdk
 from txrocket.broker.frontends.grpc.call import OK, Call, group_name, topic_name
 from txrocket.broker.frontends.grpc.clients import Clients, SdkClient, subscription_of
 from txrocket.broker.frontends.grpc.receiving import USUAL_POLL_MS
+from txrocket.broker.popping.gate import MAX_INVISIBLE_MS
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import MAX_POP_COUNT
 from txrocket.wire.grpc_codes import ClientType, Code
@@ -22,7 +24,6 @@ _SEND_BACKOFF: Final = messages.RetryPolicy(
     max_attempts=3,
     exponential_backoff={"initial": {"nanos": 10_000_000}, "max": {"seconds": 1}, "multiplier": 2},
 )
-_LONGEST_DELAY_MS: Final = 7 * 24 * 3_600_000
 
 
 class Presence:
@@ -42,7 +43,7 @@ class Presence:
             client.sends_to |= {topic_name(topic) for topic in settings.publishing.topics}
             self._fill_in_for_producer(settings)
         else:
-            _fill_in_for_consumer(settings, self._note_consumer(client, settings))
+            _fill_in_for_consumer(call, self._note_consumer(client, settings))
         settings.metric.on = False
         settings.metric.SetInParent()
         await self._clients.enrol(client)
@@ -94,12 +95,17 @@ def _check_type(client_type: int) -> None:
         raise Refusal(Code.UNRECOGNIZED_CLIENT_TYPE, remark)
 
 
-def _fill_in_for_consumer(settings: Proto, group: GroupConfig) -> None:
+def _fill_in_for_consumer(call: Call, group: GroupConfig) -> None:
+    settings = call.request.settings
     subscription, backoff = settings.subscription, settings.backoff_policy
     subscription.fifo = group.consume_message_orderly
     subscription.receive_batch_size = MAX_POP_COUNT
     set_ms(subscription.long_polling_timeout, USUAL_POLL_MS)
     backoff.Clear()
     backoff.max_attempts = min(max(group.retry_max_times, 0) + 1, 2**31 - 1)
-    for delay_ms in group.retry_delays_ms or _RETRY_DELAYS_MS:
-        set_ms(backoff.customized_backoff.next.add(), min(delay_ms, _LONGEST_DELAY_MS))
+    delays_ms = [min(ms, MAX_INVISIBLE_MS) for ms in group.retry_delays_ms or _RETRY_DELAYS_MS]
+    if node_sdk.is_behind(call):
+        node_sdk.set_backoff(backoff, delays_ms)
+    else:
+        for delay_ms in delays_ms:
+            set_ms(backoff.customized_backoff.next.add(), delay_ms)

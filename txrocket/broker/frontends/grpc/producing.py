@@ -21,7 +21,7 @@ from txrocket.store.batch import RecordBatch
 from txrocket.wire import properties as p
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.grpc_codes import Code, MessageType, TransactionResolution
+from txrocket.wire.grpc_codes import Code, MessageType, TransactionResolution, TransactionSource
 from txrocket.wire.grpc_schema import Proto, messages
 from txrocket.wire.hashing import java_hash, jump_hash
 from txrocket.wire.names import HALF_TOPIC, TIMER_TOPIC
@@ -124,6 +124,8 @@ class Producing:
         topic = topic_name(request.topic)
         call.session.require_topic(topic, PUB)
         half = tokens.read_transaction_id(topic, request.message_id, request.transaction_id)
+        if not request.resolution and request.source == TransactionSource.SOURCE_SERVER_CHECK:
+            return [_ended("the transaction stays open")]  # Python's checker does not know
         if request.resolution not in list(TransactionResolution):
             raise BadRequest("a transaction ends with COMMIT or ROLLBACK")
         commits = request.resolution == TransactionResolution.COMMIT
@@ -135,7 +137,7 @@ class Producing:
                 f"message {quoted(request.message_id)} of topic {topic}"
             )
             raise Refusal(Code.INVALID_TRANSACTION_ID, remark) from None
-        return [messages.EndTransactionResponse(status=OK | {"message": remark or "OK"})]
+        return [_ended(remark or "OK")]
 
     async def recall(self, call: Call) -> list[Proto]:
         topic = topic_name(call.request.topic)
@@ -144,3 +146,7 @@ class Producing:
             raise BadRequest(f"the recall handle is for topic {quoted(its_topic)}")
         await self._term().writes().timer_admin.cancel(call.session, topic, message_id)
         return [messages.RecallMessageResponse(status=OK, message_id=message_id)]
+
+
+def _ended(remark: str) -> Proto:
+    return messages.EndTransactionResponse(status=OK | {"message": remark})

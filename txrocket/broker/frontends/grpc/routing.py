@@ -9,6 +9,7 @@ from twisted.logger import Logger
 from txrocket._errors import Refusal
 from txrocket.access.accounts import PUB, SUB
 from txrocket.broker.broker import Broker
+from txrocket.broker.frontends.grpc import node_sdk
 from txrocket.broker.frontends.grpc.call import OK, Call, group_name, topic_name
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
 from txrocket.wire.addresses import split_address
@@ -108,15 +109,8 @@ class Routing:
         }
         for queues in sorted(route.queue_datas, key=lambda queues: queues.broker_name):
             name = queues.broker_name
-            addresses = route.grpc_addrs.get(name, {})
-            if not route.grpc_addrs and masters.get(name) == self._config.address:
-                addresses = {MASTER_ID: self._config.grpc_address or ""}  # Apache's name server
-            # During an election a replica holds calls, and then passes them on to the winner.
-            electing = masters.get(name) is None and self._config.name == name
-            is_ours_to_hold = electing and self._registrar.standing.epoch
-            address = self._config.grpc_address if is_ours_to_hold else addresses.get(MASTER_ID)
-            if address:
-                endpoints = self._endpoints(call, address)
+            if addresses := self._addresses(route, name, masters.get(name)):
+                endpoints = self._endpoints(call, addresses)
                 yield _Share(queues, messages.Broker(name=name, endpoints=endpoints))
             elif masters.get(name):
                 self.warnings.warn(
@@ -126,17 +120,30 @@ class Routing:
                     name=name,
                 )
 
-    def _endpoints(self, call: Call, address: str) -> Proto:
+    def _addresses(self, route: Route, name: str, master: str | None) -> list[str]:
+        """Of those who take that broker's calls: its master, and then the elected replicas."""
+        config = self._config
+        if not route.grpc_addrs:  # from Apache's name server
+            return [config.grpc_address] if config.grpc_address and master == config.address else []
+        # During an election a replica holds calls, and then passes them on to the winner.
+        return list(dict.fromkeys(route.grpc_addrs.get(name, ())))
+
+    def _endpoints(self, call: Call, addresses: list[str]) -> Proto:
+        places = [self._as_client_knows(call, address) for address in addresses]
+        schemes = [_scheme(host) for host, _ in places]
+        if len(places) > 1 and set(schemes) == {AddressScheme.IPv4} and node_sdk.is_behind(call):
+            return node_sdk.endpoints_of_set(places)
+        host, port = places[0]
+        return messages.Endpoints(scheme=schemes[0], addresses=[{"host": host, "port": port}])
+
+    def _as_client_knows(self, call: Call, address: str) -> tuple[str, int]:
+        """What has led it to this machine, through NAT perhaps, will do so again."""
         host, port = split_address(address)
-        if self._follows_clients and host == self._config.advertised_host and call.stream:
-            dialled = call.request.endpoints.addresses
-            if len(dialled) != 1:
-                host = call.stream.connection.local_ip
-            elif port == self._config.grpc_port:
-                host, port = dialled[0].host, dialled[0].port
-            else:
-                host = dialled[0].host
-        return messages.Endpoints(scheme=_scheme(host), addresses=[{"host": host, "port": port}])
+        if not (self._follows_clients and host == self._config.advertised_host and call.stream):
+            return host, port
+        if len(dialled := call.request.endpoints.addresses) != 1:
+            return call.stream.connection.local_ip, port
+        return dialled[0].host, dialled[0].port if port == self._config.grpc_port else port
 
 
 def _scheme(host: str) -> AddressScheme:

@@ -275,7 +275,7 @@ class ReplicaSet(Roles):
 
     def _announce_replica(self) -> None:
         """Not before a successor is registered, so that routes are never without a master."""
-        standing = Standing(self._number(), takes_sends=False)
+        standing = Standing(self._number(), takes_sends=False, relays=True)
         if standing != self._standing and not self._is_handing_over:
             self._standing = standing
             self._registrar.announce(standing, lambda _: None)
