@@ -47,6 +47,8 @@ def test_no_part_sets_an_attribute_of_a_part_that_it_holds():
     set_through_another = {
         f"{module}: {target}"
         for module in MODULES
+        if module.parent.name != "grpc" or module.parts[0] == "grpc"  # protobuf's nest
+        if module.name != "grpc_schema.py"
         for node in attributes_in(module)
         if isinstance(node.ctx, ast.Store)
         and isinstance(node.value, ast.Attribute)

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jh2.errors import ErrorCodes
+from jh2.hyperframe.frame import GoAwayFrame
 from twisted.internet.task import Clock
 
 from tests.support.grpc import Http2Peer
@@ -276,3 +277,18 @@ def test_a_silent_client_is_closed_and_a_ping_counts(echo, peer):
     assert peer.transport.connected
     echo.clock.advance(1)
     assert (peer.transport.connected, echo.aborted) == (False, [1])
+
+
+def test_open_calls_outlive_the_clients_goodbye(peer):
+    answer = call(peer, framed(b"hello"), "/chat", ends=False)
+    peer.connection.dataReceived(GoAwayFrame(0).serialize())
+    peer.write(1, b"")
+    peer.exchange()
+    assert (answer.status, peer.transport.connected) == (GrpcStatus.OK, True)
+
+
+def test_a_large_request_is_held_back_until_its_turn():
+    peer = Echo(budget_bytes=12 * MIB).connect()
+    call(peer, framed(bytes(4 * MIB)), "/hold")
+    call(peer, framed(bytes(4 * MIB)), "/hold")
+    assert peer.unsent_bytes(3) == 4 * MIB + 5 - 65535

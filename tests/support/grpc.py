@@ -7,6 +7,7 @@ from collections import defaultdict
 import jh2.events as events
 from jh2.config import H2Configuration
 from jh2.connection import H2Connection
+from jh2.settings import SettingCodes, Settings
 from twisted.internet.address import IPv4Address
 
 from tests.support.broker import STORE_HOST, Rig
@@ -47,6 +48,10 @@ class Http2Peer:
         self.transport.protocol = connection
         connection.makeConnection(self.transport)
         self.http = H2Connection(H2Configuration(client_side=True))
+        self.http.local_settings = Settings(
+            initial_values={SettingCodes.INITIAL_WINDOW_SIZE: 65535}
+        )
+        self.http.remote_settings = Settings(False, {SettingCodes.INITIAL_WINDOW_SIZE: 65535})
         self.http.initiate_connection()
         self.answers = defaultdict(Answer)
         self.goodbye = None

@@ -61,11 +61,18 @@ class _Http2(H2Connection):  # type: ignore[misc]
             False,
         )
         super().__init__(H2Configuration(client_side=False, **unchecked))
+        # The library's defaults are a browser's, and it takes them for the peer's too.
+        standard = {SettingCodes.INITIAL_WINDOW_SIZE: 65_535, SettingCodes.HEADER_TABLE_SIZE: 4096}
         limits = {
             SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
             SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
         }
-        self.local_settings = Settings(client=False, initial_values=limits)
+        self.local_settings = Settings(client=False, initial_values=standard | limits)
+        self.remote_settings = Settings(client=True, initial_values=standard)
+
+    def _receive_goaway_frame(self, frame: object) -> tuple[list[Any], list[Any]]:
+        """It says only that no new call will come. Node's SDK ends its open ones after that."""
+        return [], []
 
 
 @implementer(IPushProducer)
@@ -109,8 +116,7 @@ class GrpcConnection(protocol.Protocol):
         if self._idle_timeout_s:
             self._idle_alarm.set(self._idle_timeout_s)
         self._http.initiate_connection()
-        self._widen_window()
-        self._write_alarm.set(0)
+        self._widen_window()  # these go out with the first answer, when any TLS is set up
 
     def connectionLost(self, reason: object = None) -> None:
         self._end_calls()
@@ -176,9 +182,6 @@ class GrpcConnection(protocol.Protocol):
             happenings = self._http.receive_data(data)
         except ProtocolError as error:
             self._refuse_peer(error)
-            return
-        if any(type(event) is events.ConnectionTerminated for event in happenings):
-            self.close()
             return
         self._is_in_read = True
         try:

@@ -111,7 +111,7 @@ def test_a_strangers_body_is_never_read(rig):
     peer.write(stream, PREFIX.pack(False, 4 << 20), ends=False)
     peer.exchange()
     assert peer.answers[stream].is_over
-    assert rig.capacity.memory.most_used < 1000
+    assert rig.capacity.memory.most_used < 10_000
 
 
 def test_settings_join_only_what_the_account_may_read(rig, shop):

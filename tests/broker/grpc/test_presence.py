@@ -138,3 +138,10 @@ def test_metrics(rig, sdk, is_loaded):
     }
     gauges = {("txrocket_grpc_connections",): 0, ("txrocket_grpc_clients",): is_loaded}
     assert figures == gauges | (calls if is_loaded else {})
+
+
+def test_node_is_told_its_settings_again_in_case_it_was_not_listening(rig):
+    node = rig.new_sdk(language="HTTP", version="1.0.8")
+    settings = node.start_producer("Orders", "Other")
+    rig.advance(60)
+    assert [command.settings for command in node.commands()] == [settings] * 4

@@ -28,6 +28,7 @@ _SEND_BACKOFF: Final = messages.RetryPolicy(
 
 class Presence:
     def __init__(self, core: Core, clients: Clients) -> None:
+        self._clock = core.machine.clock
         self._config = core.config
         self._groups = core.groups
         self._clients = clients
@@ -38,7 +39,7 @@ class Presence:
             return []
         settings = call.request.settings
         _check_type(settings.client_type)
-        client.telemetry = call.stream
+        is_first, client.telemetry = client.telemetry is not call.stream, call.stream
         if settings.client_type == ClientType.PRODUCER:
             client.sends_to |= {topic_name(topic) for topic in settings.publishing.topics}
             self._fill_in_for_producer(settings)
@@ -47,7 +48,10 @@ class Presence:
         settings.metric.on = False
         settings.metric.SetInParent()
         await self._clients.enrol(client)
-        return [messages.TelemetryCommand(status=OK, settings=settings)]
+        reply = messages.TelemetryCommand(status=OK, settings=settings)
+        if is_first and call.stream and call.is_wanted and node_sdk.is_behind(call):
+            node_sdk.repeat_settings(self._clock, call.stream, reply)
+        return [reply]
 
     def _fill_in_for_producer(self, settings: Proto) -> None:
         settings.publishing.max_body_size = self._config.max_body_bytes

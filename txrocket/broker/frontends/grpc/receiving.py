@@ -62,8 +62,8 @@ class Receiving:
         client = await self._note_reader(call, group, wanted)
         # A channel of the call's own, so that cancelling it ends its wait and no other.
         channel = copy.copy(call.session.channel)
-        if call.stream:
-            call.stream.on_abort = partial(self._holds.disconnected, channel)
+        if stream := call.stream:
+            stream.on_abort = partial(self._holds.disconnected, channel)
         popping, session = (
             self._term().writes().popping,
             ClientSession(channel, call.session.account),
