@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import click
@@ -85,9 +87,18 @@ def test_the_runbook_from_top_to_bottom(rocketmq, producer, tmp_path, monkeypatc
 
 
 def test_the_readmes_program(rocketmq, capsys):
-    (source,) = blocks("README.md", "python")
+    _, source = blocks("README.md", "python")
     exec(source.replace("127.0.0.1:9876", rocketmq.namesrv), {})
     assert capsys.readouterr().out == "b'hello'\n"
+
+
+def test_the_readmes_program_for_the_sdk(rocketmq, tmp_path):
+    source = blocks("README.md", "python")[0].replace("127.0.0.1:8081", rocketmq.grpc)
+    # It would find its own address by a route to the internet, and write its log at home.
+    on_loopback = "from rocketmq.v5.util import Misc; Misc._Misc__LOCAL_IP = '127.0.0.1'\n"
+    command = [sys.executable, "-c", on_loopback + source]
+    subprocess.run(command, env={"HOME": str(tmp_path)}, check=True, timeout=60)
+    assert [each.body for each in rocketmq.messages("Greetings")] == [b"hello from the 5.x SDK"]
 
 
 def test_the_example_of_the_fixture(rocketmq):

@@ -263,7 +263,7 @@ def test_a_retry_later_is_not_renewed(rig, sdk):
 
 
 @pytest.mark.parametrize(
-    ("how", "after_s", "attempt"), [("closes", 1, 1), ("dies", 1, 2), ("falls silent", 141, 2)]
+    ("how", "after_s", "attempt"), [("closes", 1, 1), ("dies", 1, 2), ("falls silent", 126, 2)]
 )
 def test_the_messages_of_a_push_consumer_that_has_gone_return(rig, sdk, how, after_s, attempt):
     sdk.send()

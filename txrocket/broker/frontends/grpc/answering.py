@@ -83,4 +83,4 @@ class Answering:
             # On any other code Java's push consumer would ask again for ever.
             raise Refusal(Code.INVALID_RECEIPT_HANDLE, refusal.remark) from None
         if client := self._clients.find(call):
-            client.renewals.taken_s.pop(handle, None)
+            client.renewals.discard(handle)

@@ -13,7 +13,7 @@ from txrocket.broker.frontends.grpc import node_sdk
 from txrocket.broker.frontends.grpc.call import Call
 from txrocket.broker.frontends.grpc.channels import GrpcChannel
 from txrocket.broker.frontends.grpc.outgoing import fill_message
-from txrocket.broker.frontends.grpc.renewals import RENEW_EVERY_S, Renewals
+from txrocket.broker.frontends.grpc.renewals import ROUND_S, Renewals
 from txrocket.broker.frontends.grpc.tokens import transaction_id
 from txrocket.broker.term import CurrentTerm
 from txrocket.grpc.connection import GrpcConnection
@@ -96,7 +96,7 @@ class Clients:
         self._by_key: dict[_Key, SdkClient] = {}
         self._by_connection: dict[GrpcConnection, set[SdkClient]] = {}
         self._chores = Chores(clock, _RENEWALS_A_TURN)
-        self._rounds = Repeater(clock, RENEW_EVERY_S, lambda: self._chores.add(self._make_round()))
+        self._rounds = Repeater(clock, ROUND_S, lambda: self._chores.add(self._make_round()))
         self._rounds.start()
 
     def __len__(self) -> int:

@@ -36,7 +36,8 @@ _log = Logger()
 
 USUAL_POLL_MS: Final = 20_000
 MAX_POLL_MS: Final = 60_000
-# A broker that relays a poll cannot cancel it.
+# A broker that relays a poll cannot cancel it, nor say when the consumer has gone.
+_RELAYED_HIDDEN_MS: Final = 60_000
 _RELAYED_POLL_MS: Final = 1000
 # A poll ends this long before its deadline, as a reply that comes too late hides its messages.
 _DEADLINE_MARGIN_MS: Final = 500
@@ -73,7 +74,7 @@ class Receiving:
         if not replies:
             raise Refusal(Code.MESSAGE_NOT_FOUND, "no new message")
         if client and request.auto_renew:
-            client.renewals.taken_s |= dict.fromkeys(handles, self._clock.seconds())
+            client.renewals.add(handles)
         set_ms((last := messages.ReceiveMessageResponse()).delivery_timestamp, now_ms(self._clock))
         return [messages.ReceiveMessageResponse(status=OK), *replies, last]
 
@@ -81,7 +82,9 @@ class Receiving:
         request = call.request
         if request.batch_size < 1:
             raise BadRequest(f"the batch size is {request.batch_size}; ask for at least 1")
-        invisible_ms = HIDDEN_MS if request.auto_renew else ms_of(request.invisible_duration)
+        invisible_ms = ms_of(request.invisible_duration)
+        if request.auto_renew:
+            invisible_ms = HIDDEN_MS if call.stream else _RELAYED_HIDDEN_MS
         settings = self._groups.by_name.get(group)
         is_fifo = settings is not None and settings.consume_message_orderly
         # A simple consumer names each queue in turn, and would wait at every empty one.

@@ -44,7 +44,7 @@ class RemotingFrontEnd:
             ClientRequests(core.machine.clock, core.members, core.filters, term),
             QueryRequests(core.queries, core.store.lookup),
             SchedulingRequests(core.snapshots, term),
-            TopicRequests(core.machine.clock, core.topics, core.queries, term),
+            TopicRequests(core.machine.clock, core.topics, core.queries, core.statistics, term),
             GroupRequests(core, term),
             ClientReports(core.config, core.store.lookup, core.members),
             StoreRequests(core.store, core.members),
