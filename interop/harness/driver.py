@@ -2,17 +2,15 @@
 
 import base64
 import dataclasses
-import functools
-import itertools
-import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from interop.harness import jvm
+from interop.harness.calls import ObjectHost, RemoteObject
 from interop.harness.messages import Message, Received
-from interop.harness.process import Process
 
+MAIN_CLASS = "txrocket.interop.Driver"
 CLIENT_VERSIONS = ("4.9.7", "4.7.1", "5.3.3")
 # The version whose Maven module also holds the admin tools and the benchmark loads.
 TOOLS_VERSION = "4.9.7"
@@ -33,58 +31,31 @@ class JavaError(Exception):
         self.code = code
 
 
-class JavaObject:
-    """Stands for an object in a driver: each attribute is the Java method of that name."""
-
-    def __init__(self, call: Callable[..., Any]) -> None:
-        self._call = call
-
-    def __getattr__(self, method: str) -> Callable[..., Any]:
-        if method.startswith("_"):
-            raise AttributeError(method)
-        return functools.partial(self._call, method)
+JavaObject = RemoteObject
 
 
-class Driver(Process):
+class Driver(ObjectHost):
+    """Opens the classes of the package `txrocket.interop`."""
+
     def __init__(
         self, version: str, folder: Path, jvm_options: Sequence[str], call_timeout_s: float
     ) -> None:
         self.version = version
-        self._call_timeout_s = call_timeout_s
-        self._ids = itertools.count()
         options = [*_SHORT_INTERVALS, *jvm_options]  # Of two values, the later one counts.
-        command = jvm.java_command(f"client-{version}", "txrocket.interop.Driver", folder, options)
-        super().__init__(command, folder, piped=True)
+        command = jvm.java_command(f"client-{version}", MAIN_CLASS, folder, options)
+        super().__init__(command, folder, call_timeout_s)
 
-    def open(self, class_name: str, *arguments: object) -> JavaObject:
-        """Construct a class of the package `txrocket.interop`. The caller must `close()` it."""
-        name = f"{class_name}-{next(self._ids)}"
-        self._exchange(open=class_name, object=name, arguments=arguments)
-        return JavaObject(
-            lambda method, *values: self._exchange(call=method, object=name, arguments=values)
-        )
+    def _encode(self, value: object) -> object:
+        if isinstance(value, bytes):
+            return base64.b64encode(value).decode()
+        if isinstance(value, Message):
+            return dataclasses.asdict(value)
+        raise TypeError(f"cannot pass {value!r} to Java")
 
-    def _exchange(self, **command: object) -> Any:
-        command_id = next(self._ids)
-        self.write_line(json.dumps({"id": command_id, **command}, default=_encode))
-        while True:
-            reply = json.loads(self.read_line(self._call_timeout_s), object_hook=_decode)
-            if reply["id"] == command_id:  # Others are late replies to calls that timed out.
-                break
-        if "error" in reply:
-            raise JavaError(reply["error"], reply.get("code"))
-        return reply.get("result")
+    def _decode(self, fields: dict[str, Any]) -> object:
+        if received := fields.get("$received"):
+            return Received(**{**received, "body": base64.b64decode(received["body"])})
+        return fields
 
-
-def _encode(value: object) -> object:
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, Message):
-        return dataclasses.asdict(value)
-    raise TypeError(f"cannot pass {value!r} to Java")
-
-
-def _decode(fields: dict[str, Any]) -> object:
-    if received := fields.get("$received"):
-        return Received(**{**received, "body": base64.b64decode(received["body"])})
-    return fields
+    def _error(self, reply: dict[str, Any]) -> Exception:
+        return JavaError(reply["error"], reply.get("code"))

@@ -1,7 +1,7 @@
 """Starts processes, each in a folder of its own, and sees that none is left behind."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TypeVar
@@ -11,7 +11,7 @@ from interop.harness.driver import Driver
 from interop.harness.go import GoClient
 from interop.harness.kinds import Kind, Txrocket
 from interop.harness.process import Process
-from interop.harness.servers import Broker, NameServer, Server
+from interop.harness.servers import Broker, NameServer
 from interop.harness.standalone import Standalone
 
 P = TypeVar("P", bound=Process)
@@ -49,6 +49,10 @@ class Lab(ExitStack):
     def go_client(self, namesrv: NameServer) -> GoClient:
         return self._adopt(GoClient(namesrv.address, self._new_folder("go")), start=True)
 
+    def start(self, name: str, make: Callable[[Path], P]) -> P:
+        """Any other process, which `make` is given a new folder for."""
+        return self._adopt(make(self._new_folder(name)), start=True)
+
     def end(self, *processes: Process) -> None:
         """End these now, rather than when the lab is left."""
         for process in processes:
@@ -75,7 +79,7 @@ class Lab(ExitStack):
 
 
 def _is_txrocket(process: Process) -> bool:
-    return isinstance(process, Server | Standalone) and isinstance(process.kind, Txrocket)
+    return isinstance(getattr(process, "kind", None), Txrocket)
 
 
 def _end(process: Process) -> None:

@@ -1,5 +1,7 @@
 """Just enough of the protocol to ask a server how it is. Shares no code with txrocket."""
 
+import base64
+import hmac
 import json
 import re
 import socket
@@ -14,9 +16,15 @@ _GET_ALL_TOPICS = 21
 _GET_MAX_OFFSET = 30
 _GET_ROUTE = 105
 _GET_CLUSTER_INFO = 106
+_UPDATE_AND_CREATE_GROUP = 200
 _GET_ALL_GROUPS = 201
+_CREATE_USER = 3001
+_CREATE_ACL = 3006
 _LIST_TIMERS = 9001
 _CANCEL_TIMER = 9002
+
+# An access key and its secret.
+Keys = tuple[str, str]
 
 
 class Refused(Exception):
@@ -69,7 +77,14 @@ def is_writable(namesrv: str, topic: str) -> bool:
     return any(queues["perm"] & 2 for queues in parse_fastjson(body.decode())["queueDatas"])
 
 
-def create_topic(broker: str, topic: str, read_queues: int, write_queues: int) -> None:
+def create_topic(
+    broker: str,
+    topic: str,
+    read_queues: int,
+    write_queues: int,
+    message_type: str | None = None,
+    keys: Keys | None = None,
+) -> None:
     fields = {
         "topic": topic,
         "defaultTopic": "TBW102",
@@ -80,7 +95,22 @@ def create_topic(broker: str, topic: str, read_queues: int, write_queues: int) -
         "topicSysFlag": 0,
         "order": "false",
     }
-    _request(broker, _UPDATE_AND_CREATE_TOPIC, fields)
+    if message_type:
+        fields["attributes"] = f"+message.type={message_type}"
+    _request(broker, _UPDATE_AND_CREATE_TOPIC, fields, keys=keys)
+
+
+def create_group(broker: str, config: Mapping[str, object], keys: Keys | None = None) -> None:
+    _request(broker, _UPDATE_AND_CREATE_GROUP, {}, json.dumps(config).encode(), keys)
+
+
+def create_apache_user(broker: str, keys: Keys, rules: list[dict[str, object]]) -> None:
+    """For Apache 5.3.3, which keeps its accounts in a database and reads no plain_acl.yml."""
+    name, password = keys
+    user = {"username": name, "password": password, "userType": "Normal"}
+    _request(broker, _CREATE_USER, {"username": name}, json.dumps(user).encode())
+    acl = {"subject": f"User:{name}", "policies": [{"policyType": "Custom", "entries": rules}]}
+    _request(broker, _CREATE_ACL, {"subject": acl["subject"]}, json.dumps(acl).encode())
 
 
 def topics(broker: str) -> set[str]:
@@ -115,9 +145,24 @@ def committed_offset(broker: str, group: str, topic: str, queue_id: int) -> int:
     return int(header["extFields"]["offset"])
 
 
-def _request(address: str, code: int, fields: Mapping[str, object]) -> tuple[Any, bytes]:
+def _signed(fields: Mapping[str, object], body: bytes, keys: Keys) -> dict[str, object]:
+    fields = {**fields, "AccessKey": keys[0]}
+    content = "".join(str(fields[name]) for name in sorted(fields)).encode() + body
+    signature = base64.b64encode(hmac.digest(keys[1].encode(), content, "sha1")).decode()
+    return {**fields, "Signature": signature}
+
+
+def _request(
+    address: str,
+    code: int,
+    fields: Mapping[str, object],
+    body: bytes = b"",
+    keys: Keys | None = None,
+) -> tuple[Any, bytes]:
+    if keys:
+        fields = _signed(fields, body, keys)
     with connect(address) as connection, connection.makefile("rb") as stream:
-        connection.sendall(encode_request(code, fields))
+        connection.sendall(encode_request(code, fields, body))
         if len(prefix := stream.read(8)) < 8:
             raise ConnectionError(f"{address} closed the connection")
         frame_length, header_length = struct.unpack(">II", prefix)

@@ -1,0 +1,1 @@
+"""Apache's gRPC SDKs for Java, Python and Node.js."""
