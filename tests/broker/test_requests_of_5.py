@@ -184,6 +184,12 @@ def test_the_runtime_table_has_both_spellings(rig, client):
     assert table["brokerActive"] == "true"
 
 
+def test_a_topics_offsets_come_with_its_rate(rig, client):
+    client.send_numbered(10)
+    rig.advance(10)
+    assert client.json(requests.GetTopicStats("Orders"))["topicPutTps"] == pytest.approx(1, rel=0.2)
+
+
 def test_a_compressed_registration_may_have_attributes():
     parts = [b"{}", b'Orders 2 3 6 SINGLE_TAG {"message.type":"FIFO"}', b"[]"]
     version, topic, servers = (len(part).to_bytes(4, "big") + part for part in parts)

@@ -12,6 +12,7 @@ from txrocket.broker.consuming.queries import Queries
 from txrocket.broker.frontends.remoting.admin.large_body import LargeBody, table_unless_known
 from txrocket.broker.frontends.remoting.long_bodies import decode_short
 from txrocket.broker.frontends.remoting.routes import Routes
+from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.topics import Topics
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.slices import Pacer
@@ -24,11 +25,17 @@ RANGES_A_TURN: Final = 400  # each may take the read of a message
 
 class TopicRequests:
     def __init__(
-        self, clock: IReactorTime, topics: Topics, queries: Queries, term: CurrentTerm
+        self,
+        clock: IReactorTime,
+        topics: Topics,
+        queries: Queries,
+        statistics: Statistics,
+        term: CurrentTerm,
     ) -> None:
         self._clock = clock
         self._topics = topics
         self._queries = queries
+        self._statistics = statistics
         self._term = term
 
     def serve(self, routes: Routes) -> None:
@@ -81,7 +88,9 @@ class TopicRequests:
         pacer = Pacer(self._clock, RANGES_A_TURN)
         ranges = await self._queries.queue_ranges(session, request.topic, pacer)
         body = LargeBody(self._clock, "the topic's queues", "ask for each queue's offsets instead")
-        await body.add_queue_table(ranges)
+        await self._statistics.catch_up_in_slices()
+        per_s = self._statistics.stored.per_second(request.topic)
+        await body.add_queue_table(ranges, topicPutTps=per_s)
         return response(body.whole())
 
     def _list_system_topics(self, *_: object) -> Command:
