@@ -21,7 +21,7 @@ from txrocket.filter.tags import tag_codes
 from txrocket.loops import loops
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.settings.sources import read_conf_file
-from txrocket.wire import bodies, fastjson, pop_requests
+from txrocket.wire import bodies, fastjson, leniency, pop_requests
 from txrocket.wire import requests as r
 from txrocket.wire.addresses import log_offset_of_id, split_address
 from txrocket.wire.entries import QUEUE_ENTRY
@@ -70,6 +70,9 @@ def json_bodies(data: bytes) -> None:
     for shape in (dict, bodies.HeartbeatData, bodies.Route, bodies.ConsumerOffsets):
         with suppress(Malformed):
             fastjson.decode(data, shape)
+    for request_shape in (bodies.HeartbeatData, bodies.GroupChanges, bodies.TopicChanges):
+        with suppress(Malformed):
+            assert fastjson.encode(leniency.decode(data, request_shape))
     for body, compressed in ((data, False), (data, True), (zlib.compress(data, 0), True)):
         with suppress(Malformed):
             decode_registration(body, compressed)

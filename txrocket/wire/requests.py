@@ -365,15 +365,17 @@ class ViewMessage(Request):
 # To a broker: offsets
 
 
-class QueryOffset(AboutQueue):
-    code = 14
-    consumer_group: str
+class _AboutOffset(AboutQueue, kw_only=True):
     set_zero_if_not_found: bool | None = None  # from 5.x: if false, only a stored offset will do
 
 
-class CommitOffset(AboutQueue):
-    code = 15
+class QueryOffset(_AboutOffset):
+    code = 14
     consumer_group: str
+
+
+class CommitOffset(QueryOffset):
+    code = 15
     commit_offset: Int64
 
 
