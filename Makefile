@@ -4,7 +4,7 @@ PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 # What rests on the inner loops is tested again without their compiled twin.
 ON_BOTH_LOOPS := $(addprefix tests/,access broker client filter loops remoting store wire)
 
-.PHONY: up test lint unit interop interop-apache bench bench-pop overload scale failover simulate kills faults faults-elected soak fuzz clean
+.PHONY: up test lint unit interop interop-apache bench bench-pop bench-grpc overload scale failover simulate kills faults faults-elected soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -27,12 +27,17 @@ interop: .venv/installed
 
 interop-apache: .venv/installed
 	$(BIN)/pytest interop --servers=apache
+	unshare --net --map-root-user $(BIN)/python -m interop.harness.own_network \
+		-m pytest interop/sdks --servers=apache-5
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks --runs 3 --plot docs/performance.svg
 
 bench-pop: .venv/installed
 	$(BIN)/python -m benchmarks.pop
+
+bench-grpc: .venv/installed
+	$(BIN)/python -m benchmarks.grpc
 
 overload: .venv/installed
 	$(BIN)/python -m benchmarks.overload
