@@ -47,7 +47,7 @@ def cluster(sdk_lab: Lab, kind: Kind) -> Cluster:
 
 @pytest.fixture
 def sdks_of(lab: Lab, drivers: dict[str, SdkDriver]) -> Iterator[Callable[[Cluster], list[Sdk]]]:
-    """Gives the three SDKs for a cluster in the test's own `lab`."""
+    """Gives the three SDKs for a cluster that ends with the test."""
     # Node's process dies if a server goes just as a client shuts down, so it is not shared.
     own = {**drivers, "node": lab.start("sdk-node", functools.partial(SdkDriver, "node"))}
     with ExitStack() as opened:

@@ -64,11 +64,26 @@ class Shop:
 
     def wait_for_simple_consumer(self) -> None:
         while not self.promised | self.backlog <= _ids(self.acked):
-            views = self.simple.receive(1)
-            # A send that was repeated may be stored twice, and a driver knows one handle an id.
-            for view in {view.message_id: view for view in views}.values():
-                self.simple.ack(view)
-            self.acked += views
+            self._ack(self.simple.receive(1))
+
+    def try_to_receive(self) -> bool:
+        try:
+            views = self.simple.poll()
+        except SdkError:
+            return False
+        self._ack(views)
+        return True
+
+    def _ack(self, views: list[View]) -> None:
+        # A send that was repeated may be stored twice, and a driver knows one handle an id.
+        for view in {view.message_id: view for view in views}.values():
+            self.simple.ack(view)
+        self.acked += views
+
+    def wait_for_consumers_to_recover(self) -> None:
+        """Each client reconnects in its own time, and a simple consumer fails until it has."""
+        wait_until(self.try_to_receive, f"a receive by {self.sdk.language}", TIMEOUT_S)
+        self.wait_for_consumers()
 
     def wait_for_consumers(self) -> None:
         self.wait_for_push_consumers()
@@ -89,7 +104,7 @@ def open_shop(sdk: Sdk) -> Shop:
 
 
 def let_acks_be_noted() -> None:
-    """Before a kill. A lost ack fails no scenario, but holds a FIFO queue shut for a minute."""
+    """Before a kill. A lost ack fails no scenario, but shuts a FIFO queue until it times out."""
     time.sleep(_ACKS_ARE_NOTED_S)
 
 

@@ -139,6 +139,15 @@ def test_a_typed_topic_refuses_another_type(sdk, cluster):
             send(draft)
 
 
+def test_a_producer_starts_with_several_topics(sdk, cluster):
+    if cluster.is_apache and sdk.language == "node":
+        pytest.skip("it misses Apache's one Settings reply while it fetches routes, and hangs")
+    topics = [cluster.topic("NORMAL") for _ in range(3)]
+    producer = sdk.producer(*topics)
+    ids = [producer.send(Draft(topic, b"x"))["message_id"] for topic in topics]
+    assert [view.message_id for view in sdk.simple_consumer(topics[-1]).receive(1)] == ids[-1:]
+
+
 def test_an_unknown_topic_is_refused(sdk):
     with sdk.route_refused(40402):
         sdk.producer().send(Draft(unique_name("missing"), b"x"))
