@@ -150,7 +150,7 @@ def _ready_line(addresses: dict[str, Any], data: Path, as_json: bool) -> str:
         return json.dumps({**addresses, "data": str(data)})
     brokers = ",".join(addresses["brokers"].values())
     pages = "".join(
-        f" {key}={addresses[key]}" for key in ("grpc", "console", "control") if key in addresses
+        f" {key}={addresses[key]}" for key in ("console", "control", "grpc") if key in addresses
     )
     if pids := addresses.get("pids"):
         brokers += f" pids={','.join(f'{pid}@{at}' for at, pid in pids.items())}"
