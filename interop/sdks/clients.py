@@ -80,11 +80,17 @@ class Sdk(ExitStack):
         return self._open("SdkProducer", topics)
 
     def simple_consumer(
-        self, topic: str, expression: str = "*", *, sql: bool = False, group: str = ""
+        self,
+        topic: str,
+        expression: str = "*",
+        *,
+        sql: bool = False,
+        group: str = "",
+        poll_s: int = 0,
     ) -> SimpleConsumer:
         group = group or self.cluster.group()
         wanted = {"group": group, "topic": topic, "expression": expression, "sql": sql}
-        remote = self._open("SdkSimpleConsumer", wanted, self.cluster.poll_s)
+        remote = self._open("SdkSimpleConsumer", wanted, poll_s or self.cluster.poll_s)
         if self.cluster.is_apache and self.language == "python":
             # It does not wait for its Settings, and Apache fails a receive that overtakes them.
             time.sleep(1)

@@ -119,7 +119,8 @@ def test_a_body_of_4_mib_arrives(sdk, cluster):
     draft = Draft(cluster.topic("NORMAL"), random.randbytes(size))
     producer = sdk.producer(draft.topic)
     producer.send(draft)
-    [view] = sdk.simple_consumer(draft.topic).receive(1)
+    # Python's SDK formats the whole reply for its log, which can outlast a short poll's deadline.
+    [view] = sdk.simple_consumer(draft.topic, poll_s=20).receive(1)
     is_intact = as_sent(sdk, view) == draft  # pytest would take minutes over a difference
     assert is_intact
     with pytest.raises(SdkError, match="exceeds the threshold"):
