@@ -1,12 +1,16 @@
 """A message as a consumer gets it."""
 
 from datetime import datetime, timezone
+from typing import TypeVar
 
+from txrocket import _typed
 from txrocket._values import Queue
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.compression import decompress
 from txrocket.wire.records import Record
+
+_T = TypeVar("_T")
 
 
 class ReceivedMessage:
@@ -27,6 +31,10 @@ class ReceivedMessage:
         if self._body is None:
             self._body = decompress(self._record.body, self._record.sys_flag)
         return self._body
+
+    def decode(self, kind: type[_T]) -> _T:
+        """Its JSON body as a msgspec, attrs, dataclass or pydantic type. Raises UndecodableBody."""
+        return _typed.decode(self.body, kind)
 
     @property
     def tag(self) -> str | None:

@@ -8,9 +8,18 @@ from typing import NamedTuple
 
 import attrs
 
+from txrocket import _typed
 
-def _as_bytes(body: bytes | bytearray | memoryview | str) -> bytes:
-    return body.encode() if isinstance(body, str) else bytes(memoryview(body))
+
+def _as_bytes(body: "bytes | bytearray | memoryview | str | _typed.Model") -> bytes:
+    if isinstance(body, str):
+        return body.encode()
+    try:
+        return bytes(memoryview(body))  # type: ignore[arg-type]
+    except TypeError:
+        if _typed.is_model(type(body)):
+            return _typed.encode(body)
+        raise
 
 
 def _as_keys(keys: Iterable[str] | str) -> tuple[str, ...]:
@@ -19,7 +28,7 @@ def _as_keys(keys: Iterable[str] | str) -> tuple[str, ...]:
 
 @attrs.define
 class Message:
-    """One to send. A `body` given as text is encoded as UTF-8."""
+    """One to send. A `body` given as text is encoded as UTF-8, and a typed object as JSON."""
 
     topic: str
     body: bytes = attrs.field(converter=_as_bytes)

@@ -16,6 +16,7 @@ from txrocket._errors import NotRunning
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendResult
 from txrocket.client._lifecycle import Client
+from txrocket.client.consuming.handlers import Handler, Handlers
 from txrocket.client.producing.transaction import verdict_on_exit
 from txrocket.client.threaded.base import ThreadedClient
 from txrocket.client.threaded.clients import (
@@ -81,14 +82,29 @@ def _awaits(
     return call
 
 
+def _sends(
+    method: Callable[Concatenate[client.Producer, _P], Deferred[_T]],
+) -> Callable[Concatenate["Producer", _P], Coroutine[Any, Any, _T]]:
+    plain: Callable[..., Awaitable[_T]] = _awaits(method)
+
+    @functools.wraps(method)
+    async def call(producer: "Producer", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        if not producer._chain.links:
+            return await plain(producer, *arguments, **keywords)
+        with producer._chain.sending_call(arguments, keywords) as sent:
+            return sent.note(await plain(producer, sent.subject, *arguments[1:], **keywords))
+
+    return call
+
+
 class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] | bool | None]):
     """Sends messages. `check_transaction` may be a coroutine function."""
 
     queues = _awaits(client.Producer.queues)
-    send = _awaits(client.Producer.send)
-    send_oneway = _awaits(client.Producer.send_oneway)
-    send_batch = _awaits(client.Producer.send_batch)
-    request = _awaits(client.Producer.request)
+    send = _sends(client.Producer.send)
+    send_oneway = _sends(client.Producer.send_oneway)
+    send_batch = _sends(client.Producer.send_batch)
+    request = _sends(client.Producer.request)
     reply = _awaits(client.Producer.reply)
 
     @asynccontextmanager
@@ -98,8 +114,10 @@ class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] 
         """The message is delivered if the block ends well, dropped if it raises, and left to
         `check_transaction` if it is cancelled.
         """
-        transaction = self._running()[1].transaction(message, order_key=order_key)
-        half = await asyncio.wrap_future(self._submit(lambda _: transaction._begin()))
+        with self._chain.sending([message], is_transaction=True) as sending:
+            transaction = self._running()[1].transaction(sending.messages[0], order_key=order_key)
+            half = await asyncio.wrap_future(self._submit(lambda _: transaction._begin()))
+            sending.results.append(half)
         verdict: bool | None = True
         try:
             yield half
@@ -113,6 +131,9 @@ class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] 
 
 class PushConsumer(_Async[client.PushConsumer], ThreadedPushConsumer):
     """Runs up to `concurrency` calls of `handler`. Returning acknowledges; raising retries."""
+
+    def _wrap(self, handler: Handler, forms: Handlers) -> Callable[[Any], object]:
+        return forms.awaiting
 
 
 class PullConsumer(_Async[client.PullConsumer], ThreadedPullConsumer):

@@ -22,7 +22,7 @@ from txrocket._errors import InvalidArgument, NotRunning
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendResult
 from txrocket.client._lifecycle import Client
-from txrocket.client.consuming.push import Handler
+from txrocket.client.consuming.handlers import Handler, Handlers
 from txrocket.client.producing.transaction import verdict_on_exit
 from txrocket.client.threaded.base import ThreadedClient
 from txrocket.client.threaded.clients import (
@@ -108,14 +108,29 @@ def _blocks(
     return call
 
 
+def _sends(
+    method: Callable[Concatenate[client.Producer, _P], Deferred[_T]],
+) -> Callable[Concatenate["Producer", _P], _T]:
+    plain: Callable[..., _T] = _blocks(method)
+
+    @functools.wraps(method)
+    def call(producer: "Producer", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
+        if not producer._chain.links:
+            return plain(producer, *arguments, **keywords)
+        with producer._chain.sending_call(arguments, keywords) as sent:
+            return sent.note(plain(producer, sent.subject, *arguments[1:], **keywords))
+
+    return call
+
+
 class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
     """Sends messages. `check_transaction` is called in a thread."""
 
     queues = _blocks(client.Producer.queues)
-    send = _blocks(client.Producer.send)
-    send_oneway = _blocks(client.Producer.send_oneway)
-    send_batch = _blocks(client.Producer.send_batch)
-    request = _blocks(client.Producer.request)
+    send = _sends(client.Producer.send)
+    send_oneway = _sends(client.Producer.send_oneway)
+    send_batch = _sends(client.Producer.send_batch)
+    request = _sends(client.Producer.request)
     reply = _blocks(client.Producer.reply)
 
     @contextmanager
@@ -125,8 +140,9 @@ class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
         """The message is delivered if the block ends well, dropped if it raises, and left to
         `check_transaction` if it is interrupted.
         """
-        transaction = self._running()[1].transaction(message, order_key=order_key)
-        half = _wait(self._submit(lambda _: transaction._begin()))
+        with self._chain.sending([message], is_transaction=True) as sending:
+            transaction = self._running()[1].transaction(sending.messages[0], order_key=order_key)
+            sending.results.append(half := _wait(self._submit(lambda _: transaction._begin())))
         verdict: bool | None = True
         try:
             yield half
@@ -141,9 +157,10 @@ class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
 class PushConsumer(_Blocking[client.PushConsumer], ThreadedPushConsumer):
     """Calls `handler` in up to `concurrency` threads. Returning acknowledges; raising retries."""
 
-    def _check_handler(self, handler: Handler) -> None:
+    def _wrap(self, handler: Handler, forms: Handlers) -> Callable[[Any], object]:
         if inspect.iscoroutinefunction(handler):
             raise InvalidArgument("a coroutine function needs txrocket.aio.PushConsumer")
+        return forms.plain
 
 
 class PullConsumer(_Blocking[client.PullConsumer], ThreadedPullConsumer):

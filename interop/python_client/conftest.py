@@ -4,7 +4,10 @@ from contextlib import ExitStack
 import pytest
 
 from interop.python_client.inbox import Inbox
+from tests.support.styles import style
 from txrocket import blocking
+
+__all__ = ["style"]
 
 
 @pytest.fixture(autouse=True)

@@ -2,21 +2,25 @@
 
 import inspect
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from os import PathLike
-from typing import Any, Final
+from typing import Any, Final, overload
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
+from typing_extensions import Unpack
 
 from txrocket._errors import InvalidArgument, RocketError
+from txrocket._middleware import Middleware
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
+from txrocket.client._chain import Chain
 from txrocket.client._deferreds import log, outcome_of, quietly
 from txrocket.client._following import call_master
 from txrocket.client._routes import Move
 from txrocket.client._tracing import Tracer
 from txrocket.client.consuming.consumer import Consumer
+from txrocket.client.consuming.handlers import BatchHandler, Body, Handler, Handlers, SingleHandler
 from txrocket.client.consuming.locks import Locks
 from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.positions import Place
@@ -26,6 +30,7 @@ from txrocket.client.popping.popper import Popper
 from txrocket.client.popping.receipts import Receipts, checked_ms
 from txrocket.client.popping.source import PopContext
 from txrocket.client.popping.workers import Limits, Workers
+from txrocket.client.threaded.options import PushOptions
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.timing import Alarm, now_ms
 from txrocket.runtime.waiters import Waiters
@@ -33,8 +38,6 @@ from txrocket.wire import fastjson, requests
 from txrocket.wire.allocation import Allocate, allocate_averagely
 from txrocket.wire.frames import Command, response
 from txrocket.wire.records import decode_record
-
-Handler = Callable[[ReceivedMessage], object] | Callable[[list[ReceivedMessage]], object]
 
 DEFAULT_CONCURRENCY: Final = 20
 DEFAULT_MAX_RETRIES: Final = 16
@@ -55,6 +58,32 @@ class PushConsumer(Consumer):
     """
 
     _consume_type = "CONSUME_PASSIVELY"
+
+    @overload
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: SingleHandler[Body],
+        *,
+        batch_size: None = None,
+        reactor: Any = None,
+        **options: Unpack[PushOptions],
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: BatchHandler[Body],
+        *,
+        batch_size: int,
+        reactor: Any = None,
+        **options: Unpack[PushOptions],
+    ) -> None: ...
 
     def __init__(
         self,
@@ -78,6 +107,7 @@ class PushConsumer(Consumer):
         max_buffered_bytes: int = 16 * 1024 * 1024,
         max_total_buffered_bytes: int = DEFAULT_TOTAL_BYTES,
         trace: bool = False,
+        middleware: Iterable[Middleware] = (),
         namespace: str | None = None,
         credentials: Credentials | None = None,
         tls: Tls | bool | None = None,
@@ -107,7 +137,8 @@ class PushConsumer(Consumer):
         session = self._session
         if not broadcast:
             self._subscribe_to_retries()
-        self._handler: Callable[[Any], object] = handler
+        chain = Chain(middleware, group, namespace, lambda: session.client_id)
+        self._handler = Handlers(handler, batch_size is not None, chain).awaiting
         self._orderly = orderly
         self._concurrency = concurrency
         self._batch_size = batch_size

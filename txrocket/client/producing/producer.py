@@ -2,14 +2,16 @@
 
 import uuid
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from functools import partial, wraps
+from typing import Any, TypeVar, cast
 
 from twisted.internet.defer import Deferred, fail
 
 from txrocket._errors import InvalidArgument, Refusal, Unanswered
+from txrocket._middleware import Middleware
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Message, Queue, SendResult, Tls
+from txrocket.client._chain import Chain
 from txrocket.client._deferreds import deferred, quietly
 from txrocket.client._following import call_master, following
 from txrocket.client._lifecycle import Client
@@ -36,6 +38,22 @@ from txrocket.wire.requests import PushReply, SendReplyV2
 
 Selector = Callable[[Sequence[Queue], Message], Queue]
 
+_Method = TypeVar("_Method", bound=Callable[..., Deferred[Any]])
+
+
+def _with_middleware(method: _Method) -> _Method:
+    async def through(producer: "Producer", arguments: Any, keywords: Any) -> Any:
+        with producer._chain.sending_call(arguments, keywords) as sent:
+            return sent.note(await method(producer, sent.subject, *arguments[1:], **keywords))
+
+    @wraps(method)
+    def call(producer: "Producer", /, *arguments: Any, **keywords: Any) -> Deferred[Any]:
+        if producer._chain.links:
+            return Deferred.fromCoroutine(through(producer, arguments, keywords))
+        return method(producer, *arguments, **keywords)
+
+    return cast(_Method, call)
+
 
 class Producer(Client):
     """Sends messages. Stopping it waits for the sends that have been asked for.
@@ -57,6 +75,7 @@ class Producer(Client):
         max_message_bytes: int = 4 * 1024 * 1024,
         avoid_slow_brokers: bool = False,
         trace: bool = False,
+        middleware: Iterable[Middleware] = (),
         namespace: str | None = None,
         credentials: Credentials | None = None,
         tls: Tls | bool | None = None,
@@ -70,6 +89,7 @@ class Producer(Client):
         self._topics = list(
             map(session.checked_topic, [topics] if isinstance(topics, str) else topics)
         )
+        self._chain = Chain(middleware, group, namespace, lambda: session.client_id)
         self._timeout_s = timeout
         self._max_in_flight = max_in_flight
         self._encoder = Encoder(compression, max_message_bytes)
@@ -111,6 +131,7 @@ class Producer(Client):
         self._require()
         return list(await self._sender.queues(topic))
 
+    @_with_middleware
     def send(
         self,
         message: Message,
@@ -128,6 +149,7 @@ class Producer(Client):
         except Exception:
             return fail()
 
+    @_with_middleware
     @deferred
     async def send_oneway(
         self, message: Message, *, order_key: str | None = None, queue: Queue | None = None
@@ -136,6 +158,7 @@ class Producer(Client):
         choose = _chooser(message, order_key, queue, None)
         await self._deliver([self._encode(message)], choose, None, oneway=True)
 
+    @_with_middleware
     @deferred
     async def send_batch(
         self,
@@ -190,15 +213,20 @@ class Producer(Client):
 
         @deferred
         async def send_half() -> SendResult:
-            if message.delay_level or message.deliver_at:
-                raise InvalidArgument("a transaction's message cannot be delayed")
-            half = self._encode(message, TRAN_MSG="true", PGROUP=self._session.on_wire(self._group))
-            half.sys_flag |= MessageFlag.PREPARED
-            choose = _chooser(message, order_key, None, None)
-            result: SendResult = await self._deliver([half], choose, None, is_single=True)
-            return result
+            with self._chain.sending([message], is_transaction=True) as sending:
+                sending.results.append(
+                    half := await self._send_half(sending.messages[0], order_key)
+                )
+            return half
 
         return Transaction(send_half, partial(self._decide, message))
+
+    def _send_half(self, message: Message, order_key: str | None) -> Deferred[SendResult]:
+        if message.delay_level or message.deliver_at:
+            raise InvalidArgument("a transaction's message cannot be delayed")
+        half = self._encode(message, TRAN_MSG="true", PGROUP=self._session.on_wire(self._group))
+        half.sys_flag |= MessageFlag.PREPARED
+        return self._deliver([half], _chooser(message, order_key, None, None), None, is_single=True)
 
     async def _decide(self, message: Message, half: SendResult, commit: bool) -> None:
         offsets = half.queue_offset, log_offset_of_id(half.offset_message_id) or 0
@@ -207,6 +235,7 @@ class Producer(Client):
         if self._tracer:
             self._tracer.decided(message, half, commit)
 
+    @_with_middleware
     @deferred
     async def request(self, message: Message, *, timeout: float = 3) -> ReceivedMessage:
         """Send, and wait for what a consumer passes to `reply`. Fails with `Unanswered`."""

@@ -2,14 +2,17 @@
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from typing import Any, Generic, TypeVar
 
 from twisted.internet.defer import Deferred, succeed
 
 from txrocket._errors import NotRunning
+from txrocket._middleware import Middleware
+from txrocket.client._chain import Chain
 from txrocket.client._lifecycle import Client
+from txrocket.client.threaded.options import Options
 from txrocket.client.threaded.reactor_thread import ReactorThread
 
 _C = TypeVar("_C", bound=Client)
@@ -45,6 +48,13 @@ class ThreadedClient(Generic[_C]):
     @property
     def client_id(self) -> str:
         return self._running()[1].client_id
+
+    def _chain_of(self, middleware: Iterable[Middleware], group: str, options: Options) -> Chain:
+        return Chain(middleware, group, options.get("namespace"), self._latest_id)
+
+    def _latest_id(self) -> str:
+        """A handler may still be called while the client stops."""
+        return (self._client if hasattr(self, "_client") else self._running()[1]).client_id
 
     def _off_reactor(
         self, reactor_thread: ReactorThread, callback: Callable[[Any], Any], most_calls: int

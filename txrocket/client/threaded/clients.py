@@ -1,16 +1,17 @@
 """What the blocking and the asyncio class of each client share: all that does not wait."""
 
 from collections.abc import Awaitable, Callable
-from typing import Final, Generic, TypeVar
+from typing import Any, Final, Generic, TypeVar, overload
 
 from typing_extensions import Unpack
 
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.client._admin import Admin
+from txrocket.client.consuming.handlers import BatchHandler, Body, Handler, Handlers, SingleHandler
 from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.pull import PullConsumer
-from txrocket.client.consuming.push import DEFAULT_CONCURRENCY, Handler, PushConsumer
+from txrocket.client.consuming.push import DEFAULT_CONCURRENCY, PushConsumer
 from txrocket.client.popping.simple import SimpleConsumer
 from txrocket.client.producing.producer import Producer
 from txrocket.client.threaded.base import ThreadedClient
@@ -38,6 +39,9 @@ class ThreadedProducer(ThreadedClient[Producer], Generic[_Checked]):
         check_transaction: Callable[[ReceivedMessage], _Checked] | None = None,
         **options: Unpack[ProducerOptions],
     ) -> None:
+        # Middleware runs in the caller's thread, so the client on the reactor gets none.
+        self._chain = self._chain_of(options.pop("middleware", ()), group, options)
+
         def make(thread: ReactorThread) -> Producer:
             check = check_transaction and self._off_reactor(
                 thread, check_transaction, _CHECKS_AT_ONCE
@@ -52,27 +56,55 @@ class ThreadedProducer(ThreadedClient[Producer], Generic[_Checked]):
 class ThreadedPushConsumer(ThreadedClient[PushConsumer]):
     _restarts_after_fork = False
 
+    @overload
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: SingleHandler[Body],
+        *,
+        batch_size: None = None,
+        **options: Unpack[PushOptions],
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self,
+        namesrv: str | None,
+        group: str,
+        subscriptions: Subscriptions,
+        handler: BatchHandler[Body],
+        *,
+        batch_size: int,
+        **options: Unpack[PushOptions],
+    ) -> None: ...
+
     def __init__(
         self,
         namesrv: str | None,
         group: str,
         subscriptions: Subscriptions,
         handler: Handler,
+        *,
+        batch_size: int | None = None,
         **options: Unpack[PushOptions],
     ) -> None:
+        chain = self._chain_of(options.pop("middleware", ()), group, options)
+        wrapped = self._wrap(handler, Handlers(handler, batch_size is not None, chain))
+
         def make(thread: ReactorThread) -> PushConsumer:
             # With spares, as a call that has timed out keeps its thread until it returns.
             most_calls = 2 * options.get("concurrency", DEFAULT_CONCURRENCY)
-            handle = self._off_reactor(thread, handler, most_calls)
-            return PushConsumer(
-                namesrv, group, subscriptions, handle, reactor=thread.reactor, **options
-            )
+            handle = self._off_reactor(thread, wrapped, most_calls)
+            given: Any = {**options, "batch_size": batch_size, "reactor": thread.reactor}
+            return PushConsumer(namesrv, group, subscriptions, handle, **given)
 
-        self._check_handler(handler)
         super().__init__(make)
 
-    def _check_handler(self, handler: Handler) -> None:
-        """Raises InvalidArgument for one that this style cannot call."""
+    def _wrap(self, handler: Handler, forms: Handlers) -> Callable[[Any], object]:
+        """The form that this style calls. Raises InvalidArgument if it can call none."""
+        raise NotImplementedError
 
     @property
     def queues(self) -> list[Queue]:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import TypedDict
 
+from txrocket._middleware import Middleware
 from txrocket._values import Credentials, Tls
 from txrocket.client.consuming.positions import Place
 from txrocket.wire.allocation import Allocate
@@ -23,6 +24,7 @@ class ProducerOptions(Options, total=False):
     compression: Codec | None
     max_message_bytes: int
     avoid_slow_brokers: bool
+    middleware: Iterable[Middleware]
     trace: bool
 
 
@@ -37,11 +39,13 @@ class _ConsumerOptions(Options, total=False):
 
 
 class PushOptions(_ConsumerOptions, total=False):
+    """All but `batch_size`, on which the handler's type depends."""
+
+    middleware: Iterable[Middleware]
     orderly: bool
     pop: bool
     invisible_for: float
     concurrency: int
-    batch_size: int | None
     max_retries: int | None
     handler_timeout: float
     trace: bool

@@ -1,0 +1,3 @@
+from tests.support.styles import style
+
+__all__ = ["style"]
