@@ -8,8 +8,9 @@ from jh2.hyperframe.frame import GoAwayFrame
 from twisted.internet.task import Clock
 
 from tests.support.grpc import Http2Peer
-from txrocket.grpc.connection import MAX_HEADER_BYTES, MAX_STREAMS, GrpcConnection
+from txrocket.grpc.connection import GrpcConnection
 from txrocket.grpc.framing import PREFIX, framed, read_timeout_s, unframed
+from txrocket.grpc.http2 import MAX_HEADER_BYTES, MAX_STREAMS
 from txrocket.remoting.capacity import Capacity
 from txrocket.runtime.budget import PATIENCE_S
 from txrocket.wire.grpc_codes import GrpcStatus
@@ -217,17 +218,19 @@ def test_small_requests_are_refused_while_the_memory_is_gone():
     assert call(peer, framed(b"again")).status == GrpcStatus.OK
 
 
-def test_a_client_that_ignores_the_limit_on_calls_is_told_and_closed(peer, log):
+def test_a_call_beyond_the_limit_is_refused_and_the_others_go_on(echo, peer):
     peer.exchange()
     assert peer.http.remote_settings.max_concurrent_streams == MAX_STREAMS
     peer.http.remote_settings.max_concurrent_streams = 2 * MAX_STREAMS
     peer.http.remote_settings.acknowledge()
-    for _ in range(MAX_STREAMS + 1):
-        peer.open("/hold")
+    streams = [peer.open("/hold") for _ in range(MAX_STREAMS + 1)]
     peer.exchange()
-    assert peer.goodbye[1] == f"a connection may have {MAX_STREAMS} calls open"
-    assert not peer.transport.connected
-    assert peer.goodbye[1] in log.lines("warn")[0]
+    refused = {
+        each: peer.answers[each].reset_code for each in streams if peer.answers[each].is_over
+    }
+    assert refused == {streams[-1]: ErrorCodes.REFUSED_STREAM}
+    peer.cancel(streams[0])
+    assert call(peer, framed(b"next")).status == GrpcStatus.OK
 
 
 def test_too_many_header_bytes(peer):
@@ -292,3 +295,9 @@ def test_a_large_request_is_held_back_until_its_turn():
     call(peer, framed(bytes(4 * MIB)), "/hold")
     call(peer, framed(bytes(4 * MIB)), "/hold")
     assert peer.unsent_bytes(3) == 4 * MIB + 5 - 65535
+
+
+def test_replies_to_a_client_that_only_talks_do_not_pile_up(echo, peer):
+    peer.is_reading = False
+    answer = call(peer, framed(bytes(1000)) * 300, "/chat", ends=False)
+    assert (answer.reset_code, echo.budget.used) == (ErrorCodes.CANCEL, 0)

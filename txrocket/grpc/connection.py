@@ -1,23 +1,16 @@
 """One client's HTTP/2 connection, and the calls that are open on it."""
 
 import math
-from contextlib import suppress
-from typing import Any, Final, Protocol, cast
+from typing import Final, Protocol, cast
 
-import jh2.events as events
-from jh2.config import H2Configuration
-from jh2.connection import H2Connection
-from jh2.errors import ErrorCodes
-from jh2.exceptions import DenialOfServiceError, ProtocolError, TooManyStreamsError
-from jh2.hyperframe.frame import GoAwayFrame
-from jh2.settings import SettingCodes, Settings
 from twisted.internet import protocol, tcp
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IPushProducer, IReactorTime
 from zope.interface import implementer
 
 from txrocket._errors import Unanswered
-from txrocket.grpc.framing import CallFailed, Headers, read_timeout_s
+from txrocket.grpc.framing import NOT_GRPC_HEADERS, CallFailed, read_timeout_s
+from txrocket.grpc.http2 import Headers, Http2, Violation
 from txrocket.grpc.stream import Stream
 from txrocket.remoting.capacity import Capacity
 from txrocket.remoting.send_queue import SendQueue
@@ -25,18 +18,11 @@ from txrocket.runtime import twisted_internals
 from txrocket.runtime.timing import Alarm
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire.addresses import pack_host, plain_ip
-from txrocket.wire.errors import quoted
 from txrocket.wire.grpc_codes import GrpcStatus
 
-MAX_STREAMS: Final = 1000
-MAX_HEADER_BYTES: Final = 16 * 1024
-
-# Each stream's own window is what holds a client back, so the connection's is kept wide open.
-_WINDOW_BYTES: Final = 64 * 1024 * 1024
 _READ_BYTES: Final = 64 * 1024
 _MAX_WAITING_BYTES: Final = 1024 * 1024  # of replies, beyond which no more records are read
 _CLOSE_GRACE_S: Final = 1
-_PREFACE: Final = b"PRI * HTTP/2.0"
 
 
 class Service(Protocol):
@@ -44,35 +30,6 @@ class Service(Protocol):
         """May raise CallFailed."""
 
     def disconnected(self, connection: "GrpcConnection") -> None: ...
-
-
-class _Http2(H2Connection):  # type: ignore[misc]
-    DEFAULT_MAX_HEADER_LIST_SIZE = MAX_HEADER_BYTES
-    MAX_CLOSED_STREAMS = 4 * MAX_STREAMS
-
-    def __init__(self) -> None:
-        # gRPC needs few headers, and checks those. Checking all would be a third of a call's cost.
-        unchecked = dict.fromkeys(
-            (
-                f"{action}_{way}bound_headers"
-                for action in ("validate", "normalize")
-                for way in ("in", "out")
-            ),
-            False,
-        )
-        super().__init__(H2Configuration(client_side=False, **unchecked))
-        # The library's defaults are a browser's, and it takes them for the peer's too.
-        standard = {SettingCodes.INITIAL_WINDOW_SIZE: 65_535, SettingCodes.HEADER_TABLE_SIZE: 4096}
-        limits = {
-            SettingCodes.MAX_CONCURRENT_STREAMS: MAX_STREAMS,
-            SettingCodes.MAX_HEADER_LIST_SIZE: MAX_HEADER_BYTES,
-        }
-        self.local_settings = Settings(client=False, initial_values=standard | limits)
-        self.remote_settings = Settings(client=True, initial_values=standard)
-
-    def _receive_goaway_frame(self, frame: object) -> tuple[list[Any], list[Any]]:
-        """It says only that no new call will come. Node's SDK ends its open ones after that."""
-        return [], []
 
 
 @implementer(IPushProducer)
@@ -87,16 +44,16 @@ class GrpcConnection(protocol.Protocol):
         self._idle_timeout_s = idle_timeout_s
         self.budget = capacity.memory
         self._warn = capacity.warnings.warn
-        self._http = _Http2()
+        self.http = Http2(self)
         self._streams: dict[int, Stream] = {}
+        self._new: list[Stream] = []  # of this read
         self._waiting: dict[Stream, None] = {}  # for the client to open a window
         self._awaiting_room = Waiters()
         self._idle_alarm = Alarm(clock, self._close_if_idle)
         self._deadline_alarm = Alarm(clock, self._end_overdue)
         self._write_alarm = Alarm(clock, self._write)
-        self._is_reading = self._takes_calls = True
+        self._is_reading = True
         self._is_in_read = self._is_closing = False
-        self._beginning = b""
         self.is_open = False
         self.closed: Deferred[None] = Deferred()
 
@@ -115,8 +72,6 @@ class GrpcConnection(protocol.Protocol):
         self._heard_s = self._clock.seconds()
         if self._idle_timeout_s:
             self._idle_alarm.set(self._idle_timeout_s)
-        self._http.initiate_connection()
-        self._widen_window()  # these go out with the first answer, when any TLS is set up
 
     def connectionLost(self, reason: object = None) -> None:
         self._end_calls()
@@ -130,26 +85,19 @@ class GrpcConnection(protocol.Protocol):
         self._deadline_alarm.clear()
         self._write_alarm.clear()
         for stream in list(self._streams.values()):
-            self._forget(stream)
+            self.forget(stream)
         self._awaiting_room.wake_all()
 
     def stop_taking_requests(self) -> None:
         """The client is told to make its next call elsewhere. Open ones are still answered."""
-        if self.is_open and self._takes_calls:
-            self._say_goodbye(ErrorCodes.NO_ERROR, "")
-
-    def _say_goodbye(self, code: int, reason: str) -> None:
-        # The library's own way of saying so would also end the open calls.
-        self._takes_calls = False
-        self._write()
-        last_id = self._http.highest_inbound_stream_id
-        self._unsent.write(GoAwayFrame(0, last_id, code, reason.encode()).serialize())
+        if self.is_open:
+            self.http.say_goodbye()
+            self._write()
 
     def close(self) -> None:
         """Hang up once what has been written is sent, or soon anyway. `closed` then fires."""
         if self.is_open:
             self.stop_taking_requests()
-            self._write()
             self._end_calls()
             self._is_closing = True
             self._idle_alarm.set(_CLOSE_GRACE_S)
@@ -176,78 +124,55 @@ class GrpcConnection(protocol.Protocol):
         if not self.is_open:
             return
         self._heard_s = self._clock.seconds()
-        if len(self._beginning) < len(_PREFACE):
-            self._beginning += data[: len(_PREFACE) - len(self._beginning)]
-        try:
-            happenings = self._http.receive_data(data)
-        except ProtocolError as error:
-            self._refuse_peer(error)
-            return
         self._is_in_read = True
         try:
-            for event in happenings:
-                if self.is_open:
-                    self._note(event)
+            self.http.feed(data)
+        except Violation as error:
+            self._warn("Closing the gRPC connection with {peer}: {why}", peer=self.peer, why=error)
+            self.http.say_goodbye(error.code, str(error))
+            self.close()
         finally:
             self._is_in_read = False
+        new, self._new = self._new, []
+        for stream in new:
+            if stream.id in self._streams:  # most are over by now
+                stream.note_lasting()
+                if stream.deadline_s < math.inf:
+                    self._deadline_alarm.set_by(stream.deadline_s - self._heard_s)
         if self.is_open:
-            self._widen_window()
             self._write()
 
-    def _refuse_peer(self, error: ProtocolError) -> None:
-        reason = quoted(str(error))
-        if not _PREFACE.startswith(self._beginning):
-            reason = "this port speaks gRPC; a 4.x client needs a name server's address"
-        elif isinstance(error, TooManyStreamsError):
-            reason = f"a connection may have {MAX_STREAMS} calls open"
-        elif isinstance(error, DenialOfServiceError):
-            reason = f"a call's headers may take {MAX_HEADER_BYTES} bytes"
-        self._warn("Closing the gRPC connection with {peer}: {why}", peer=self.peer, why=reason)
-        self._http.clear_outbound_data_buffer()
-        self._say_goodbye(error.error_code, reason)
-        self.close()
-
-    def _note(self, event: Any) -> None:
-        kind = type(event)
-        if kind is events.RequestReceived:
-            self._begin(Stream(self, event.stream_id, event.headers))
-        elif kind is events.WindowUpdated or kind is events.RemoteSettingsChanged:
-            for waiting in list(self._waiting):
-                self.flush(waiting)
-            self._offer_room()
-        elif stream := self._streams.get(getattr(event, "stream_id", 0)):
-            try:
-                if kind is events.StreamReset:
-                    self._forget(stream)
-                elif kind is events.StreamEnded and stream.is_open:
-                    stream.note_end()
-                elif kind is events.DataReceived and stream.is_open:
-                    stream.note_data(event.data)
-            except CallFailed as failure:
-                stream.fail(failure.status, str(failure))
-
-    def _begin(self, stream: Stream) -> None:
-        self._streams[stream.id] = stream
-        if not self._takes_calls:
-            self.reset(stream, ErrorCodes.REFUSED_STREAM)
+    def stream_opened(self, stream_id: int, headers: Headers) -> None:
+        if not self.is_open:
             return
+        if not headers.get(b"content-type", b"").startswith(b"application/grpc"):
+            self.http.send_headers(stream_id, NOT_GRPC_HEADERS, is_last=True)
+            return
+        self._new.append(stream := Stream(self, stream_id, headers))
+        self._streams[stream_id] = stream
         try:
-            if not stream.headers.get(b"content-type", b"").startswith(b"application/grpc"):
-                with suppress(ProtocolError):
-                    self._http.send_headers(stream.id, [(b":status", b"415")], end_stream=True)
-                self.reset(stream, ErrorCodes.NO_ERROR)
-                return
-            if timeout := stream.headers.get(b"grpc-timeout"):
-                timeout_s = read_timeout_s(timeout)
-                stream.deadline_s = self._heard_s + timeout_s
-                self._deadline_alarm.set_by(timeout_s)
+            if timeout := headers.get(b"grpc-timeout"):
+                stream.deadline_s = self._heard_s + read_timeout_s(timeout)
             self._service.begin(stream)
         except CallFailed as failure:
             stream.fail(failure.status, str(failure))
 
-    def _widen_window(self) -> None:
-        if (window := self._http.inbound_flow_control_window) < _WINDOW_BYTES // 2:
-            self._http.increment_flow_control_window(_WINDOW_BYTES - window)
+    def stream_data(self, stream_id: int, data: bytes, is_last: bool) -> None:
+        if (stream := self._streams.get(stream_id)) and stream.is_open:
+            try:
+                stream.note_data(data, is_last)
+            except CallFailed as failure:
+                stream.fail(failure.status, str(failure))
+
+    def stream_reset(self, stream_id: int) -> None:
+        if stream := self._streams.get(stream_id):
+            self.forget(stream)
+
+    def windows_widened(self) -> None:
+        for stream in list(self._waiting):
+            if stream in self._waiting:
+                stream.write_some()
+        self._offer_room()
 
     def _end_overdue(self) -> None:
         now_s = self._clock.seconds()
@@ -257,60 +182,21 @@ class GrpcConnection(protocol.Protocol):
         if next_s < math.inf:
             self._deadline_alarm.set(next_s - now_s)
 
-    # For streams. The library has seen all of a read before we act on its first frame, so it may
-    # know a stream to be reset of which we are yet to hear.
+    # For streams
 
-    def let_send(self, stream: Stream, size: int) -> None:
-        with suppress(KeyError, ProtocolError):
-            self._http.increment_flow_control_window(size, stream.id)
-        self._write_soon()
-
-    def flush(self, stream: Stream) -> None:
-        try:
-            stream.write_some()
-        except ProtocolError:
-            self._forget(stream)
-        if stream.unsent_bytes:
+    def note_waiting(self, stream: Stream, is_waiting: bool) -> None:
+        """Whether it has a reply that the client's window does not yet allow."""
+        if is_waiting:
             self._waiting[stream] = None
         else:
             self._waiting.pop(stream, None)
-        self._write_soon()
 
-    def is_waiting(self, stream: Stream) -> bool:
-        return stream in self._waiting
-
-    def write_headers(self, stream: Stream, headers: Headers) -> None:
-        self._http.send_headers(stream.id, headers)
-
-    def write_data(self, stream: Stream, data: memoryview) -> int:
-        """One frame of it, if the windows allow. Returns how much that was."""
-        http = self._http
-        size = min(
-            len(data), http.local_flow_control_window(stream.id), http.max_outbound_frame_size
-        )
-        if size <= 0:
-            return 0
-        http.send_data(stream.id, bytes(data[:size]))
-        return int(size)
-
-    def write_trailers(self, stream: Stream, trailers: Headers) -> None:
-        self._http.send_headers(stream.id, trailers, end_stream=True)
-        if stream.is_sending:
-            self.reset(stream, ErrorCodes.NO_ERROR)
-        else:
-            self._forget(stream)
-
-    def reset(self, stream: Stream, code: int = ErrorCodes.CANCEL) -> None:
-        with suppress(ProtocolError):
-            self._http.reset_stream(stream.id, code)
-        self._forget(stream)
-        self._write_soon()
-
-    def _forget(self, stream: Stream) -> None:
+    def forget(self, stream: Stream) -> None:
         self._streams.pop(stream.id, None)
-        self._waiting.pop(stream, None)
+        if stream in self._waiting:
+            del self._waiting[stream]
+            self._offer_room()
         stream.note_gone()
-        self._offer_room()
 
     # Output
 
@@ -331,13 +217,15 @@ class GrpcConnection(protocol.Protocol):
         if self._awaiting_room:
             self._awaiting_room.wake_while(lambda: self.has_room)
 
-    def _write_soon(self) -> None:
+    def write_soon(self) -> None:
         """With the other replies of this read, or of this turn of the reactor."""
         if self.is_open and not self._is_in_read:
             self._write_alarm.set_by(0)
 
     def _write(self) -> None:
-        if data := self._http.data_to_send():
+        if output := self.http.output:
+            data = b"".join(output)
+            output.clear()
             self._unsent.write(data)
         if self._unsent.is_busy and self._is_reading:
             self._is_reading = False

@@ -7,14 +7,16 @@ from typing import Final
 from urllib.parse import quote
 
 from txrocket._errors import RocketError
+from txrocket.grpc.http2 import header_block
 from txrocket.wire.grpc_codes import GrpcStatus
 
 PREFIX: Final = struct.Struct(">?I")  # whether the message is compressed, and its length
 
-Headers = list[tuple[bytes, bytes]]
+REPLY_HEADERS: Final = header_block({b":status": b"200", b"content-type": b"application/grpc"})
+SUCCESS_TRAILERS: Final = header_block({b"grpc-status": b"0"})
+NOT_GRPC_HEADERS: Final = header_block({b":status": b"415"})
 
-REPLY_HEADERS: Final[Headers] = [(b":status", b"200"), (b"content-type", b"application/grpc")]
-
+_MAX_REASON_LENGTH: Final = 500  # so that trailers fit in a frame
 _TIMEOUT: Final = re.compile(rb"([0-9]{1,8})([HMSmun])")
 _UNITS_S: Final = {b"H": 3600, b"M": 60, b"S": 1, b"m": 1e-3, b"u": 1e-6, b"n": 1e-9}
 
@@ -45,6 +47,6 @@ def read_timeout_s(header: bytes) -> float:
     return int(match[1]) * _UNITS_S[match[2]]
 
 
-def trailers(status: GrpcStatus, reason: str) -> Headers:
-    fields = [(b"grpc-status", b"%d" % status)]
-    return [*fields, (b"grpc-message", quote(reason, " ,:;'()/").encode())] if reason else fields
+def failure_trailers(status: GrpcStatus, reason: str) -> bytes:
+    text = quote(reason[:_MAX_REASON_LENGTH], " ,:;'()/")
+    return header_block({b"grpc-status": b"%d" % status, b"grpc-message": text.encode()})

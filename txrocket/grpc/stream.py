@@ -1,22 +1,28 @@
 """One call: its request as it is gathered, and its reply as it waits to be sent."""
 
 import math
-from collections import deque
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final
 
 from twisted.internet.defer import CancelledError, Deferred
 
-from txrocket.grpc.framing import PREFIX, REPLY_HEADERS, CallFailed, Headers, trailers
+from txrocket.grpc.framing import (
+    PREFIX,
+    REPLY_HEADERS,
+    SUCCESS_TRAILERS,
+    CallFailed,
+    failure_trailers,
+)
+from txrocket.grpc.http2 import ErrorCode, Headers
 from txrocket.runtime.budget import SMALL_BYTES
 from txrocket.wire.grpc_codes import GrpcStatus
 
 if TYPE_CHECKING:
     from txrocket.grpc.connection import GrpcConnection
 
-_OVERHEAD_BYTES: Final = 4096  # of an open call, beside its messages
+_OVERHEAD_BYTES: Final = 4096  # of an open call, beside its headers and messages
+_MAX_UNREAD_SENDS: Final = 100
 _COPIES: Final = 2  # of a request: as it came, and decoded
-_SUCCESS: Final = trailers(GrpcStatus.OK, "")
 
 
 def _nothing(*_: object) -> None:
@@ -25,82 +31,97 @@ def _nothing(*_: object) -> None:
 
 class Stream:
     """A service first calls `expect` or `finish`. Whatever it does after the end is ignored.
-    `expect` and the notes of what the client has sent may raise CallFailed.
+    `expect` and `note_data` may raise CallFailed.
 
-    All that a stream holds is charged to the budget until it ends. A client may send only the
-    first 64 KiB of a larger message before the budget has room for all of it.
+    One that outlasts the read that brought it is charged to the budget with all that it holds. A
+    client may send only the first 64 KiB of a larger message before there is room for all of it.
     """
 
-    __slots__ = (
-        *("_charged", "_has_begun", "_is_many", "_max_bytes", "_on_message", "_parts", "_size"),
-        *("_trailers", "_turn", "_unsent", "_wanted", "connection", "deadline_s", "headers", "id"),
-        *("is_open", "is_sending", "on_abort", "unsent_bytes", "_is_admitted"),
-    )
+    deadline_s = math.inf
+    is_open = True  # until it is finished, cancelled or lost
+    on_abort: Callable[[], object] = staticmethod(_nothing)  # if it ends without a `finish`
+    unsent_bytes = 0
+
+    # Most calls never change these.
+    _is_sending = True  # whether the client is
+    _is_lasting = _is_admitted = _has_begun = _is_watched = _is_many = False
+    _charged = _unread_sends = 0
+    _size = _wanted = 0  # of the message that is coming: so far, and in all
+    _taken_bytes = 0  # of the one that the service has
+    _turn: Deferred[bool] | None = None
+    _unsent = _trailers = b""
 
     def __init__(self, connection: "GrpcConnection", stream_id: int, headers: Headers) -> None:
         self.connection = connection
         self.id = stream_id
-        self.headers = dict(headers)
-        self.deadline_s = math.inf
-        self.is_open = True  # until it is finished, cancelled or lost
-        self.is_sending = True  # whether the client is
-        self.on_abort: Callable[[], object] = _nothing  # if it ends without a `finish`
+        self.headers = headers
         self._parts: list[bytes] = []
-        self._size = self._wanted = self._charged = self.unsent_bytes = 0
-        self._turn: Deferred[bool] | None = None
-        self._unsent: deque[memoryview] = deque()
-        self._trailers: Headers | None = None
-        self._has_begun = self._is_admitted = False
 
     def expect(
         self, on_message: Callable[[bytes], object], max_bytes: int, many: bool = False
     ) -> None:
         """Take exactly one message, or else `many` for as long as the call lasts."""
-        self._check_memory(_OVERHEAD_BYTES)
-        self._on_message, self._max_bytes, self._is_many = on_message, max_bytes, many
-        self._charge(_OVERHEAD_BYTES + sum(map(len, self.headers.values())))
-        if not many:
-            self.connection.budget.watch(self, self._give_up)
-
-    def _check_memory(self, size: int) -> None:
-        """A small request comes unasked, so it cannot be made to wait for its memory."""
-        if not (budget := self.connection.budget).fits(size):
+        budget = self.connection.budget
+        if not budget.fits(SMALL_BYTES):  # which comes unasked, and so cannot be made to wait
             if not budget.waiting:
-                budget.wait(size)  # which has the budget look for stalled calls to end
+                budget.wait(SMALL_BYTES)  # this has the budget look for stalled calls to end
             raise CallFailed(GrpcStatus.RESOURCE_EXHAUSTED, "the broker is short of memory")
+        self._on_message, self._max_bytes, self._is_many = on_message, max_bytes, many
 
-    def _charge(self, size: int) -> None:
-        self._charged += size
-        self.connection.budget.charge(size)
+    # Memory
+
+    def note_lasting(self) -> None:
+        self._is_lasting = True
+        self._own_bytes = _OVERHEAD_BYTES + sum(map(len, [*self.headers, *self.headers.values()]))
+        self._account()
+
+    def _account(self, has_moved: bool = True) -> None:
+        """Charge what it holds now, and have it watched while that waits on the client."""
+        budget = self.connection.budget
+        coming = _COPIES * self._wanted if self._is_admitted else self._size
+        own = self._own_bytes if self._is_lasting else 0
+        size = own + coming + _COPIES * self._taken_bytes + len(self._unsent)
+        budget.charge(size - self._charged)
+        self._charged = size
+        is_owed = self.is_open and self._is_sending and (self._size or not self._is_many)
+        if not (self._unsent or (is_owed and not self._turn)):
+            budget.unwatch(self)
+            self._is_watched = False
+        elif has_moved or not self._is_watched:
+            budget.watch(self, self._give_up)
+            self._is_watched = True
+
+    def _give_up(self) -> None:
+        self.fail(GrpcStatus.RESOURCE_EXHAUSTED, "the call stalled while others wait for memory")
 
     # The request
 
-    def note_data(self, data: bytes) -> None:
+    def note_data(self, data: bytes, is_last: bool) -> None:
         self._parts.append(data)
         self._size += len(data)
-        if not self._is_admitted:
-            self._charge(len(data))
         while self.is_open and self._size >= PREFIX.size:
             if not self._wanted:
                 self._begin_message()
-            if self._size < self._wanted:
+            if self._size < self._wanted or not self._is_many:
                 break
-            if not self._is_many:
-                if self._size > self._wanted:
-                    raise CallFailed(GrpcStatus.INVALID_ARGUMENT, "this call takes one message")
-                break
-            self._take_one_of_many()
-        if self.is_open and self._size < self._wanted and not self._turn:
-            self.connection.budget.watch(self, self._give_up)
+            self.connection.http.let_send(self.id, self._wanted)
+            self._on_message(self._take_message())
+        if self._wanted and self._size > self._wanted:
+            raise CallFailed(GrpcStatus.INVALID_ARGUMENT, "this call takes one message")
+        if is_last and self.is_open:
+            self._end_request()
+        if self._is_lasting:
+            self._account(has_moved=bool(data))
 
-    def note_end(self) -> None:
-        self.is_sending = False
+    def _end_request(self) -> None:
+        self._is_sending = False
         if self._size != self._wanted or not (self._size or self._is_many):
             raise CallFailed(GrpcStatus.INVALID_ARGUMENT, "the request ends before its message")
         if self._is_many:
             self.on_abort()
             self.finish()
         else:
+            self._taken_bytes = self._size
             self._on_message(self._take_message())
 
     def _begin_message(self) -> None:
@@ -112,113 +133,91 @@ class Stream:
             reason = f"the request has {length} bytes; the limit is {self._max_bytes}"
             raise CallFailed(GrpcStatus.RESOURCE_EXHAUSTED, reason)
         self._wanted, budget = PREFIX.size + length, self.connection.budget
-        if self._wanted <= SMALL_BYTES:
-            self._check_memory(self._wanted)
         if self._size >= self._wanted:
             return
         if self._wanted <= SMALL_BYTES or budget.fits(_COPIES * self._wanted):
             self._admit()
         else:
-            budget.unwatch(self)
             self._turn = budget.wait(_COPIES * self._wanted, holds_some=True)
             self._turn.addCallbacks(self._admit, lambda failure: failure.trap(CancelledError))
 
     def _admit(self, _: object = None) -> None:
         self._turn, self._is_admitted = None, True
-        self._charge(_COPIES * self._wanted - self._size)
-        self.connection.budget.watch(self, self._give_up)
-        self.connection.let_send(self, self._wanted)
+        self._account()
+        self.connection.http.let_send(self.id, self._wanted)
+        self.connection.write_soon()
 
     def _take_message(self) -> bytes:
-        self._stop_waiting()
-        self._is_admitted = False
+        if self._turn:  # a client's window for earlier messages has let it through
+            self._stop_waiting()
         data, wanted = b"".join(self._parts), self._wanted
         self._parts, self._size, self._wanted = [data[wanted:]], len(data) - wanted, 0
+        self._is_admitted = False
         return data[PREFIX.size : wanted]
 
-    def _take_one_of_many(self) -> None:
-        self.connection.let_send(self, self._wanted)
-        message = self._take_message()
-        self._release_request()
-        self._on_message(message)
-
-    def _release_request(self) -> None:
-        self._charge(_OVERHEAD_BYTES + self._size + self.unsent_bytes - self._charged)
-
     def _stop_waiting(self) -> None:
-        self.connection.budget.unwatch(self)
         if turn := self._turn:
             self._turn = None
             turn.cancel()
-
-    def _give_up(self) -> None:
-        self.fail(GrpcStatus.RESOURCE_EXHAUSTED, "the call stalled while others wait for memory")
 
     # The reply
 
     def send(self, body: bytes) -> None:
         """`body` is any number of framed messages."""
-        if self.is_open:
-            self._queue(body)
-            self.connection.flush(self)
+        self._unread_sends = self._unread_sends + 1 if self._unsent else 0
+        if self._unread_sends > _MAX_UNREAD_SENDS:
+            self.fail(GrpcStatus.RESOURCE_EXHAUSTED, "the client does not read its replies")
+        elif self.is_open:
+            self._unsent += body
+            self.unsent_bytes += len(body)
+            self.write_some()
 
     def finish(self, body: bytes = b"") -> None:
         if self.is_open:
-            self.is_open, self._trailers = False, _SUCCESS
-            self._stop_waiting()
-            self._release_request()
-            self._queue(body)
-            self.connection.flush(self)
+            self._trailers, self._taken_bytes = SUCCESS_TRAILERS, 0
+            self._unsent += body
+            self.unsent_bytes += len(body)
+            self.is_open = False
+            self.write_some()
 
     def fail(self, status: GrpcStatus, reason: str) -> None:
         """End it now, whatever is still unsent."""
         if self._unsent:
-            self.connection.reset(self)
+            self.connection.http.reset(self.id, ErrorCode.CANCEL)
+            self.connection.write_soon()
+            self.connection.forget(self)
         elif self.is_open:
-            self.is_open, self._trailers = False, trailers(status, reason)
-            self.on_abort()
-            self.connection.flush(self)
-
-    def _queue(self, body: bytes) -> None:
-        if body:
-            self._unsent.append(memoryview(body))
-            self.unsent_bytes += len(body)
-            self._charge(len(body))
+            self.is_open, self._trailers = False, failure_trailers(status, reason)
+            self.write_some()
 
     def write_some(self) -> None:
-        """As much as the client's windows allow. The connection calls this."""
-        connection = self.connection
-        if not self._has_begun:
+        """As much as the client's windows allow."""
+        connection, http, taken = self.connection, self.connection.http, 0
+        if not self._has_begun and (self._unsent or not self._trailers):
             self._has_begun = True
-            if self._trailers and not self._unsent:
-                connection.write_trailers(self, REPLY_HEADERS + self._trailers)
-                return
-            connection.write_headers(self, REPLY_HEADERS)
-        before = self.unsent_bytes
-        while self._unsent and (taken := connection.write_data(self, self._unsent[0])):
+            http.send_headers(self.id, REPLY_HEADERS)
+        if unsent := self._unsent:
+            taken = http.send_data(self.id, unsent, len(unsent) - self.unsent_bytes)
             self.unsent_bytes -= taken
-            if taken < len(self._unsent[0]):
-                self._unsent[0] = self._unsent[0][taken:]
-            else:
-                self._unsent.popleft()
+            self._unsent = unsent if self.unsent_bytes else b""
+        connection.write_soon()
         if self._trailers and not self._unsent:
-            connection.write_trailers(self, self._trailers)
-            return
-        self._charge(self.unsent_bytes - before)
-        if not self._unsent:
-            connection.budget.unwatch(self)
-        elif self.unsent_bytes < before or not connection.is_waiting(self):
-            connection.budget.watch(self, self._give_up)
+            block = self._trailers if self._has_begun else REPLY_HEADERS + self._trailers
+            http.send_headers(self.id, block, is_last=True)
+            connection.forget(self)
+        else:
+            connection.note_waiting(self, bool(self._unsent))
+            self._account(has_moved=taken > 0)
 
     def note_gone(self) -> None:
         """The connection has forgotten it."""
-        self._stop_waiting()
-        self._charge(-self._charged)
-        self._parts.clear()
-        self._unsent.clear()
-        self.unsent_bytes = 0
-        was_open, on_abort = self.is_open, self.on_abort
-        self.is_open = self.is_sending = False
+        if self._charged or self._turn:
+            self._stop_waiting()
+            self.connection.budget.unwatch(self)
+            self.connection.budget.charge(-self._charged)
+        on_abort = self.on_abort if self._trailers is not SUCCESS_TRAILERS else _nothing
+        self.is_open = self._is_lasting = False
+        self._charged = self._size = self._wanted = self.unsent_bytes = 0
+        self._parts, self._unsent = [], b""
         self.on_abort = self._on_message = _nothing  # or each call would leave a cycle behind
-        if was_open:
-            on_abort()
+        on_abort()
