@@ -12,6 +12,7 @@
     <module>client-4.7.1</module>
     <module>client-4.9.7</module>
     <module>client-5.3.3</module>
+    <module>client-otel-4.9.7</module>
     <module>client-tools-5.3.3</module>
     <module>client-tools-5.5.1</module>
     <module>junit-example</module>

@@ -2,31 +2,14 @@ from datetime import datetime, timezone
 
 import pytest
 from opentelemetry import baggage, context, trace
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from tests.support.live import wait_until
+from tests.support.spans import Spans
 from txrocket import Message, Refusal, blocking
 from txrocket.otel import Tracing
 
 TRACE_ID = "0af7651916cd43dd8448eb211c80319c"
 PARENT = f"00-{TRACE_ID}-b7ad6b7169203331-01"
-
-
-class Spans:
-    def __init__(self):
-        self._exporter, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
-        provider.add_span_processor(SimpleSpanProcessor(self._exporter))
-        self.tracer, self.middleware = provider.get_tracer("test"), [Tracing(provider)]
-
-    def named(self, name, count=1):
-        def found():
-            return [span for span in self._exporter.get_finished_spans() if span.name == name]
-
-        wait_until(lambda: len(found()) >= count)
-        return found()
 
 
 @pytest.fixture
