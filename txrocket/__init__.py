@@ -3,6 +3,7 @@
 The clients are in `txrocket.client` (Deferreds), `txrocket.aio` and `txrocket.blocking`.
 """
 
+from txrocket._backoff import Backoff
 from txrocket._errors import (
     GiveUp,
     HandleExpired,
@@ -13,23 +14,29 @@ from txrocket._errors import (
     Retry,
     RocketError,
     TopicNotFound,
+    TopicUnavailable,
+    TransactionConflict,
     Unanswered,
     UndecodableBody,
 )
 from txrocket._middleware import Handling, Middleware, Sending
 from txrocket._received import ReceivedMessage
+from txrocket._stats import Health, ProducerStats
 from txrocket._values import Credentials, Message, Queue, SendResult, SendStatus, Sql, Tls
 
 __all__ = [
+    "Backoff",
     "Credentials",
     "GiveUp",
     "HandleExpired",
     "Handling",
+    "Health",
     "InvalidArgument",
     "Message",
     "Middleware",
     "NotRunning",
     "NotSupported",
+    "ProducerStats",
     "Queue",
     "ReceivedMessage",
     "Refusal",
@@ -41,6 +48,8 @@ __all__ = [
     "Sql",
     "Tls",
     "TopicNotFound",
+    "TopicUnavailable",
+    "TransactionConflict",
     "Unanswered",
     "UndecodableBody",
 ]

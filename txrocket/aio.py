@@ -170,6 +170,7 @@ class SimpleConsumer(_Async[client.SimpleConsumer], ThreadedSimpleConsumer):
     receive = _awaits(client.SimpleConsumer.receive)
     ack = _awaits(client.SimpleConsumer.ack)
     retry = _awaits(client.SimpleConsumer.retry)
+    give_up = _awaits(client.SimpleConsumer.give_up)
     extend = _awaits(client.SimpleConsumer.extend)
 
 

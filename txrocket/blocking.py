@@ -194,6 +194,7 @@ class SimpleConsumer(_Blocking[client.SimpleConsumer], ThreadedSimpleConsumer):
     receive = _blocks(client.SimpleConsumer.receive)
     ack = _blocks(client.SimpleConsumer.ack)
     retry = _blocks(client.SimpleConsumer.retry)
+    give_up = _blocks(client.SimpleConsumer.give_up)
     extend = _blocks(client.SimpleConsumer.extend)
 
 

@@ -63,7 +63,10 @@ def test_an_impossible_time_is_refused(client, properties, cause):
 
 
 def test_the_heartbeat_response_says_that_there_are_timers(client):
-    assert client.join_producers().fields == {"timers": "true"}
+    assert client.join_producers().fields.items() >= {
+        ("timers", "true"),
+        ("transactionTimers", "true"),
+    }
 
 
 def test_a_timer_a_year_off_outlives_restarts(rig, client):

@@ -144,7 +144,9 @@ def test_traces_join_the_timeline(page, rocketmq):
 def test_markup_in_every_field_stays_text(page, rocketmq, running, kill_one):
     labels = {"tag": f"tag{MARKUP}", "keys": ["k", f"key{MARKUP}"]}
     properties = {f"name{MARKUP}": f"value{MARKUP}"}
-    kill_one(Message("Orders", f"</pre>body{MARKUP}", properties=properties, **labels))
+    kill_one(
+        Message("Orders", f"</pre>body{MARKUP}", properties=properties, **labels), f"why{MARKUP}"
+    )
     [dead] = rocketmq.dead_letters("billing")
     for _ in range(2):
         client = running(LiveClient(rocketmq.brokers["broker-a"]))
@@ -153,8 +155,8 @@ def test_markup_in_every_field_stays_text(page, rocketmq, running, kill_one):
     for path, fields in {
         "/topics/Orders/tail": "tag key body",
         "/messages?q=k": "tag key body",
-        f"/message?id={dead.offset_message_id}": "tag key body name value",
-        "/dead-letters/billing": "tag key body",
+        f"/message?id={dead.offset_message_id}": "tag key body name value why",
+        "/dead-letters/billing": "tag key body why",
         "/groups/billing": "id filter",
         "/": "id",
         f"/topics/no{MARKUP.replace('/', '%2F')}": "",

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.command import complaint, run, value, values
-from txrocket import Message, Sql, blocking
+from txrocket import GiveUp, Message, Retry, Sql, blocking
 
 ORDER = Message("Orders", "x", tag="paid", keys="order-7", properties={"amount": "3"})
 
@@ -104,3 +104,21 @@ def test_a_dead_letter_whose_original_has_expired(rocketmq, running, producer):
 
 def test_an_unknown_id_is_a_failure(rocketmq):
     assert "never stored, has expired" in complaint("explain " + "7F" * 16)
+
+
+def test_a_retry_at_a_time_and_the_reason_for_a_dead_letter(rocketmq, running, producer):
+    def handle(message):
+        raise GiveUp("the card has expired") if message.retry_count else Retry(after=100)
+
+    running(blocking.PushConsumer(None, "billing", {"Orders": "*"}, handle))
+    producer.send(ORDER)
+    rocketmq.wait_for_delayed()
+    assert fates()["billing"] == ("retrying", 1, "its next try is not due yet")
+    assert "failed in group billing; retry 1 waits until 20" in run("explain order-7").out
+    rocketmq.advance(100)
+    rocketmq.wait_for_dead_letters("billing")
+    assert "dead letter of group billing: the card has expired" in run("explain order-7").out
+    assert "\n  failed: the card has expired" in run("dlq list billing").out
+    assert [each["failure"] for each in values("dlq list billing")] == ["the card has expired"]
+    run("dlq resend --yes billing")
+    assert rocketmq.messages("%RETRY%billing")[-1].failure is None

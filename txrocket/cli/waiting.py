@@ -61,11 +61,12 @@ def dlq() -> None:
 @_count
 @on_cluster
 def list_dead(invocation: Invocation, group: str, with_resent: bool, count: int | None) -> None:
-    """List them, each with the topic that it was sent to."""
+    """List them, each with the topic that it was sent to and why it failed."""
     dead = DeadLetters(invocation.operator, group)
     invocation.wait(dead.find, with_resent)
     for message in islice(chain.from_iterable(invocation.each(dead.pages())), count):
-        invocation.output.result(as_json(message), f"{message.topic} {summary(message)}")
+        why = [f"  failed: {message.failure}"] if message.failure else []
+        invocation.output.result(as_json(message), f"{message.topic} {summary(message)}", *why)
 
 
 @dlq.command()

@@ -24,6 +24,7 @@ def as_json(message: ReceivedMessage) -> dict[str, Any]:
         "queue_offset": message.queue_offset,
         "retry_count": message.retry_count,
         "stored_at": message.stored_at,
+        **({"failure": message.failure} if message.failure else {}),
     }
 
 
@@ -57,6 +58,7 @@ class Line(msgspec.Struct, forbid_unknown_fields=True):
     queue_offset: Any = None
     retry_count: Any = None
     stored_at: Any = None
+    failure: Any = None
 
 
 def read_message(text: bytes, topic: str | None) -> tuple[Message, Line]:

@@ -135,7 +135,11 @@ def _failing_group(copy: ReceivedMessage) -> str:
 def _describe(copy: ReceivedMessage) -> str:
     queue, properties, group = copy.queue, copy._record.properties, _failing_group(copy)
     if queue.topic.startswith(names.DEAD_LETTER_PREFIX):
-        return f"became a dead letter of group {group}"
+        return f"became a dead letter of group {group}" + (
+            f": {copy.failure}" if copy.failure else ""
+        )
+    if group and queue.topic == names.TIMER_TOPIC:
+        return f"failed in group {group}; retry {copy.retry_count} waits until {_due(copy)}"
     if group and queue.topic in _WAITING_TOPICS:
         return (
             f"failed in group {group}; retry {copy.retry_count} waits at delay level {queue.id + 1}"
@@ -143,8 +147,7 @@ def _describe(copy: ReceivedMessage) -> str:
     if group:
         return f"was given to group {group} again, as retry {copy.retry_count}"
     if queue.topic == names.TIMER_TOPIC:
-        due = datetime.fromtimestamp(int(properties[p.TIMER_OUT_MS]) / 1000, timezone.utc)
-        return f"waits until {due.astimezone():%Y-%m-%d %H:%M:%S}"
+        return f"waits until {_due(copy)}"
     return {
         names.SCHEDULE_TOPIC: f"waits at delay level {queue.id + 1}",
         names.HALF_TOPIC: f"was sent in a transaction of group {properties.get(p.PGROUP)}",
@@ -152,6 +155,11 @@ def _describe(copy: ReceivedMessage) -> str:
     }.get(
         queue.topic, f"is at offset {copy.queue_offset} of {queue.topic} {queue.broker}/{queue.id}"
     )
+
+
+def _due(timer: ReceivedMessage) -> str:
+    due = datetime.fromtimestamp(int(timer._record.properties[p.TIMER_OUT_MS]) / 1000, timezone.utc)
+    return f"{due.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def _state_without_original(last: ReceivedMessage) -> tuple[State, str | None]:

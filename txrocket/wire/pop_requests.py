@@ -55,6 +55,7 @@ class ChangeInvisibleTime(Ack):
     # txrocket's own field: the message was not tried, so its return is not a failure.
     untried: bool = False
     suspend: bool | None = None  # the same, from 5.5
+    failure: str | None = None  # also ours: it becomes a dead letter at once, for this reason
 
 
 class BatchAck(Request):

@@ -253,6 +253,9 @@ class SendBack(Request):
     max_reconsume_times: Int32 | None = None
     origin_msg_id: str | None = None
     origin_topic: str | None = None  # Apache 5 fails without it
+    # txrocket's own fields: the wait, in place of a level's, and the reason for a dead letter.
+    delay_ms: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] | None = None
+    failure: str | None = None
 
 
 class EndTransaction(Request):
@@ -263,6 +266,8 @@ class EndTransaction(Request):
     commit_or_rollback: Int32
     msg_id: str | None = None
     from_transaction_check: bool = False
+    # txrocket's own field: a half message that is not there is an `outcome`, not a refusal.
+    with_outcome: bool | None = None
 
 
 class ResumeCheck(Request):

@@ -21,6 +21,7 @@ from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import Perm, TopicFlag
 from txrocket.wire.errors import BadRequest, quoted
+from txrocket.wire.failures import note_failure
 from txrocket.wire.names import DEAD_LETTER_PREFIX, INTERNAL_TOPICS, RETRY_PREFIX, check_retries_fit
 from txrocket.wire.records import Record, encode_properties, goes_by
 
@@ -35,6 +36,8 @@ class FailedMessage(NamedTuple):
     delay_level: int = 0  # 0 leaves it to the count of retries, and below 0 there is none
     max_retries: int | None = None  # if not the group's
     unit_mode: bool = False
+    delay_ms: int | None = None  # in place of the level
+    reason: str | None = None  # for its dead letter
 
 
 class Retries:
@@ -72,6 +75,7 @@ class Retries:
         retry = _copy_of(failed, failures=1)
         if failure.delay_level < 0 or failed.reconsume_times >= _limit(group, failure.max_retries):
             self._set_aside(retry, group)
+            note_failure(retry.properties, failure.reason)
         else:
             check_retries_fit(failure.group)
             sys_flag = TopicFlag.UNIT_SUB if failure.unit_mode else 0
@@ -83,7 +87,10 @@ class Retries:
             retry.topic = topic.topic_name
             retry.queue_id = failed.queue_offset % max(topic.write_queue_nums, 1)
             level = failure.delay_level or FIRST_RETRY_LEVEL + max(failed.reconsume_times, 0)
-            self._parking.delay(retry, level)
+            if failure.delay_ms is None:
+                self._parking.delay(retry, level)
+            else:
+                self._parking.delay_for(retry, failure.delay_ms)
         commit = self._log.writer.append(RecordBatch([retry], is_new=True))
         self._sent_back.current[retry.properties[p.RETRY_TOPIC], failure.group].add(
             Tally(1, len(failed.body), 1)
@@ -113,10 +120,13 @@ class Retries:
             self._set_aside(record, group)
         return is_spent
 
-    def dead_letter(self, record: Record, group: GroupConfig, failures: int) -> Record:
+    def dead_letter(
+        self, record: Record, group: GroupConfig, failures: int, reason: str | None = None
+    ) -> Record:
         """For the caller to store. Raises a `Refusal` if there can be none."""
         letter = _copy_of(record, failures)
         self._set_aside(letter, group)
+        note_failure(letter.properties, reason)
         encode_properties(letter.properties)
         return letter
 

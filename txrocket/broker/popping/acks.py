@@ -115,11 +115,13 @@ class Acks:
         self._ledgers.note_change(ledger)
         return True
 
-    async def give_up(self, session: ClientSession, handle: Handle) -> None:
+    async def give_up(
+        self, session: ClientSession, handle: Handle, reason: str | None = None
+    ) -> None:
         """Return once it is stored as a dead letter, whatever attempts it had left."""
         session.require_reader(handle.group, handle.key[0])
         await self._enter()
-        await self._returns.bury_now(*self._hidden(handle, now_ms(self._clock)))
+        await self._returns.bury_now(*self._hidden(handle, now_ms(self._clock)), reason)
 
     async def _enter(self) -> None:
         if not self._gate.is_open:

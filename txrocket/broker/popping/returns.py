@@ -57,6 +57,7 @@ class Returns:
         self._sent_back = sent_back
         self._overdue: OrderedDict[Ledger, None] = OrderedDict()
         self._with_spent: OrderedDict[Ledger, None] = OrderedDict()
+        self._reasons: dict[tuple[Ledger, int], str | None] = {}  # while `bury_now` waits
         self._has_seen_loaded = False
         self._taker = bookkeeper.journal.pump(self._take_some_back)
         self._burier = bookkeeper.journal.pump(self._bury_some)
@@ -101,10 +102,14 @@ class Returns:
         self._ledgers.waits.nudge(ledger.group, ledger.key)
         self._bury_soon(ledger)
 
-    async def bury_now(self, ledger: Ledger, entry: Entry) -> None:
+    async def bury_now(self, ledger: Ledger, entry: Entry, reason: str | None = None) -> None:
         """Raises a `Refusal` if it cannot be stored as a dead letter, and it then returns."""
-        self.take_back(ledger, [entry], limit=-1)
-        await self._burier.until(lambda: not ledger.spent.get(entry[0]))
+        self._reasons[ledger, entry[0]] = reason
+        try:
+            self.take_back(ledger, [entry], limit=-1)
+            await self._burier.until(lambda: not ledger.spent.get(entry[0]))
+        finally:
+            self._reasons.pop((ledger, entry[0]), None)
         if ledger.as_noted(entry[0]):
             raise IllegalMessage("it cannot be stored as a dead letter; the broker's log says why")
         await wait_for(self._log.writer.latest_commit(), "the dead letter is stored")
@@ -150,7 +155,7 @@ class Returns:
             try:
                 if record:
                     letters[offset] = self._retries.dead_letter(
-                        record, self._group(ledger), returns
+                        record, self._group(ledger), returns, self._reasons.get((ledger, offset))
                     )
                 else:
                     self.give_up_unreadable(ledger, offset)

@@ -61,8 +61,7 @@ class Parking:
         elif (level := _number(properties, p.DELAY)) > 0:
             self.delay(record, level)
         elif not is_retry and (due_ms := self._due_ms(properties)):
-            properties[p.TIMER_OUT_MS] = str(due_ms)
-            properties.setdefault(p.UNIQ_KEY, uuid.uuid4().hex.upper())  # to be cancelled by
+            _set_timer(properties, due_ms)
             self._topics.ensure(names.TIMER_TOPIC, queues=2, perm=Perm.READ)
             self._park(record, names.TIMER_TOPIC, 0)
 
@@ -73,6 +72,16 @@ class Parking:
             record.properties.pop(name, None)
         self._park(record, names.SCHEDULE_TOPIC, level - 1)
 
+    def delay_for(self, record: Record, wait_ms: int) -> None:
+        """For a retry, which may have waited in another way before."""
+        for name in (p.DELAY, p.TIMER_OUT_MS, *_TIMER_PROPERTIES):
+            record.properties.pop(name, None)
+        if wait_ms:
+            due_ms = now_ms(self._clock) + min(wait_ms, MAX_TIMER_DAYS * 86_400_000)
+            record.properties[p.TIMER_OUT_MS] = str(due_ms)
+            self._topics.ensure(names.TIMER_TOPIC, queues=2, perm=Perm.READ)
+            self._park(record, names.TIMER_TOPIC, 0)
+
     def _hold_for_decision(self, record: Record, producer_group: str) -> None:
         if self._config.reject_transactions:
             raise Refusal(
@@ -80,7 +89,11 @@ class Parking:
                 "transactions are switched off (rejectTransactionMessage in broker.conf)",
             )
         _number(record.properties, p.CHECK_IMMUNITY)
-        record.properties.pop(p.DELAY, None)  # a commit delivers at once
+        if self._due_ms_of_half(record):  # not for its sender to set, as it has passed no check
+            del record.properties[p.TIMER_OUT_MS]
+        if due_ms := self._due_ms(record.properties):
+            _set_timer(record.properties, due_ms)
+        record.properties.pop(p.DELAY, None)  # as on Apache, a commit does not wait for a level
         record.properties.setdefault(p.PGROUP, producer_group)
         record.sys_flag &= ~MessageFlag.TRANSACTION
         self._park(record, names.HALF_TOPIC, 0)
@@ -120,6 +133,20 @@ class Parking:
             or self._lookup.was_deleted_after(name, parked.log_offset)
         )
 
+    def _due_ms_of_half(self, half: Record, aged_ms: int = 0) -> int | None:
+        text = half.properties.get(p.TIMER_OUT_MS, "")
+        due_ms = int(text) - aged_ms if re.fullmatch("[0-9]{1,18}", text) else 0
+        return due_ms if due_ms > now_ms(self._clock) else None
+
+    def commit(self, half: Record, aged_ms: int) -> list[Record]:
+        """As `release`, but one whose time is still to come goes on to wait among the timers."""
+        due_ms = self._due_ms_of_half(half, aged_ms)
+        if due_ms is None or self.is_orphan(half):
+            return self.release(half)
+        self._topics.ensure(names.TIMER_TOPIC, queues=2, perm=Perm.READ)
+        _set_timer(half.properties, due_ms)
+        return [replace(half, topic=names.TIMER_TOPIC, queue_id=0)]
+
     def release(self, parked: Record) -> list[Record]:
         """The copy of a waiting message to store in its real queue; none for an orphan."""
         if self.is_orphan(parked):
@@ -131,6 +158,11 @@ class Parking:
         if queue_id >= max(topic.read_queue_nums, topic.write_queue_nums):  # it has shrunk
             queue_id %= max(topic.write_queue_nums, 1)
         return [replace(parked, topic=topic.topic_name, queue_id=queue_id)]
+
+
+def _set_timer(properties: dict[str, str], due_ms: int) -> None:
+    properties[p.TIMER_OUT_MS] = str(due_ms)
+    properties.setdefault(p.UNIQ_KEY, uuid.uuid4().hex.upper())  # to be cancelled by
 
 
 def asks_to_wait(properties: dict[str, str]) -> bool:

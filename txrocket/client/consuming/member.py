@@ -9,6 +9,8 @@ from txrocket.client._deferreds import all_of
 from txrocket.client._lifecycle import Client
 from txrocket.client._lookout import Lookout
 from txrocket.client._presence import Presence
+from txrocket.client.consuming.counts import Counts
+from txrocket.client.consuming.send_back import SendBacks
 from txrocket.filter.tags import parse_tags
 from txrocket.runtime.timing import now_ms
 from txrocket.wire import fastjson, requests
@@ -48,8 +50,10 @@ class GroupMember(Client):
         }
         self._version = now_ms(self._clock)
         self._broadcast = broadcast
+        self._counts = Counts()
         self._lookout = Lookout(session, routes, keeps_in_touch=True)
         self._presence = Presence(session, routes, self._heartbeat)
+        self._send_backs = SendBacks(session, routes, self._presence, group)
         session.handlers.add(requests.MembersChanged, self._members_changed)
         session.handlers.add(requests.ReportStatus, self._report_status)
 

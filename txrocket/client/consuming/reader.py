@@ -18,6 +18,7 @@ from txrocket.client.consuming.positions import GroupPositions
 from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.filter.tags import parse_tags
 from txrocket.loops import loops
+from txrocket.runtime.timing import Alarm
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire.codes import PullFlag, ResponseCode
 from txrocket.wire.frames import Command
@@ -67,6 +68,7 @@ class Reader:
         self.buffer: deque[ReceivedMessage] = deque()  # not yet given to the program
         self.buffered_bytes = 0
         self._unfinished: OrderedDict[int, ReceivedMessage] = OrderedDict()
+        self._postponed: dict[ReceivedMessage, Alarm] = {}
         self._next_offset: int | None = None
         self._stored_offset: int | None = None
         self._replica_id = MASTER_ID
@@ -77,6 +79,10 @@ class Reader:
         self._message_bytes: int | None = None  # the mean of the latest reply
         self._is_caught_up = self._is_paused = self._has_loan = False
 
+    @property
+    def is_reading(self) -> bool:
+        return self._run is not None
+
     def start(self) -> None:
         self._run = run = object()
         self._reading = quietly(self._read(run), f"Reading {self.queue}")
@@ -86,6 +92,9 @@ class Reader:
         reading, self._reading, self._run = self._reading, None, None
         if reading and not self._is_delivering:  # a running coroutine ends by itself
             reading.cancel()
+        for alarm in self._postponed.values():
+            alarm.clear()
+        self._postponed.clear()
         self.buffer.clear()
         self.buffered_bytes = 0
         self._is_caught_up = False
@@ -137,12 +146,29 @@ class Reader:
             self._awaiting_room.wake_while(self._has_room)
         return taken
 
-    def put_back(self, messages: list[ReceivedMessage]) -> None:
-        """To be given out again first, unless the reader has stopped or moved since."""
-        for message in reversed(messages):
-            if self._reading and self._unfinished.get(message.queue_offset) is message:
-                self.buffer.appendleft(message)
-                self.buffered_bytes += len(message._record.body)
+    def _is_owed(self, message: ReceivedMessage) -> bool:
+        """False if the reader has stopped or moved since it gave the message out."""
+        return self.is_reading and self._unfinished.get(message.queue_offset) is message
+
+    def put_back(self, messages: list[ReceivedMessage]) -> bool:
+        """To be given out again first. Returns whether any is."""
+        owed = list(filter(self._is_owed, messages))
+        self.buffer.extendleft(reversed(owed))
+        self.buffered_bytes += sum(len(message._record.body) for message in owed)
+        return bool(owed)
+
+    def put_back_later(self, message: ReceivedMessage, wait_s: float) -> None:
+        """Meanwhile others pass it, and it counts towards the limits on reading ahead."""
+
+        def put_back() -> None:
+            del self._postponed[message]
+            self.buffer.appendleft(message)
+            self._context.on_messages(self)
+
+        if self._is_owed(message):
+            self.buffered_bytes += len(message._record.body)
+            self._postponed[message] = Alarm(self._context.session.clock, put_back)
+            self._postponed[message].set(wait_s)
 
     def finish(self, messages: list[ReceivedMessage]) -> None:
         for message in messages:
@@ -161,7 +187,7 @@ class Reader:
 
     @property
     def _held_bytes(self) -> int:
-        return self.buffered_bytes + _OVERHEAD_BYTES * len(self.buffer)
+        return self.buffered_bytes + _OVERHEAD_BYTES * (len(self.buffer) + len(self._postponed))
 
     @property
     def _next_message_bytes(self) -> int:
@@ -172,7 +198,7 @@ class Reader:
         return self._next_message_bytes > self._context.read_ahead.share_bytes
 
     def _has_room(self) -> bool:
-        context, count = self._context, len(self.buffer)
+        context, count = self._context, len(self.buffer) + len(self._postponed)
         if count >= context.max_buffered or self.buffered_bytes >= context.max_buffered_bytes:
             return False
         if not count:

@@ -12,18 +12,18 @@ from txrocket.client._deferreds import all_of, quietly
 from txrocket.client._following import call_master, following
 from txrocket.client._routes import Routes
 from txrocket.client._session import TIMEOUT_S, Session
+from txrocket.client.consuming.counts import Counts
+from txrocket.client.consuming.send_back import SendBacks
 from txrocket.remoting.pool import successful
 from txrocket.runtime.timing import Alarm
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire import fastjson, pop_requests, requests
 from txrocket.wire.codes import PopCode, ResponseCode
 from txrocket.wire.frames import Command
-from txrocket.wire.names import DEAD_LETTER_PREFIX, RETRY_PREFIX
 from txrocket.wire.pop import AckedRun, BatchAckBody, ExtraInfo, RefusedAcks, as_bits
 
 MAX_INVISIBLE_S: Final = 7 * 24 * 3600
 _RUNS_A_BATCH: Final = 32
-_DEAD_LETTER_LEVEL: Final = -1
 
 
 @attrs.define(eq=False)
@@ -54,7 +54,11 @@ class Receipts:
     Apache takes a void handle and ignores it, so what is known here to be void is refused here.
     """
 
-    def __init__(self, session: Session, routes: Routes, group: str) -> None:
+    def __init__(
+        self, session: Session, routes: Routes, group: str, send_backs: SendBacks, counts: Counts
+    ) -> None:
+        self._send_backs = send_backs
+        self._counts = counts
         self._session = session
         self._clock = session.clock
         self._routes = routes
@@ -206,24 +210,26 @@ class Receipts:
         )
         receipt.expires_s, receipt.is_used = self._clock.seconds() + ms / 1000, is_last
 
-    async def set_aside(self, message: ReceivedMessage) -> None:
-        """Make a dead letter of a message that has had its last retry."""
+    def set_aside(self, message: ReceivedMessage, failure: str | None) -> Deferred[None]:
+        """Make a dead letter of it."""
         receipt = self.of(message)
-        # One that was copied to these has had retries of which the broker knows nothing.
-        is_copy = receipt.topic.startswith((RETRY_PREFIX, DEAD_LETTER_PREFIX))
-        if receipt.counts_attempts and not is_copy:
-            await self.give_back(message, 0)
-            return
+        receipt.changes = receipt.changes or DeferredLock()
+        return self._counted(receipt.changes.run(self._set_aside, message, receipt, failure))
+
+    async def _set_aside(
+        self, message: ReceivedMessage, receipt: Receipt, failure: str | None
+    ) -> None:
+        is_one_step = await self._send_backs.is_exact(receipt.info.broker)
         self._check(receipt)
-        request = requests.SendBack(
-            message._record.log_offset,
-            self._group,
-            _DEAD_LETTER_LEVEL,
-            origin_msg_id=message.message_id,
-            origin_topic=receipt.topic,
-        )
-        await self._call(receipt, request)
-        await self.ack(message)
+        if is_one_step:
+            request = pop_requests.ChangeInvisibleTime(*self._naming(receipt), 0)
+            request.failure = failure or ""
+            await self._call(receipt, request)
+            receipt.is_used = True
+        else:
+            await self._send_backs.bury(message, failure)
+            await self._ack_soon(receipt)
+        self._counts.dead_letters += 1
 
 
 def _in_batches(acks: list[_Ack]) -> Iterator[list[list[_Ack]]]:

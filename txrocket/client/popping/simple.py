@@ -11,6 +11,7 @@ from txrocket.client.consuming.positions import Place
 from txrocket.client.popping.popper import Popper
 from txrocket.client.popping.receipts import Receipts, checked_ms
 from txrocket.client.popping.source import PopContext
+from txrocket.wire.failures import failure_text
 
 
 class SimpleConsumer(GroupMember):
@@ -44,7 +45,7 @@ class SimpleConsumer(GroupMember):
         self._subscribe_to_retries()
         invisible_ms = checked_ms(invisible_for, "invisible_for", least_s=0.01)
         session, routes = self._session, self._routes
-        self._receipts = Receipts(session, routes, group)
+        self._receipts = Receipts(session, routes, group, self._send_backs, self._counts)
         context = PopContext(
             session, routes, self._presence, self._receipts, group, invisible_ms, max_retries
         )
@@ -81,6 +82,18 @@ class SimpleConsumer(GroupMember):
         """This attempt has failed, and the next is to come `after` seconds from now."""
         self._require()
         await self._receipts.give_back(message, checked_ms(after, "after"))
+
+    @deferred
+    async def give_up(self, message: ReceivedMessage, reason: str) -> None:
+        """Make a dead letter of a message now, whatever retries it has left.
+
+        Args:
+            message: A message that this consumer has received.
+            reason: Why, for whoever finds the dead letter. It becomes that message's `failure`.
+        """
+        self._require()
+        await self._receipts.set_aside(message, failure_text(str(reason)))
+        self._counts.failed += 1
 
     @deferred
     async def extend(self, message: ReceivedMessage, seconds: float) -> None:

@@ -173,7 +173,7 @@ class Source:
         if is_spent and not receipts.of(message).counts_attempts:
             if message.topic.startswith(DEAD_LETTER_PREFIX):  # its count is another group's
                 return True
-            quietly(receipts.set_aside(message), f"Making a dead letter of {message!r}")
+            quietly(receipts.set_aside(message, None), f"Making a dead letter of {message!r}")
             return False
         return True
 

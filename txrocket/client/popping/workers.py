@@ -2,7 +2,6 @@
 
 import math
 from collections import deque
-from collections.abc import Awaitable, Callable
 from typing import Final
 
 import attrs
@@ -11,13 +10,16 @@ from twisted.internet.interfaces import IReactorTime
 from txrocket._errors import HandleExpired, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket.client._deferreds import log, quietly
+from txrocket.client.consuming.calls import Calls
+from txrocket.client.consuming.fates import Dead, Fates
+from txrocket.client.consuming.send_back import DEFAULT_LEVELS_S
 from txrocket.client.popping.popper import Popper
 from txrocket.client.popping.receipts import Receipts
 from txrocket.runtime.timing import Alarm, Repeater, within
 from txrocket.runtime.waiters import Waiters
 
 # As with pulls, by the count of retries so far.
-RETRY_DELAYS_S: Final = (10, 30, *range(60, 601, 60), 1200, 1800, 3600, 7200)
+RETRY_DELAYS_S: Final = DEFAULT_LEVELS_S[2:]
 # It takes ahead what its handlers get through in this long, and gives back what waits far longer.
 AHEAD_S: Final = 0.05
 STALE_S: Final = 1
@@ -28,29 +30,28 @@ _CALLS_A_TURN: Final = 256
 class Limits:
     concurrency: int
     batch_size: int
-    max_retries: int
     invisible_ms: int
     max_buffered: int
     max_buffered_bytes: int
 
 
 class Workers:
-    """`attempt` runs the handler, and tells whether it succeeded. A message is kept hidden from
-    when it is taken until then.
-    """
+    """A message is kept hidden from when it is taken until its call has ended."""
 
     def __init__(
         self,
         clock: IReactorTime,
         popper: Popper,
         receipts: Receipts,
-        attempt: Callable[[list[ReceivedMessage]], Awaitable[bool]],
+        calls: Calls,
+        fates: Fates,
         limits: Limits,
     ) -> None:
         self._clock = clock
         self.popper = popper
         self._receipts = receipts
-        self._attempt = attempt
+        self._calls = calls
+        self._fates = fates
         self._limits = limits
         self._buffer: deque[tuple[ReceivedMessage, float]] = deque()  # with when each came
         self._buffered_bytes = 0
@@ -110,10 +111,15 @@ class Workers:
     async def _call(self, messages: list[ReceivedMessage]) -> None:
         began_s = self._clock.seconds()
         try:
-            has_succeeded = await self._attempt(messages)
+            errors = await self._calls.attempt(messages)
             for message in messages:
                 self._held.pop(message, None)
-                answer = self._receipts.ack(message) if has_succeeded else self._retry(message)
+                if errors is None:  # a thread may still be at it, so it returns in its own time
+                    continue
+                error = errors.get(message)
+                answer = (
+                    self._receipts.ack(message) if error is None else self._fail(message, error)
+                )
                 quietly(answer, "Answering for a message, which will come again,")
         finally:
             took_s = self._clock.seconds() - began_s
@@ -122,12 +128,13 @@ class Workers:
             self._dispatch_soon()
             self._call_ends.wake_all()
 
-    async def _retry(self, message: ReceivedMessage) -> None:
-        if (count := max(message.retry_count, 0)) >= self._limits.max_retries:
-            await self._receipts.set_aside(message)
-        else:
-            delay_s = RETRY_DELAYS_S[min(count, len(RETRY_DELAYS_S) - 1)]
-            await self._receipts.give_back(message, delay_s * 1000)
+    async def _fail(self, message: ReceivedMessage, error: BaseException) -> None:
+        if isinstance(fate := self._fates.of(message, error), Dead):
+            await self._receipts.set_aside(message, fate.failure)
+            return
+        usual_s = RETRY_DELAYS_S[min(max(message.retry_count, 0), len(RETRY_DELAYS_S) - 1)]
+        wait_s = usual_s if fate.after_s is None else fate.after_s
+        await self._receipts.give_back(message, round(wait_s * 1000))
 
     def _keep(self) -> None:
         now_s, receipts = self._clock.seconds(), self._receipts
@@ -165,7 +172,6 @@ class Workers:
         deadline_s = self._clock.seconds() + patience_s
         while self._calls_open and (left_s := deadline_s - self._clock.seconds()) > 0:
             await within(self._clock, left_s, self._call_ends.wait())
-        if self._calls_open:
-            log.warning("Stopping with %s handlers still at work", self._calls_open)
+        self._calls.cancel_all()
         self._keeper.stop()
         await self._receipts.idle()

@@ -6,6 +6,7 @@ from typing import TypedDict
 
 from txrocket._middleware import Middleware
 from txrocket._values import Credentials, Tls
+from txrocket.client.consuming.fates import BackoffPolicy
 from txrocket.client.consuming.positions import Place
 from txrocket.wire.allocation import Allocate
 from txrocket.wire.compression import Codec
@@ -47,6 +48,7 @@ class PushOptions(_ConsumerOptions, total=False):
     invisible_for: float
     concurrency: int
     max_retries: int | None
+    backoff: BackoffPolicy | None
     handler_timeout: float
     trace: bool
 

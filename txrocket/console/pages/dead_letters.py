@@ -41,11 +41,12 @@ async def show(visit: Visit, group: str) -> Page:
         [
             m.topic_link(message.topic),
             *m.message_cells(message),
+            t.td(m.preview(message.failure or ""), class_="wide"),
             m.change(visit, action, "Resend", m.hidden(id=message.offset_message_id), tone="small"),
         ]
         for message in await dead.page(visit.rows())
     )
-    listing = m.table(f"Topic|{m.MESSAGE_HEADINGS}|", rows, "There are none.")
+    listing = m.table(f"Topic|{m.MESSAGE_HEADINGS}|Failure|", rows, "There are none.")
     views = {"Not resent": None, "All": 1}
     links = (
         t.a(

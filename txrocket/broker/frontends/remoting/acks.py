@@ -74,6 +74,9 @@ class AckRequests:
         self, request: pop_requests.ChangeInvisibleTime, session: ClientSession, _: Command
     ) -> Command:
         (handle, info), ms = _handle(request), request.invisible_time
+        if request.failure is not None:
+            await self._acks.give_up(session, handle, request.failure)
+            return response()
         stamp = await self._acks.hide_for(
             session, handle, ms, not (request.untried or request.suspend)
         )

@@ -76,8 +76,8 @@ class ClientRequests:
                 return response(IS_SUB_CHANGE=True)  # which makes it send all next time
             if connection.is_open:
                 await self._members.heartbeat(session, heartbeat, command.language, command.version)
-        # Without this field a client must assume that a delivery time would be ignored.
-        return response(timers=True)
+        # Without these fields a client must assume that what they name would be ignored.
+        return response(timers=True, exactRetries=True, transactionTimers=True)
 
     def _unregister(
         self, request: requests.UnregisterClient, session: ClientSession, command: Command

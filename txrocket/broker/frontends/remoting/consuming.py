@@ -92,5 +92,7 @@ class ConsumingRequests:
             request.delay_level,
             own_retry_limit(request.max_reconsume_times, command),
             request.unit_mode,
+            request.delay_ms,
+            request.failure,
         )
         return response(remark=await self._term().writes().retries.send_back(session, failure))
