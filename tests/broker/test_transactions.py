@@ -52,7 +52,7 @@ def test_a_decision_is_stored_as_apache_reads_it(rig, client):
     lookup = rig.core.store.lookup
     decisions, _ = rig.machine.wait(lookup.take((DECISIONS, 0), range(2), 9))
     assert [(record.body, record.properties) for record in decisions] == [
-        (body, {"TAGS": "d"}) for body in (b"0", b"2")
+        (key.encode(), {"TAGS": "d", "KEYS": key, "OUTCOME": "rolled back"}) for key in "02"
     ]
 
     def progress():
@@ -79,7 +79,9 @@ def test_a_repeated_or_late_decision_changes_nothing(rig, client, first, expecte
     if between not in ("nothing", "time"):
         rig = rig.restarted() if between == "stop" else rig.killed()
     for decision in (COMMIT, ROLL_BACK, COMMIT):
-        assert "ended already" in rig.client.decide(receipt, decision).remark
+        reply = rig.client.decide(receipt, decision)
+        assert (reply.code, "ended already" in reply.remark) == (ResponseCode.SUCCESS, True)
+        assert reply.fields == {"outcome": "committed" if first == COMMIT else "rolled back"}
     assert rig.client.bodies() == expected
     assert [decode_record(check.body).body for check in checks_during(rig, 60)] == [b"stays open"]
 
@@ -114,6 +116,39 @@ def test_a_half_with_a_delay_level_is_delivered_once_on_commit(rig, client):
     client.decide(client.send_half(DELAY="2"))
     rig.advance(200)
     assert (client.bodies(), client.offsets(HALF)) == ([b"half"], (0, 1))
+
+
+@pytest.mark.parametrize("restart", ["restarted", "killed"])
+def test_a_committed_timer_waits_for_its_time_and_can_be_cancelled(rig, client, restart):
+    kept, cancelled, dropped, late = (
+        client.send_half(name.encode(), UNIQ_KEY=name, TIMER_DELAY_SEC=seconds)
+        for name, seconds in dict(kept="50", cancelled="50", dropped="50", late="5").items()
+    )
+    rig.advance(10)
+    client.decide(dropped, ROLL_BACK)
+    for receipt in (kept, cancelled, late):
+        client.decide(receipt)
+    rig = getattr(rig, restart)()
+    rig.client.ok(requests.CancelTimer("Orders", "cancelled"))
+    assert rig.client.decide(cancelled, ROLL_BACK).fields == {"outcome": "committed"}
+    rig.advance(35)
+    assert rig.client.bodies() == [b"late"]
+    rig.advance(6)
+    assert rig.client.bodies() == [b"late", b"kept"]
+
+
+def test_the_time_of_a_half_is_checked_when_it_is_sent(client):
+    too_far = {"TRAN_MSG": "true", "TIMER_DELAY_SEC": str(400 * 86400)}
+    assert client.call(send_request(properties=too_far)).code == ResponseCode.MESSAGE_ILLEGAL
+    for forged in ("9" * 18, "soon"):
+        client.decide(client.send_half(TIMER_OUT_MS=forged))
+    assert client.bodies() == [b"half"] * 2
+
+
+def test_a_producer_that_asks_is_told_that_its_half_is_lost(client):
+    client.send(b"plain")
+    request = replace(decision_request(client.send_half()), commit_log_offset=0, with_outcome=True)
+    assert client.ok(request).fields == {"outcome": "lost"}
 
 
 def test_transactions_can_be_switched_off():

@@ -186,6 +186,8 @@ def test_a_transaction_is_delivered_once_on_its_commit_even_after_a_restart(rig,
     sdk = rig.killed().sdk
     for request in (ending(kept), ending(kept), ending(dropped, ROLLBACK)):
         sdk.ok(request)
+    for request in (ending(kept, ROLLBACK), ending(dropped)):
+        assert sdk.call(request).status.code == Code.INVALID_TRANSACTION_ID
     (got,) = sdk.receive()
     assert (got.body, got.system_properties.message_type) == (b"kept", MessageType.TRANSACTION)
 

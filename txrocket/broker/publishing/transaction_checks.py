@@ -19,6 +19,7 @@ from txrocket.runtime.timing import now_ms
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import offset_message_id
 from txrocket.wire.names import HALF_TOPIC, UNDECIDED_TOPIC
+from txrocket.wire.outcomes import Outcome
 from txrocket.wire.records import Record
 
 _log = Logger()
@@ -95,7 +96,7 @@ class TransactionChecks:
         if not self._ledger.is_open(offset):
             return
         if half is None or half.topic != HALF_TOPIC or self._parking.is_orphan(half):
-            self._ledger.close(offset, [])
+            self._ledger.close(offset, [], Outcome.DROPPED)
             return
         producers = self._members.producers.get(half.properties.get(p.PGROUP, ""), {}).values()
         # A check carries the message, and anyone may join a producer group.
@@ -120,7 +121,7 @@ class TransactionChecks:
         self._topics.ensure(UNDECIDED_TOPIC, queues=1)
         half.properties[p.CHECK_TIMES] = str(transaction.checks)
         kept = replace(half, topic=UNDECIDED_TOPIC)
-        self._ledger.close(half.queue_offset, [kept])
+        self._ledger.close(half.queue_offset, [kept], Outcome.GIVEN_UP)
         self._warnings.warn(
             "A transaction for topic {topic} is undecided, and {reason}; it is now {id} in {kept}",
             topic=half.properties[p.REAL_TOPIC],

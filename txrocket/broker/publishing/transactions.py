@@ -18,6 +18,7 @@ from txrocket.wire import properties as p
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import HALF_TOPIC, UNDECIDED_TOPIC
+from txrocket.wire.outcomes import Outcome
 from txrocket.wire.records import Record, decode_record, goes_by
 
 _COUNT_A_PAGE: Final = 1000
@@ -33,42 +34,57 @@ class HalfMessage(NamedTuple):
     message_id: str | None = None
 
 
+class Ending(NamedTuple):
+    remark: str | None  # for the client
+    earlier: Outcome | None = None  # if it had ended already, and the log says how
+
+
+class HalfNotFound(BadRequest):
+    pass
+
+
 class Transactions:
     """The first decision on a transaction stands, and a commit delivers its message once.
 
-    `end` and `resume_checks` return a remark for the client, if there is one.
+    `resume_checks` returns a remark for the client, if there is one.
     """
 
     def __init__(self, log: TermLog, parking: Parking, ledger: OpenTransactions) -> None:
         self._lookup = log.lookup
         self._writer = log.writer
+        self._aging = log.aging
         self._parking = parking
         self._ledger = ledger
 
-    async def end(self, session: ClientSession, named: HalfMessage, commits: bool) -> str | None:
+    async def end(self, session: ClientSession, named: HalfMessage, commits: bool) -> Ending:
         await self._ledger.loaded()
         async with session.channel.allowance.reading(await self._lookup.size_at(named.log_offset)):
             commit = self._close(await self._find(session, named), commits)
         if commit:
-            return await wait_for(commit, "the transaction has ended")
+            return Ending(await wait_for(commit, "the transaction has ended"))
         remark = await wait_for(self._writer.latest_commit(), "it had ended already")
-        return remark or "the transaction had ended already, so nothing was changed"
+        return Ending(
+            remark or "the transaction had ended already, so nothing was changed",
+            await self._ledger.outcome_of(named.queue_offset),
+        )
 
     def _close(self, half: Record, commits: bool) -> Commit | None:
         if not self._ledger.is_open(half.queue_offset):
             return None
-        return self._ledger.close(half.queue_offset, self._committed(half) if commits else [])
+        if commits:
+            return self._ledger.close(half.queue_offset, self._committed(half), Outcome.COMMITTED)
+        return self._ledger.close(half.queue_offset, [], Outcome.ROLLED_BACK)
 
     async def _find(self, session: ClientSession, named: HalfMessage) -> Record:
         half = await self._lookup.message_at(named.log_offset)
         self._writer.check_open()  # before its topic is created again
         if half is None or (half.topic, half.queue_offset) != (HALF_TOPIC, named.queue_offset):
-            raise BadRequest("no half message has that commitLogOffset and tranStateTableOffset")
+            raise HalfNotFound("no half message has that commitLogOffset and tranStateTableOffset")
         session.require_message(half, PUB)
         if half.properties.get(p.PGROUP) != named.producer_group:
             raise BadRequest(f"the transaction is not of group {quoted(named.producer_group)}")
         if named.message_id and not goes_by(half, named.message_id):
-            raise BadRequest(
+            raise HalfNotFound(
                 f"the half message {quoted(named.message_id)} is lost, and another has its "
                 "offsets; send it again"
             )
@@ -78,7 +94,7 @@ class Transactions:
         sys_flag = half.sys_flag & ~MessageFlag.TRANSACTION | MessageFlag.COMMITTED
         return [
             replace(copy, sys_flag=sys_flag, prepared_log_offset=half.log_offset)
-            for copy in self._parking.release(half)
+            for copy in self._parking.commit(half, self._aging.extra_ms(half.log_offset))
         ]
 
     async def oldest_open(self, session: ClientSession, max_count: int) -> tuple[bytes, int]:

@@ -26,7 +26,8 @@ from txrocket.store.derived.queues import ConsumeQueue, QueueKey
 from txrocket.store.writer import Commit
 from txrocket.wire import properties as p
 from txrocket.wire.names import HALF_TOPIC
-from txrocket.wire.records import Record
+from txrocket.wire.outcomes import Outcome
+from txrocket.wire.records import Record, decode_record
 
 _HALVES_A_STEP: Final = 256
 # Most transactions are decided by then, and so never have to be read back.
@@ -101,9 +102,16 @@ class OpenTransactions(SavedState[TransactionsSnapshot]):
     def is_open(self, offset: int) -> bool:
         return offset in self.open or (offset >= self._halves_read and offset not in self._decided)
 
-    def close(self, offset: int, copies: list[Record]) -> Commit:
+    def close(self, offset: int, copies: list[Record], outcome: Outcome) -> Commit:
         """Store what a decision brings about, and the decision with it."""
-        return self.journal.record(copies, b"%d" % offset, TAGS="d")
+        # Apache reads only the body and the tag. The key is what `outcome_of` finds it by.
+        body = b"%d" % offset
+        return self.journal.record(copies, body, TAGS="d", KEYS=str(offset), OUTCOME=outcome.value)
+
+    async def outcome_of(self, offset: int) -> Outcome | None:
+        """None unless a committed note says, which those of Apache and of older versions do not."""
+        notes = await self._lookup.by_key(DECISIONS[0], str(offset), range(2**63), 1, 0)
+        return Outcome.named(decode_record(notes[0]).properties.get("OUTCOME")) if notes else None
 
     def count_check(self, offset: int) -> int:
         """Note that its producer is being asked, and return how often it then has been."""

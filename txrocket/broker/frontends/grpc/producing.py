@@ -130,14 +130,17 @@ class Producing:
             raise BadRequest("a transaction ends with COMMIT or ROLLBACK")
         commits = request.resolution == TransactionResolution.COMMIT
         try:
-            remark = await self._term().writes().transactions.end(call.session, half, commits)
+            ending = await self._term().writes().transactions.end(call.session, half, commits)
         except BadRequest:
             remark = (
                 f"{self._config.name} has no transaction {quoted(request.transaction_id)} with the "
                 f"message {quoted(request.message_id)} of topic {topic}"
             )
             raise Refusal(Code.INVALID_TRANSACTION_ID, remark) from None
-        return [_ended(remark or "OK")]
+        if ending.earlier and ending.earlier.contradicts(commits):
+            remark = f"the transaction had been {ending.earlier.value} already, and that stands"
+            raise Refusal(Code.INVALID_TRANSACTION_ID, remark)
+        return [_ended(ending.remark or "OK")]
 
     async def recall(self, call: Call) -> list[Proto]:
         topic = topic_name(call.request.topic)

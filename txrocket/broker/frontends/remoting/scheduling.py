@@ -4,13 +4,14 @@ from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.frontends.remoting.routes import Routes
-from txrocket.broker.publishing.transactions import HalfMessage
+from txrocket.broker.publishing.transactions import HalfMessage, HalfNotFound
 from txrocket.broker.scheduling.snapshots import Snapshots
 from txrocket.broker.term import CurrentTerm
 from txrocket.wire import fastjson, requests
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.errors import BadRequest
 from txrocket.wire.frames import Command, response
+from txrocket.wire.outcomes import Outcome
 from txrocket.wire.recall import message_id_in_handle
 
 _UNKNOWN: Final = 0
@@ -51,7 +52,14 @@ class SchedulingRequests:
             self._term().writes().transactions,
             decision == MessageFlag.COMMITTED,
         )
-        return response(remark=await transactions.end(session, half, commits))
+        try:
+            remark, earlier = await transactions.end(session, half, commits)
+        except HalfNotFound as error:
+            if not request.with_outcome:
+                raise
+            remark, earlier = error.remark, Outcome.LOST
+        # A conflict is no failure code, as clients that do not read the field expect none.
+        return response(remark=remark, outcome=earlier and earlier.value)
 
     async def _resume_checks(
         self, request: requests.ResumeCheck, session: ClientSession, _: Command
