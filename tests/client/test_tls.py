@@ -91,6 +91,32 @@ def test_client_certificates(authority, served, tmp_path, need):
         assert (round_trip if need == "optional" else is_refused)(cluster, presenting(None, None))
 
 
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_clients_whole_chain_is_sent_without_a_warning(
+    authority, served, tmp_path, recwarn, verify
+):
+    intermediate = Authority(tmp_path, "intermediate", parent=authority)
+    certificate, key = intermediate.issue("client")
+    tls = Tls(
+        ca_file=authority.certificate, certificate_file=certificate, key_file=key, verify=verify
+    )
+    ours = authority.issue("broker")
+    settings = served | {
+        "tls.server.mode": "enforcing",
+        "tls.server.need.client.auth": "require",
+        "tls.server.trustCertPath": authority.certificate,
+        "tls.enable": True,
+        "tls.client.trustCertPath": authority.certificate,
+        "tls.client.certPath": ours[0],
+        "tls.client.keyPath": ours[1],
+    }
+    with Cluster(settings=settings) as cluster:
+        assert is_refused(cluster, tls)
+        certificate.write_bytes(certificate.read_bytes() + intermediate.certificate.read_bytes())
+        assert round_trip(cluster, tls)
+    assert [str(w.message) for w in recwarn if w.category is DeprecationWarning] == []
+
+
 def test_rubbish_and_silence_cost_only_their_own_connections(rocketmq):
     address = split_address(rocketmq.namesrv)
     with socket.create_connection(address) as noisy, socket.create_connection(address) as silent:

@@ -11,10 +11,11 @@ _ORGANIZATION = x509.NameOID.ORGANIZATION_NAME
 
 
 class Authority:
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, parent=None):
         self._folder, self._name, self._key = folder, _name(name), _new_key()
         self.certificate = folder / f"{name}.pem"
-        self._sign(self.certificate, self._name, self._key, x509.BasicConstraints(True, None))
+        may_issue = x509.BasicConstraints(True, None)
+        (parent or self)._sign(self.certificate, self._name, self._key, may_issue)
 
     def issue(self, name, host="127.0.0.1", password=None, has_common_name=True):
         """The files of a new certificate and of its key."""
