@@ -22,7 +22,7 @@ class Health:
 
 @frozen
 class ProducerStats:
-    """What a producer has done since it was made. All but `in_flight` only ever grow.
+    """What a producer has done since its start. All but `in_flight` only ever grow.
 
     Args:
         sent_messages: The messages that a broker has acknowledged, and those written one way.

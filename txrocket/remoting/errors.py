@@ -14,6 +14,10 @@ class Disconnected(Unanswered):
 class Untrusted(Disconnected):
     """One end has refused the other's certificate, so trying again is of no use."""
 
+    @property
+    def retriable(self) -> bool:
+        return False
+
 
 class Unreachable(Unanswered):
     """No connection could be made, so the request was not sent."""
