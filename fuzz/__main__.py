@@ -9,7 +9,10 @@ from pathlib import Path
 
 from twisted.logger import globalLogBeginner
 
-TARGETS = ("frames", "bodies", "records", "filters", "conf", "store", "requests", "loops")
+TARGETS = (
+    *("frames", "bodies", "records", "filters", "conf", "store", "requests", "loops"),
+    *("http2", "calls"),
+)
 WORK = Path("build/fuzz")
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from fuzz import grpc_targets
 from tests.support import twins
 from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
@@ -271,4 +272,6 @@ TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], Iterable[bytes]]]
     "store": (store, store_seeds),
     "requests": (requests, request_seeds),
     "loops": (inner_loops, loop_seeds),
+    "http2": (grpc_targets.http2, grpc_targets.http2_seeds),
+    "calls": (grpc_targets.calls, grpc_targets.call_seeds),
 }
