@@ -24,7 +24,10 @@ PINNED = Path(__file__).with_name("public_surface.txt")
 ONLY_GIVEN_OUT = {"ReceivedMessage", "Fault", "Faults"}  # programs do not construct these
 MODULES = [
     "txrocket",
-    *(f"txrocket.{n}" for n in ("client", "aio", "blocking", "compat", "otel", "testing")),
+    *(
+        f"txrocket.{n}"
+        for n in ("client", "aio", "blocking", "compat", "otel", "prometheus", "testing")
+    ),
 ]
 
 

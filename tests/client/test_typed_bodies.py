@@ -185,7 +185,9 @@ def test_a_poison_body_is_a_dead_letter_at_once_with_the_reason(rocketmq, style,
     got, producer = queue.SimpleQueue(), style.start("Producer")
     producer.send_batch([Message("Orders", '{"item":"a"}'), Message("Orders", Model(**FIELDS))])
     handler = style.handler(many if "batch_size" in mode else one)
-    style.start("PushConsumer", None, "billing", {"Orders": "*"}, handler, **mode)
+    style.start(
+        "PushConsumer", None, "billing", {"Orders": "*"}, handler, start_from="first", **mode
+    )
     assert got.get(timeout=PATIENCE_S) == Model(**FIELDS)
     (letter,) = rocketmq.wait_for_dead_letters("billing")
     assert letter.body == b'{"item":"a"}'
