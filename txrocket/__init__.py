@@ -21,11 +21,12 @@ from txrocket._errors import (
 )
 from txrocket._middleware import Handling, Middleware, Sending
 from txrocket._received import ReceivedMessage
-from txrocket._stats import Health, ProducerStats
+from txrocket._stats import ConsumerStats, Health, ProducerStats
 from txrocket._values import Credentials, Message, Queue, SendResult, SendStatus, Sql, Tls
 
 __all__ = [
     "Backoff",
+    "ConsumerStats",
     "Credentials",
     "GiveUp",
     "HandleExpired",

@@ -42,3 +42,35 @@ class ProducerStats:
     retries: int = 0
     in_flight: int = 0
     send_seconds: float = 0.0
+
+
+@frozen
+class ConsumerStats:
+    """What a consumer has done since its start, and what it has now. The first five only grow.
+
+    Args:
+        received_messages: The messages given to the handler, or returned by `poll` or `receive`.
+            A retry counts again.
+        succeeded_messages: Those whose handler returned, that were acknowledged, or that were
+            polled and now count as handled.
+        failed_messages: Those whose handler raised or timed out, or that were given to `retry` or
+            `give_up`.
+        dead_letters: Those of which this consumer has made a dead letter.
+        handler_seconds: The time from call to outcome, summed over the handler's calls.
+        buffered_messages: The messages that it has read ahead and not yet given to the program.
+        handlers_at_work: The calls of the handler that are in progress.
+        queues: How many queues it reads, not counting those of its group's retry topic.
+        lag: The unfinished messages of its queues, retries that are due included, as of the
+            brokers' latest answers. It is None if the consumer pops, is not running, or has a
+            queue for which no broker has answered yet.
+    """
+
+    received_messages: int = 0
+    succeeded_messages: int = 0
+    failed_messages: int = 0
+    dead_letters: int = 0
+    handler_seconds: float = 0.0
+    buffered_messages: int = 0
+    handlers_at_work: int = 0
+    queues: int = 0
+    lag: int | None = None

@@ -279,6 +279,21 @@ def _as_received(message: txrocket.Message, half: txrocket.SendResult) -> Receiv
     return ReceivedMessage(txrocket.ReceivedMessage(record, message.topic, half.queue))
 
 
+class _StartingAsApache(blocking.PushConsumer):
+    """A new group reads a young queue from its start, as it does with the C++ client."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        make_usual = self._make_client
+
+        def make(thread: Any) -> Any:
+            consumer = make_usual(thread)
+            consumer._positions.starts_as_apache = True
+            return consumer
+
+        self._make_client = make
+
+
 class PushConsumer(_Client):
     def __init__(
         self,
@@ -316,7 +331,7 @@ class PushConsumer(_Client):
         self._callbacks[_text(topic)] = callback
 
     def _make(self) -> blocking.PushConsumer:
-        return blocking.PushConsumer(
+        return _StartingAsApache(
             self._namesrv, self._group, self._expressions, self._handle, **self._options
         )
 

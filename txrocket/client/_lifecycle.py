@@ -14,6 +14,7 @@ from txrocket.client._lookout import Lookout
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
 from txrocket.runtime.coalesced import Coalesced
+from txrocket.runtime.waiters import Waiters
 
 
 class State(enum.Enum):
@@ -25,6 +26,18 @@ class State(enum.Enum):
 
 
 class Client:
+    """What every client has. Use one in a `with` or `async with` block, or start and stop it.
+
+    Args:
+        namesrv: The name servers as `HOST:PORT`, joined by `;` if there are several. None takes
+            them from the environment variable `NAMESRV_ADDR`.
+        namespace: A prefix for the names of topics and groups, applied as the Java client does.
+        credentials: The keys with which each request is signed.
+        tls: True for TLS that trusts the system's authorities, or a `Tls` with other settings.
+        reactor: The reactor to run on, in place of the global one. Only the classes of
+            `txrocket.client` take it.
+    """
+
     _only_existing_topics = False
 
     def __init__(
@@ -40,14 +53,17 @@ class Client:
         self._routes = Routes(self._session, self._only_existing_topics)
         self._lookout: Lookout | None = None
         self._state = State.NEW
+        self._awaiting_start = Waiters()
         self._stops = Coalesced(self._stop_once)
 
     @property
     def client_id(self) -> str:
+        """The name by which brokers know this client. No two clients have the same."""
         return self._session.client_id
 
     @deferred
     async def start(self) -> None:
+        """Connect and begin to work. If that fails, the client is stopped again."""
         self._require(State.NEW)
         self._state = State.STARTING
         self._routes.refresher.start()
@@ -60,6 +76,7 @@ class Client:
             raise
         self._require(State.STARTING)
         self._state = State.RUNNING
+        self._awaiting_start.wake_all()
 
     def stop(self) -> Deferred[None]:
         """Finish what is under way, then close. It may be called again, to no effect."""
@@ -70,6 +87,7 @@ class Client:
         if self._state is State.STOPPED:
             return
         self._state = State.STOPPING
+        self._awaiting_start.wake_all()
         try:
             await self._stop()
         finally:

@@ -31,9 +31,15 @@ class Presence:
         self._beats: dict[str, Coalesced[dict[str, str]]] = {}
         self._alarm = Alarm(session.clock, self.beat_all)
         self._is_stopped = False
+        self._reconnect_observers: list[Callable[[str], object]] = []
+        self.reads_for: str | None = None  # a group that it reads for without being a member
         session.handlers.on_disconnect(self._disconnected)
         routes.on_move(lambda _: self._beat_soon())
         routes.on_new_address(self._beat_soon)
+
+    def on_reconnect(self, observer: Callable[[str], object]) -> None:
+        """It is given the address of a broker, which may have restarted and forgotten things."""
+        self._reconnect_observers.append(observer)
 
     async def greeted(self, address: str) -> dict[str, str]:
         """The fields of the broker's answer to a heartbeat on the present connection."""
@@ -55,9 +61,12 @@ class Presence:
         async def beat() -> dict[str, str]:
             connection = await self._session.pool.connect(address)
             reply = await self._session.call(
-                address, Heartbeat(), fastjson.encode(self._describe())
+                address, Heartbeat(self.reads_for), fastjson.encode(self._describe())
             )
+            former, _ = self._greeted.get(address, (connection, None))
             self._greeted[address] = connection, reply.fields
+            for observer in self._reconnect_observers if former is not connection else ():
+                observer(address)
             return reply.fields
 
         if not self._is_stopped:

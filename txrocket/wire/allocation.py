@@ -11,7 +11,13 @@ Allocate = Callable[[str, Sequence[str], Sequence[Queue]], Sequence[Queue]]
 
 
 def allocate_averagely(me: str, members: Sequence[str], queues: Sequence[Queue]) -> Sequence[Queue]:
-    """Runs of neighbours, the longer ones first. It is Java's default."""
+    """Give each member a run of neighbouring queues, the longer runs first, as Java's default does.
+
+    Args:
+        me: This client's id.
+        members: The ids of all the group's members, sorted.
+        queues: All the topic's queues, sorted.
+    """
     place = members.index(me)
     share, left_over = divmod(len(queues), len(members))
     first = place * share + min(place, left_over)
@@ -19,5 +25,11 @@ def allocate_averagely(me: str, members: Sequence[str], queues: Sequence[Queue])
 
 
 def allocate_in_circle(me: str, members: Sequence[str], queues: Sequence[Queue]) -> Sequence[Queue]:
-    """Dealt like cards, as Java's AllocateMessageQueueAveragelyByCircle."""
+    """Deal the queues out like cards, as Java's AllocateMessageQueueAveragelyByCircle does.
+
+    Args:
+        me: This client's id.
+        members: The ids of all the group's members, sorted.
+        queues: All the topic's queues, sorted.
+    """
     return queues[members.index(me) :: len(members)]

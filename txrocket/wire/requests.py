@@ -354,6 +354,9 @@ class Pull(AboutQueue):
     expression_type: str = "TAG"
     max_msg_bytes: int | None = None  # from 5.x clients
     request_source: int | None = None  # from 5.x proxies
+    # txrocket's own field: a log offset at which `queue_offset` was good, or -1 to be told one. If
+    # the topic has been deleted since, the answer has `topicIsNew` and leads to the queue's start.
+    known_at: Int64 | None = None
 
 
 class LitePull(Pull):
@@ -382,6 +385,7 @@ class QueryOffset(_AboutOffset):
 class CommitOffset(QueryOffset):
     code = 15
     commit_offset: Int64
+    known_at: Int64 | None = None  # as in a pull; a commit for a deleted topic gets code 21
 
 
 class SearchOffset(AboutQueue):
@@ -449,6 +453,8 @@ class GetSubscription(Request):
 
 class Heartbeat(Request):
     code = 34
+    # txrocket's own field: a group that it reads for without being a member, to be told of resets.
+    reads_for: Name | None = None
 
 
 class UnregisterClient(Request):

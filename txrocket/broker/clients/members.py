@@ -58,6 +58,7 @@ class Members:
         self.clients: dict[str, Member] = {}  # by id, whatever their groups
         self._client_ids: dict[Channel, str] = {}
         self._joined: dict[Channel, set[str]] = {}  # the groups, of either kind, it may be in
+        self._outside_readers: dict[Channel, str] = {}  # each with the group that it reads for
         self._settled_s = -math.inf
         self._locks = locks
         self._lock_holders: dict[str, dict[str, LockKey]] = {}  # by group and id, with one lock
@@ -81,6 +82,14 @@ class Members:
         """Whether the group is online, and reads other topics only."""
         online = self.consumers.get(group)
         return bool(online and online.subscriptions and topic not in online.subscriptions)
+
+    def note_outside_reader(self, session: ClientSession, group: str) -> None:
+        """It commits for the group but takes no share. Its channel must be open."""
+        session.require_group(group)
+        self._outside_readers[session.channel] = group
+
+    def outside_readers(self, group: str) -> list[Channel]:
+        return [channel for channel, its in self._outside_readers.items() if its == group]
 
     async def heartbeat(
         self, session: ClientSession, heartbeat: HeartbeatData, language: str, version: int
@@ -172,6 +181,7 @@ class Members:
 
     def disconnected(self, channel: Channel) -> None:
         self._forget_client(channel)
+        self._outside_readers.pop(channel, None)
         if names := self._joined.pop(channel, None):
             self._departures.add(self._leave_all(names, channel))
 

@@ -28,12 +28,25 @@ class GroupOffsets:
         self._offsets = offsets
         self._term = term
 
-    def commit(self, session: ClientSession, group: str, key: QueueKey, offset: int) -> None:
-        """It is in force at once, and is saved within `flushConsumerOffsetInterval`."""
+    def commit(
+        self,
+        session: ClientSession,
+        group: str,
+        key: QueueKey,
+        offset: int,
+        known_at: int | None = None,
+    ) -> None:
+        """It is in force at once, and is saved within `flushConsumerOffsetInterval`.
+
+        `known_at` is a log offset at which the consumer knows `offset` to have been good.
+        """
         session.require_group(group)
         session.require_topic(key[0], SUB)
         if offset < 0 or not 0 <= key[1] < MAX_QUEUES:
             raise BadRequest(f"there is no offset {offset} of queue {key[1]}")
+        if known_at is not None and self._lookup.was_deleted_after(key[0], known_at):
+            remark = f"offset {offset} is of a topic {quoted(key[0])} that has been deleted since"
+            raise Refusal(ResponseCode.PULL_OFFSET_MOVED, remark)
         self._term().commit_offset(group, key, offset)
 
     async def start_offset(

@@ -221,6 +221,8 @@ class GroupProgress:
             and not (reset.is_stored and group in self._groups.by_name)
         ):
             raise BadRequest(f"group {quoted(group)} has never read topic {name}")
+        for channel in self._members.outside_readers(group):
+            channel.move_offsets(group, name, reset.timestamp_ms, moves)
         if online is None and not reset.is_stored:
             raise _not_online(group)
         if (term := self._term()).is_popping(group, name) or reset.is_stored:

@@ -32,6 +32,7 @@ _FOUND: Final = ResponseCode.SUCCESS.value
 _NOTHING_YET: Final = ResponseCode.PULL_NOT_FOUND.value
 _ASK_AGAIN: Final = ResponseCode.PULL_RETRY_IMMEDIATELY.value
 _MOVED: Final = ResponseCode.PULL_OFFSET_MOVED.value
+TOPIC_IS_NEW: Final = "TOPIC_IS_NEW"  # as a status
 
 
 class Pull(msgspec.Struct, gc=False):
@@ -46,6 +47,7 @@ class Pull(msgspec.Struct, gc=False):
     expression: str | None = None  # if None, the one in the group's heartbeats
     expression_type: str = "TAG"
     subscription_version: int = 0
+    known_at: int | None = None  # a log offset at which `offset` was good
 
 
 class PullResult(msgspec.Struct, gc=False):
@@ -166,6 +168,8 @@ class Pulls:
         self, channel: Channel, pull: Pull, offset: int, selection: Selection
     ) -> PullResult:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
+        if pull.known_at is not None and self._lookup.was_deleted_after(pull.topic, pull.known_at):
+            return PullResult(_MOVED, TOPIC_IS_NEW, queue.start if queue else 0)
         if queue is None or (queue.visible_end == 0 and not 0 < offset <= queue.end):
             if offset:
                 return self._beyond_the_end(offset, 0, "NO_MESSAGE_IN_QUEUE")

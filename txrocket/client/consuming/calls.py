@@ -36,7 +36,7 @@ class Calls:
         self._tracer = tracer
         self._counts = counts
         self._running: set[Deferred[Any]] = set()
-        self._are_cancelled = False
+        self.are_cancelled = False
         self.at_work = 0
 
     def begin(self, messages: list[ReceivedMessage]) -> Awaitable[Errors] | None:
@@ -64,7 +64,7 @@ class Calls:
         return {} if unsettled is None else await unsettled
 
     def cancel_all(self) -> None:
-        self._are_cancelled = True
+        self.are_cancelled = True
         if self._running:
             log.warning("Stopping, and cancelling %s calls of the handler", len(self._running))
         for running in list(self._running):
@@ -80,7 +80,7 @@ class Calls:
         error = outcome.value if isinstance(outcome, Failure) else await self._error_of(outcome)
         self.at_work -= 1
         self._counts.handler_seconds += max(self._clock.seconds() - began_s, 0)
-        if self._are_cancelled:
+        if self.are_cancelled:
             return None
         if traced:
             traced(error is None)

@@ -45,11 +45,13 @@ class Dispatcher:
     _counts: Counts
     _is_ours: Callable[[Queue], bool]
     _on_idle: Callable[[], None]
+    _work_ends: Waiters
     _ready: dict[Reader, None] = attrs.Factory(dict)  # in the order of their turns
     _busy: Counter[Reader] = attrs.Factory(Counter)
     _calls_open: int = 0
     _resting: dict[Reader, Alarm] = attrs.Factory(dict)
-    call_ends: Waiters = attrs.Factory(Waiters)
+    _cut_short: set[Reader] = attrs.Factory(set)
+    _is_stopped: bool = False
     _alarm: Alarm = attrs.field(init=False)
 
     def __attrs_post_init__(self) -> None:
@@ -61,19 +63,26 @@ class Dispatcher:
             self._alarm.set_by(0)
 
     def is_busy(self, reader: Reader) -> bool:
-        return reader in self._busy
+        """A thread goes on after its call has been cancelled, so that counts too."""
+        return reader in self._busy or reader in self._cut_short
+
+    @property
+    def has_calls(self) -> bool:
+        return self._calls_open > 0
 
     def end_rest(self, reader: Reader) -> None:
         if resting := self._resting.pop(reader, None):
             resting.clear()
 
     def stop(self) -> None:
+        """No further call begins."""
+        self._is_stopped = True
         self._alarm.clear()
 
     def _dispatch(self) -> None:
         mode = self._mode
         for _ in range(_CALLS_A_TURN):
-            if not self._ready or self._calls_open >= mode.concurrency:
+            if self._is_stopped or not self._ready or self._calls_open >= mode.concurrency:
                 self._note_if_idle()
                 return
             reader = next(iter(self._ready))
@@ -103,10 +112,10 @@ class Dispatcher:
         self._busy[reader] -= 1
         if not self._busy[reader]:
             del self._busy[reader]
-            self.call_ends.wake_all()
+            self._work_ends.wake_all()
         if reader.buffer:
             self._ready[reader] = None
-        if self._ready:
+        if self._ready and not self._is_stopped:
             self._alarm.set_by(0)
         self._note_if_idle()
 
@@ -118,6 +127,7 @@ class Dispatcher:
         self, reader: Reader, messages: list[ReceivedMessage], unsettled: Awaitable[Errors]
     ) -> None:
         if (errors := await unsettled) is None:
+            self._cut_short.add(reader)
             return
         kept: dict[ReceivedMessage, float] = {}
         for message, error in errors.items():

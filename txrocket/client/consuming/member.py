@@ -1,12 +1,14 @@
 """Being in a consumer group: its subscriptions, and the heartbeats that tell brokers of them."""
 
+import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Final
 
 from txrocket._errors import InvalidArgument
+from txrocket._stats import ConsumerStats, Health
 from txrocket._values import Credentials, Queue, Sql, Tls
-from txrocket.client._deferreds import all_of
-from txrocket.client._lifecycle import Client
+from txrocket.client._deferreds import all_of, log
+from txrocket.client._lifecycle import Client, State
 from txrocket.client._lookout import Lookout
 from txrocket.client._presence import Presence
 from txrocket.client.consuming.counts import Counts
@@ -26,6 +28,10 @@ from txrocket.wire.hashing import java_hash
 from txrocket.wire.names import RETRY_PREFIX, is_topic_name
 
 Subscriptions = Mapping[str, str | Sql]
+
+_LIKE_SQL: Final = re.compile(
+    r"[<>]|\s=|=[\s'\d]|\sIS\s+(NOT\s+)?NULL\b|\sIN\s*\(|\sBETWEEN\s+\S+\s+AND\s", re.IGNORECASE
+)
 
 
 class GroupMember(Client):
@@ -56,6 +62,43 @@ class GroupMember(Client):
         self._send_backs = SendBacks(session, routes, self._presence, group)
         session.handlers.add(requests.MembersChanged, self._members_changed)
         session.handlers.add(requests.ReportStatus, self._report_status)
+
+    def stats(self) -> ConsumerStats:
+        """What it has done and has now. It never waits, and works from any thread at any time."""
+        counts = self._counts
+        return ConsumerStats(
+            *(counts.received, counts.succeeded, counts.failed, counts.dead_letters),
+            counts.handler_seconds,
+            **self._gauges() if self._state is not State.STOPPED else {},
+        )
+
+    @property
+    def health(self) -> Health:
+        """Whether it is running and can read all its queues, as far as it knows.
+
+        A topic that does not exist yet, or that gives it no queue, is a problem that leaves it
+        healthy. Reading this never waits, and works from any thread at any time.
+        """
+        if (state := self._state) is not State.RUNNING:
+            return Health(False, (f"this {type(self).__name__} {state.value}",))
+        missing = [
+            f"there is no topic {topic} yet"
+            for topic in self._subscriptions
+            if topic not in self._routes.known and not topic.startswith(RETRY_PREFIX)
+        ]
+        faults = self._faults()
+        return Health(not faults, tuple(dict.fromkeys([*faults, *missing, *self._remarks()])))
+
+    # Other threads call these three, so each copies what it goes through.
+
+    def _gauges(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _faults(self) -> list[str]:
+        raise NotImplementedError
+
+    def _remarks(self) -> list[str]:
+        return []
 
     def _require_subscriptions(self) -> None:
         if not self._subscriptions:
@@ -128,4 +171,16 @@ def checked_expression(expression: str | Sql) -> str | Sql:
         raise InvalidArgument(
             f'the subscription {expression!r} names no tag; "*" takes every message'
         )
+    warn_if_like_sql(expression)
     return expression
+
+
+def warn_if_like_sql(expression: str | Sql) -> None:
+    """Only a warning, as any text can be a tag."""
+    if isinstance(expression, str) and _LIKE_SQL.search(expression):
+        log.warning(
+            "The subscription %r is taken as tags, and all other messages are passed over; "
+            "for SQL92, subscribe with txrocket.Sql(%r)",
+            expression,
+            expression,
+        )

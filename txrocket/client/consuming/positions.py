@@ -51,6 +51,8 @@ class GroupPositions:
         self._group = session.on_wire(group)
         self._start_from = checked_place(start_from)
         self._queues_at_start: set[Queue] = set()
+        # Apache's clients take a broker's word, by which a new group reads a young queue whole.
+        self.starts_as_apache = False
 
     async def prepare(self, queues: Iterable[Queue]) -> None:
         """Put a new group where it wants to start in the queues that there are now.
@@ -60,7 +62,7 @@ class GroupPositions:
         cannot be moved past what was sent after it had started.
         """
         self._queues_at_start = set(queues)
-        if self._start_from == "first":
+        if self._start_from == "first" or self.starts_as_apache:
             return
         ordered = sorted(self._queues_at_start)
         try:
@@ -84,14 +86,18 @@ class GroupPositions:
 
     async def load(self, queue: Queue) -> int:
         """Raises rather than guesses, if the broker cannot be asked."""
-        stored = await self._stored(queue)
+        stored = await self.stored(queue)
         if stored is not None:
             return stored
         # Nothing is missed of a queue that has appeared since the start, or of retries.
         is_old = queue in self._queues_at_start and not queue.topic.startswith(RETRY_PREFIX)
         return await self._offset_at(queue, self._start_from if is_old else "first")
 
-    async def _stored(self, queue: Queue) -> int | None:
+    def note_new_topic(self, topic: str) -> None:
+        """Nothing of it is from before the start any more."""
+        self._queues_at_start = {queue for queue in self._queues_at_start if queue.topic != topic}
+
+    async def stored(self, queue: Queue) -> int | None:
         request = requests.QueryOffset(self._session.on_wire(queue.topic), queue.id, self._group)
         try:
             reply = await self._session.call(self._routes.replica(queue.broker), request)
@@ -101,9 +107,9 @@ class GroupPositions:
             return None
         return offset if (offset := int(reply.fields["offset"])) >= 0 else None
 
-    async def store(self, queue: Queue, offset: int) -> None:
+    async def store(self, queue: Queue, offset: int, known_at: int | None = None) -> None:
         request = requests.CommitOffset(
-            self._session.on_wire(queue.topic), queue.id, self._group, offset
+            self._session.on_wire(queue.topic), queue.id, self._group, offset, known_at
         )
         await self._session.call(self._routes.replica(queue.broker), request)
 
@@ -135,10 +141,10 @@ class LocalPositions(GroupPositions):
             offsets = await all_of(self._offset_at(queue, self._start_from) for queue in ordered)
             self._offsets = dict(zip(ordered, offsets, strict=True))
 
-    async def _stored(self, queue: Queue) -> int | None:
+    async def stored(self, queue: Queue) -> int | None:
         return self._offsets.get(queue)
 
-    async def store(self, queue: Queue, offset: int) -> None:
+    async def store(self, queue: Queue, offset: int, known_at: int | None = None) -> None:
         self._offsets[queue] = offset
 
     def flush(self) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Any, Final, overload
 
+from twisted.internet.defer import Deferred
 from typing_extensions import Unpack
 
 from txrocket._errors import InvalidArgument
@@ -11,13 +12,15 @@ from txrocket._middleware import Middleware
 from txrocket._values import Credentials, Queue, Tls
 from txrocket.client._chain import Chain
 from txrocket.client._deferreds import outcome_of, quietly
+from txrocket.client._lifecycle import State
 from txrocket.client._routes import Move
 from txrocket.client._tracing import Tracer
 from txrocket.client.consuming.calls import Calls
 from txrocket.client.consuming.consumer import Consumer
 from txrocket.client.consuming.dispatcher import Dispatcher, Mode
-from txrocket.client.consuming.fates import BackoffPolicy, Fates
+from txrocket.client.consuming.fates import LONGEST_WAIT_S, BackoffPolicy, Fates
 from txrocket.client.consuming.handlers import BatchHandler, Body, Handler, Handlers, SingleHandler
+from txrocket.client.consuming.handover import QueueCallback
 from txrocket.client.consuming.locks import Locks
 from txrocket.client.consuming.member import Subscriptions
 from txrocket.client.consuming.positions import Place
@@ -41,13 +44,28 @@ STOP_PATIENCE_S: Final = 30
 
 
 class PushConsumer(Consumer):
-    """Calls `handler` with each message, or with a list of them if `batch_size` is given.
+    """Calls a handler with each message. Returning acknowledges the message, and raising fails it.
 
-    Returning acknowledges, and raising asks for a retry. The handler may return a Deferred or be
-    a coroutine function. Stopping waits for the calls in progress, and commits.
+    A failed message comes again later, and becomes a dead letter once it has no retries left. The
+    handler can raise `Retry` to choose the time, or `GiveUp` to make the dead letter at once.
 
-    With `pop`, the group's members share messages rather than queues. A message is then kept
-    hidden while it is handled, and returns within `invisible_for` seconds if this process dies.
+    Args:
+        handler: A function that takes a `ReceivedMessage`, or a body of the type that it is
+            annotated with and then, if it likes, the message. Except in `txrocket.blocking` it may
+            be a coroutine function.
+        orderly: Whether each queue is handled one call at a time, with failures retried in place.
+        pop: Whether the group's members share single messages rather than queues.
+        invisible_for: With `pop`, the seconds within which a message returns if this process dies.
+        concurrency: How many calls of the handler may be at work at once.
+        batch_size: If it is given, the handler takes lists of up to this many messages.
+        max_retries: How often a message is retried before it becomes a dead letter. The default
+            is 16, and no limit for an orderly consumer.
+        backoff: The seconds before each retry: a list whose last item repeats, or a quick function
+            of the retries so far, such as a `Backoff`. The default goes from 10 seconds to 2
+            hours, and is 1 second for an orderly consumer.
+        handler_timeout: The seconds after which a call counts as failed.
+        trace: Whether it writes Apache's message traces.
+        middleware: Instances of `Middleware` to run around each call, the outermost first.
     """
 
     _consume_type = "CONSUME_PASSIVELY"
@@ -100,6 +118,8 @@ class PushConsumer(Consumer):
         max_buffered: int = 1000,
         max_buffered_bytes: int = 16 * 1024 * 1024,
         max_total_buffered_bytes: int = DEFAULT_TOTAL_BYTES,
+        on_assign: QueueCallback | None = None,
+        on_revoke: QueueCallback | None = None,
         trace: bool = False,
         middleware: Iterable[Middleware] = (),
         namespace: str | None = None,
@@ -118,6 +138,8 @@ class PushConsumer(Consumer):
             max_buffered=max_buffered,
             max_buffered_bytes=max_buffered_bytes,
             max_total_buffered_bytes=max_total_buffered_bytes,
+            on_assign=on_assign,
+            on_revoke=on_revoke,
             namespace=namespace,
             credentials=credentials,
             tls=tls,
@@ -126,6 +148,8 @@ class PushConsumer(Consumer):
         self._require_subscriptions()
         if pop and (orderly or broadcast):
             raise InvalidArgument("pop=True cannot go with orderly=True or broadcast=True")
+        if pop and (on_assign or on_revoke):
+            raise InvalidArgument("pop=True owns no queues, so it takes no on_assign or on_revoke")
         if concurrency < 1 or handler_timeout <= 0 or (batch_size is not None and batch_size < 1):
             raise InvalidArgument("concurrency, batch_size and handler_timeout must be above 0")
         session = self._session
@@ -133,7 +157,7 @@ class PushConsumer(Consumer):
             self._subscribe_to_retries()
         chain = Chain(middleware, group, namespace, lambda: session.client_id)
         self._handler = Handlers(handler, batch_size is not None, chain).awaiting
-        self._orderly = orderly
+        self._keeps_order = orderly
         self._takes_lists = batch_size is not None
         # Skipping a message breaks the order, so an orderly consumer does that only if told to.
         if max_retries is None and not orderly:
@@ -145,7 +169,8 @@ class PushConsumer(Consumer):
         )
         self._locks = Locks(session, self._routes, group, self._locks_lost)
         self._needs_locks = orderly and not broadcast
-        self._is_patient = True  # until a stop has waited long enough for the handlers
+        self._patience_s: float = STOP_PATIENCE_S
+        self._patience = Alarm(clock, self._lose_patience)
         mode = Mode(concurrency, batch_size or 1, orderly, broadcast)
         self._dispatcher = Dispatcher(
             clock,
@@ -156,6 +181,7 @@ class PushConsumer(Consumer):
             counts,
             self._is_ours,
             self._commit_soon,
+            self._work_ends,
         )
         session.handlers.add(requests.ConsumeDirectly, self._consume_directly)
         self._workers: Workers | None = None
@@ -177,8 +203,35 @@ class PushConsumer(Consumer):
 
     @property
     def queues(self) -> list[Queue]:
-        """Those that it reads at present. With `pop`, that is all of them."""
+        """The queues that it reads at present. With `pop`, that is all of its topics' queues."""
         return self._workers.popper.queues if self._workers else super().queues
+
+    def stop(self, timeout: float | None = None) -> Deferred[None]:
+        """Take no more messages, wait for the handlers at work, commit and close.
+
+        A handler that outlasts the wait is cancelled, and its messages come again. A thread
+        cannot be cancelled, so it runs on, and its outcome is ignored.
+
+        Args:
+            timeout: The seconds to wait for the handlers. The default is 30.
+        """
+        if timeout is not None:
+            self._set_patience(checked_patience(timeout))
+        return super().stop()
+
+    def _set_patience(self, seconds: float) -> None:
+        self._patience_s = seconds
+        if self._state is State.STOPPING and self._is_patient:
+            self._patience.set_by(seconds)
+
+    def _gauges(self) -> dict[str, Any]:
+        gauges = super()._gauges() | {"handlers_at_work": self._calls.at_work}
+        if self._workers:
+            gauges |= {"buffered_messages": self._workers.buffered_count, "lag": None}
+        return gauges
+
+    def _faults(self) -> list[str]:
+        return self._workers.popper.faults() if self._workers else super()._faults()
 
     async def _start(self) -> None:
         if self._workers:
@@ -195,16 +248,18 @@ class PushConsumer(Consumer):
             await super()._rebalance()
 
     async def _stop(self) -> None:
-        if self._workers:
-            await self._workers.stop(STOP_PATIENCE_S)
-        patience = Alarm(self._clock, self._lose_patience)
-        patience.set(STOP_PATIENCE_S)
-        try:
-            await super()._stop()
-        finally:
-            patience.clear()
-        self._locks.renewer.stop()
         self._dispatcher.stop()
+        self._patience.set(self._patience_s)
+        try:
+            if self._workers:
+                await self._workers.stop()
+            await super()._stop()
+            while self._dispatcher.has_calls and self._is_patient:  # of queues given up before
+                await self._work_ends.wait()
+        finally:
+            self._patience.clear()
+            self._is_patient = False
+            self._locks.renewer.stop()
         if self._tracer:
             await quietly(self._tracer.flush(), "Sending traces")
 
@@ -213,8 +268,10 @@ class PushConsumer(Consumer):
         if self._needs_locks:
             self._locks.renew()
 
-    async def _claim(self, queues: list[Queue]) -> list[Queue]:
-        return await self._locks.acquire(queues) if self._needs_locks else queues
+    async def _claim(self, topic: str, queues: list[Queue]) -> list[Queue]:
+        if self._needs_locks:
+            return await self._locks.acquire(queues)
+        return await super()._claim(topic, queues)
 
     def _holds_lock(self, queue: Queue) -> bool:
         return self._locks.holds(queue)
@@ -224,28 +281,27 @@ class PushConsumer(Consumer):
 
     def _locks_lost(self, lost: list[Queue]) -> None:
         """A new reader takes each queue up at the group's offset, which another may have moved."""
-        for queue in lost:
-            if queue in self._readers:
-                self._give_up(queue)
-                self._rebalance_soon()
+        if queues := [queue for queue in lost if queue in self._readers]:
+            self._give_up(queues)
+            self._rebalance_soon()
 
-    async def _hand_over(self, reader: Reader) -> None:
+    def _is_in_use(self, reader: Reader) -> bool:
+        return self._dispatcher.is_busy(reader)
+
+    async def _let_go(self, reader: Reader) -> None:
         self._dispatcher.end_rest(reader)
-        if self._orderly or not self._is_active:
-            while self._dispatcher.is_busy(reader) and self._is_patient:
-                await self._dispatcher.call_ends.wait()
-            if self._dispatcher.is_busy(reader):
-                await self._commit_surely(reader)
-                return  # its lock is left to lapse
         try:
             await self._commit_surely(reader)
         finally:
-            await self._locks.release(reader.queue)
+            if not self._is_in_use(reader):  # else its lock is left to lapse
+                await self._locks.release(reader.queue)
 
     def _lose_patience(self) -> None:
         self._is_patient = False
-        self._dispatcher.call_ends.wake_all()
         self._calls.cancel_all()
+        self._work_ends.wake_all()
+        if self._workers:
+            self._workers.stop_waiting()
 
     def _messages_arrived(self, reader: Reader) -> None:
         self._dispatcher.wake(reader)
@@ -254,7 +310,7 @@ class PushConsumer(Consumer):
         record, started_ms = decode_record(call.command.body), now_ms(self._clock)
         queue = Queue(self._session.off_wire(record.topic), request.broker_name, record.queue_id)
         message = self._session.received(record, queue)
-        result = {"consumeResult": "CR_SUCCESS", "order": self._orderly, "autoCommit": True}
+        result = {"consumeResult": "CR_SUCCESS", "order": self._keeps_order, "autoCommit": True}
         try:
             await outcome_of(self._handler, [message] if self._takes_lists else message)
         except Exception as error:
@@ -262,3 +318,9 @@ class PushConsumer(Consumer):
         return response(
             fastjson.encode(result | {"spentTimeMills": now_ms(self._clock) - started_ms})
         )
+
+
+def checked_patience(timeout: float) -> float:
+    if not timeout >= 0:
+        raise InvalidArgument(f"a stop waits for 0 seconds or more, not for {timeout}")
+    return min(timeout, LONGEST_WAIT_S)

@@ -14,6 +14,7 @@ from txrocket.client._deferreds import log, quietly, sleep
 from txrocket.client._presence import Presence
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
+from txrocket.client.consuming.footing import Footing
 from txrocket.client.consuming.positions import GroupPositions
 from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.filter.tags import parse_tags
@@ -70,7 +71,11 @@ class Reader:
         self._unfinished: OrderedDict[int, ReceivedMessage] = OrderedDict()
         self._postponed: dict[ReceivedMessage, Alarm] = {}
         self._next_offset: int | None = None
-        self._stored_offset: int | None = None
+        self._end_offset: int | None = None  # of the queue, in the latest reply
+        self.stored_offset: int | None = None  # None unless the broker is known to have it
+        self._doubted_offset: int | None = None
+        self._footing = Footing(context.session, queue)
+        self.problem: str | None = None  # while it cannot read
         self._replica_id = MASTER_ID
         self._awaiting_room = Waiters()
         self._reading: Deferred[None] | None = None
@@ -102,7 +107,7 @@ class Reader:
 
     def follow_master(self) -> None:
         """Pull anew, and commit again, as a new master's offsets may be a moment behind."""
-        self._stored_offset, self._replica_id = None, MASTER_ID
+        self.stored_offset, self._replica_id = None, MASTER_ID
         if self._reading and not self._is_delivering:
             self._run = None
             self._reading.cancel()
@@ -130,10 +135,14 @@ class Reader:
         self._context.read_ahead.set_loan(self, size)
 
     def seek(self, offset: int) -> None:
+        self.move_to(offset)
+        self.start()
+
+    def move_to(self, offset: int) -> None:
         self.stop()
         self._unfinished.clear()
-        self._next_offset = offset
-        self.start()
+        self._footing.forget()
+        self._next_offset, self.stored_offset, self._doubted_offset = offset, None, None
 
     def take(self, count: int) -> list[ReceivedMessage]:
         taken: list[ReceivedMessage] = []
@@ -180,10 +189,42 @@ class Reader:
         """The offset that may be committed: nothing below it is unfinished."""
         return next(iter(self._unfinished), self._next_offset)
 
+    @property
+    def lag(self) -> int | None:
+        """Any thread may ask."""
+        end, next_offset = self._end_offset, self._next_offset
+        if end is None or next_offset is None:
+            return None
+        return max(end - next_offset, 0) + len(self._unfinished)
+
+    def doubt_commit(self) -> None:
+        """The broker may have lost it."""
+        if self.stored_offset is not None:
+            self._doubted_offset, self.stored_offset = self.stored_offset, None
+
     async def commit(self) -> None:
-        if (offset := self.finished_to) is not None and offset != self._stored_offset:
-            await self._context.positions.store(self.queue, offset)
-            self._stored_offset = offset
+        if (offset := self.finished_to) is None or offset == self.stored_offset:
+            return
+        positions, known_at = self._context.positions, self._footing.known_at
+        try:
+            # Another member may have gone further while we were cut off, which must stand.
+            if offset != self._doubted_offset or (await positions.stored(self.queue) or 0) < offset:
+                await positions.store(self.queue, offset, known_at)
+        except Refusal as refusal:
+            # The offset is of a deleted topic, as its next pull will also be told.
+            if refusal.code != ResponseCode.PULL_OFFSET_MOVED:
+                raise
+        else:
+            self.stored_offset, self._doubted_offset = offset, None
+
+    def _forget_old_topic(self) -> None:
+        """What it has read ahead is still given out, but moves no offset."""
+        log.warning("%s has been deleted and made anew, so it is read from its start", self.queue)
+        self._unfinished.clear()
+        self._footing.forget()
+        self.stored_offset = self._doubted_offset = None
+        self._context.positions.note_new_topic(self.queue.topic)
+        self._context.routes.refresh(self.queue.topic)
 
     @property
     def _held_bytes(self) -> int:
@@ -210,11 +251,13 @@ class Reader:
     async def _read(self, run: object) -> None:
         context, retry_s = self._context, FIRST_RETRY_S
         while self._run is run:
-            if not self._has_room():
-                await self._awaiting_room.wait()
             try:
                 if self._next_offset is None:
                     self._next_offset = await context.positions.load(self.queue)
+                if not self._has_room():
+                    await self._note_first_message()
+                if not self._has_room():
+                    await self._awaiting_room.wait()
                 # A long poll gets no loan, as it might keep that from the busy queues for good.
                 borrows = self._may_exceed_share and not self._is_caught_up
                 if borrows:
@@ -225,6 +268,7 @@ class Reader:
                 self._accept(await self._pull(self._next_offset, may_hold=not borrows))
             except RocketError as error:
                 self._set_loan(0)
+                self.problem = f"cannot read {self.queue.topic} from {self.queue.broker}: {error}"
                 if retry_s == FIRST_RETRY_S:
                     log.warning("Cannot read %s, and will keep trying: %s", self.queue, error)
                 self._replica_id = MASTER_ID
@@ -234,11 +278,26 @@ class Reader:
             else:
                 retry_s = FIRST_RETRY_S
 
+    async def _broker_checks(self, address: str) -> bool:
+        return (await self._context.presence.greeted(address)).get("offsetChecks") == "true"
+
+    async def _note_first_message(self) -> None:
+        """Before any wait, in which the topic might be made anew."""
+        if self._next_offset and self._footing.is_unknown:
+            address = self._context.routes.replica(self.queue.broker, self._replica_id)
+            if not await self._broker_checks(address):
+                await self._footing.note_first(address)
+
     async def _pull(self, offset: int, may_hold: bool) -> Command:
         context, expression = self._context, self._expression
         session = context.session
         address = context.routes.replica(self.queue.broker, self._replica_id)
-        await context.presence.greeted(address)
+        broker_checks, known_at = await self._broker_checks(address), self._footing.known_at
+        await self._note_first_message()
+        if offset and broker_checks and known_at is None:
+            known_at, may_hold = -1, False
+        if self.problem:  # so that it is soon known to be over
+            may_hold = False
         room_bytes = max(context.read_ahead.share_bytes - self._held_bytes, 1)
         # Apache's 4.x brokers heed the count, but not the bytes.
         fitting = room_bytes // (self._message_bytes or _OVERHEAD_BYTES)
@@ -253,23 +312,36 @@ class Reader:
             suspend_timeout_millis=HOLD_S * 1000,
             subscription=expression.expression if isinstance(expression, Sql) else expression,
             expression_type="SQL92" if isinstance(expression, Sql) else "TAG",
+            known_at=known_at,
         )
         connection = await session.pool.connect(address)
         reply = await connection.request(session.signed(request.command()), 2 * HOLD_S)
         if reply.code not in _ANSWERS:
             raise Refusal(reply.code, f"{self.queue.broker} refused: {reply.remark}")
+        if not broker_checks and await self._footing.has_other_first(address, reply):
+            moved = {"nextBeginOffset": "0", "topicIsNew": "true"}
+            return Command(ResponseCode.PULL_OFFSET_MOVED, reply.fields | moved)
         return reply
 
     def _accept(self, reply: Command) -> None:
         received, queue, tags = self._context.session.received, self.queue, self._tags
+        records = loops.decode_records(reply.body)
         messages = [
             received(record, queue)
-            for record in loops.decode_records(reply.body)
+            for record in records
             if tags is None or record.properties.get(TAGS) in tags
         ]
         next_offset = int(reply.fields["nextBeginOffset"])
         self._replica_id = int(reply.fields.get("suggestWhichBrokerId", MASTER_ID))
-        if reply.code == ResponseCode.PULL_OFFSET_MOVED:
+        self.problem, self._end_offset = None, int(reply.fields.get("maxOffset", next_offset))
+        if records:
+            self._footing.known_at = records[-1].log_offset
+        elif "knownAt" in reply.fields:
+            self._footing.known_at = int(reply.fields["knownAt"])
+        if "topicIsNew" in reply.fields:
+            self._forget_old_topic()
+        elif reply.code == ResponseCode.PULL_OFFSET_MOVED:
+            self._footing.forget()
             log.warning(
                 "%s has no offset %s; going on from %s", queue, self._next_offset, next_offset
             )
@@ -277,8 +349,8 @@ class Reader:
             for offset in [offset for offset in self._unfinished if offset >= next_offset]:
                 del self._unfinished[offset]
         self._next_offset = next_offset
-        self._is_caught_up = reply.code == ResponseCode.PULL_NOT_FOUND or next_offset >= int(
-            reply.fields.get("maxOffset", next_offset)
+        self._is_caught_up = (
+            reply.code == ResponseCode.PULL_NOT_FOUND or next_offset >= self._end_offset
         )
         for message in messages:
             self._unfinished[message._record.queue_offset] = message

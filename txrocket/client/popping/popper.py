@@ -45,6 +45,10 @@ class Popper:
         routes = map(self._routes.known.get, topics)
         return sorted(queue for route in routes if route for queue in route.readable)
 
+    def faults(self) -> list[str]:
+        """Any thread may ask."""
+        return [*filter(None, [source.problem for source in list(self._sources.values())])]
+
     async def start(self) -> None:
         """For when the routes are known. A topic or broker that comes later is read whole."""
         self._follow_routes(from_oldest=self._start_from != "last")

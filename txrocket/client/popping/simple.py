@@ -19,7 +19,14 @@ class SimpleConsumer(GroupMember):
 
     Each is hidden from the rest of the group for `invisible_for` seconds. Unless it is acknowledged
     by then it comes again, up to `max_retries` times or else the group's limit, and then becomes a
-    dead letter. `ack`, `retry` and `extend` raise HandleExpired when they are too late.
+    dead letter. `ack`, `retry`, `give_up` and `extend` raise HandleExpired when they are too late.
+
+    Args:
+        group: The consumer group, whose members share the messages.
+        subscriptions: For each topic, `"*"`, tags joined by `||`, or an `Sql` expression.
+        invisible_for: The seconds for which a received message is hidden from the group.
+        start_from: Where a new group starts: `"first"`, `"last"` or a datetime.
+        max_retries: How often a message comes again, in place of the group's limit.
     """
 
     _consume_type = "CONSUME_ACTIVELY"
@@ -51,6 +58,12 @@ class SimpleConsumer(GroupMember):
         )
         self._popper = Popper(context, self._subscriptions, start_from)
 
+    def _gauges(self) -> dict[str, Any]:
+        return {"queues": len(self._popper.queues)}
+
+    def _faults(self) -> list[str]:
+        return self._popper.faults()
+
     async def _start(self) -> None:
         await self._look_up_queues()
         await self._presence.beat_all()
@@ -65,23 +78,41 @@ class SimpleConsumer(GroupMember):
     async def receive(
         self, max_messages: int = 32, timeout: float | None = None
     ) -> list[ReceivedMessage]:
-        """Waits for at least one message. The list is empty after `timeout`, or on a stop."""
+        """Wait for at least one message. The list is empty after `timeout`, or on a stop.
+
+        Args:
+            max_messages: The most messages to return. A call never returns more than 32.
+            timeout: The most seconds to wait. None waits for as long as the consumer runs.
+        """
         self._require()
         if max_messages < 1 or not (timeout or 0) >= 0:
             raise InvalidArgument("max_messages must be above 0, and timeout cannot be below 0")
-        return await self._popper.take(lambda: max_messages, timeout)
+        messages = await self._popper.take(lambda: max_messages, timeout)
+        self._counts.received += len(messages)
+        return messages
 
     @deferred
     async def ack(self, message: ReceivedMessage) -> None:
-        """The message is finished. Calls that are open at the same time share a request."""
+        """Finish a message. Calls that are open at the same time share a request.
+
+        Args:
+            message: A message that this consumer has received.
+        """
         self._require()
         await self._receipts.ack(message)
+        self._counts.succeeded += 1
 
     @deferred
     async def retry(self, message: ReceivedMessage, after: float = 0) -> None:
-        """This attempt has failed, and the next is to come `after` seconds from now."""
+        """Count this attempt at a message as failed, and have the message come again.
+
+        Args:
+            message: A message that this consumer has received.
+            after: The seconds from now until it comes again, up to 7 days.
+        """
         self._require()
         await self._receipts.give_back(message, checked_ms(after, "after"))
+        self._counts.failed += 1
 
     @deferred
     async def give_up(self, message: ReceivedMessage, reason: str) -> None:
@@ -97,6 +128,11 @@ class SimpleConsumer(GroupMember):
 
     @deferred
     async def extend(self, message: ReceivedMessage, seconds: float) -> None:
-        """Keep the message hidden until `seconds` from now."""
+        """Keep a message hidden from the group for longer.
+
+        Args:
+            message: A message that this consumer has received.
+            seconds: The seconds from now until it comes again, up to 7 days.
+        """
         self._require()
         await self._receipts.extend(message, checked_ms(seconds, "seconds", least_s=0.01))

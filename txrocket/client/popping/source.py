@@ -80,14 +80,20 @@ class Source:
         self._watching: Deferred[None] | None = None
         self._retry_s = 0.0
         self.may_have_messages = True
-        self.is_failing = False
+        self.problem: str | None = None  # while it cannot pop
+
+    @property
+    def is_failing(self) -> bool:
+        return self.problem is not None
 
     async def check(self) -> None:
         """Raises NotSupported if the broker has no pop, and else whatever it refuses."""
         await self._ask(pop_requests.GetPollingInfo(*self._place))
 
     async def fix_start(self) -> None:
+        """After this, a queue in which the group has no place is new, and is read whole."""
         await self._ask(self._pop_request(0))
+        self._from_oldest = True
 
     async def _ask(self, request: Request, timeout_s: float = TIMEOUT_S) -> Command:
         session, address = self._context.session, self._context.routes.master(self.broker)
@@ -124,7 +130,7 @@ class Source:
             self.may_have_messages = False
             self._note_failure(error)
             return []
-        self._retry_s, self.is_failing = 0, False
+        self._retry_s, self.problem, self._from_oldest = 0, None, True
         self.may_have_messages = bool(messages) and int(reply.fields.get("restNum", 0)) > 0
         if not reply.body and "deadLetters" not in reply.fields:
             self._retry_s = FIRST_RETRY_S  # Apache tells of messages that a pop then does not get
@@ -137,7 +143,7 @@ class Source:
             log.warning(
                 "Cannot pop %s from %s, and will keep trying: %s", self.topic, self.broker, error
             )
-        self.is_failing = True
+        self.problem = f"cannot pop {self.topic} from {self.broker}: {error}"
         self._retry_s = min(max(2 * self._retry_s, FIRST_RETRY_S), LAST_RETRY_S)
         self._context.routes.refresh(self.topic)
 

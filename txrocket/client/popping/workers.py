@@ -15,7 +15,7 @@ from txrocket.client.consuming.fates import Dead, Fates
 from txrocket.client.consuming.send_back import DEFAULT_LEVELS_S
 from txrocket.client.popping.popper import Popper
 from txrocket.client.popping.receipts import Receipts
-from txrocket.runtime.timing import Alarm, Repeater, within
+from txrocket.runtime.timing import Alarm, Repeater
 from txrocket.runtime.waiters import Waiters
 
 # As with pulls, by the count of retries so far.
@@ -163,15 +163,22 @@ class Workers:
         untried = [self._unbuffer() for _ in range(len(self._buffer))]
         self.popper.give_back([m for m in untried if self._held.pop(m, None) is not None])
 
-    async def stop(self, patience_s: float) -> None:
+    @property
+    def buffered_count(self) -> int:
+        return len(self._buffer)
+
+    def stop_waiting(self) -> None:
+        """For when the calls have been cancelled, as one may pay that no heed."""
+        self._call_ends.wake_all()
+
+    async def stop(self) -> None:
+        """It waits until the calls have ended or been cancelled."""
         self._is_running = False
         self._dispatcher.clear()
         self._call_ends.wake_all()
         await self.popper.stop()
         self._give_back_buffered()
-        deadline_s = self._clock.seconds() + patience_s
-        while self._calls_open and (left_s := deadline_s - self._clock.seconds()) > 0:
-            await within(self._clock, left_s, self._call_ends.wait())
-        self._calls.cancel_all()
+        while self._calls_open and not self._calls.are_cancelled:
+            await self._call_ends.wait()
         self._keeper.stop()
         await self._receipts.idle()

@@ -7,6 +7,7 @@ from typing import TypedDict
 from txrocket._middleware import Middleware
 from txrocket._values import Credentials, Tls
 from txrocket.client.consuming.fates import BackoffPolicy
+from txrocket.client.consuming.handover import QueueCallback
 from txrocket.client.consuming.positions import Place
 from txrocket.wire.allocation import Allocate
 from txrocket.wire.compression import Codec
@@ -22,6 +23,7 @@ class ProducerOptions(Options, total=False):
     topics: Iterable[str]
     timeout: float
     max_in_flight: int
+    linger: float | None
     compression: Codec | None
     max_message_bytes: int
     avoid_slow_brokers: bool
@@ -37,6 +39,8 @@ class _ConsumerOptions(Options, total=False):
     max_buffered: int
     max_buffered_bytes: int
     max_total_buffered_bytes: int
+    on_assign: QueueCallback | None
+    on_revoke: QueueCallback | None
 
 
 class PushOptions(_ConsumerOptions, total=False):

@@ -102,7 +102,8 @@ class ReactorThread:
             else:
                 done.callback(future.result())
 
-        future.add_done_callback(lambda _: self.reactor.callFromThread(finish))
+        # One that was cancelled may end after the reactor has.
+        future.add_done_callback(lambda _: done.called or self.reactor.callFromThread(finish))
         return done
 
     @classmethod

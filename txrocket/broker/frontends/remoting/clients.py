@@ -51,8 +51,12 @@ class ClientRequests:
         routes.add(requests.LockQueues, self._lock)
         routes.add(requests.UnlockQueues, self._unlock)
 
-    async def _heartbeat(self, _: object, session: ClientSession, command: Command) -> Command:
+    async def _heartbeat(
+        self, request: requests.Heartbeat, session: ClientSession, command: Command
+    ) -> Command:
         channel = cast(RemotingChannel, session.channel)
+        if request.reads_for and channel.connection.is_open:
+            self._members.note_outside_reader(session, request.reads_for)
         channel.language = command.language
         try:
             return await self._take_heartbeat(session, command)
@@ -77,7 +81,7 @@ class ClientRequests:
             if connection.is_open:
                 await self._members.heartbeat(session, heartbeat, command.language, command.version)
         # Without these fields a client must assume that what they name would be ignored.
-        return response(timers=True, exactRetries=True, transactionTimers=True)
+        return response(timers=True, exactRetries=True, offsetChecks=True, transactionTimers=True)
 
     def _unregister(
         self, request: requests.UnregisterClient, session: ClientSession, command: Command

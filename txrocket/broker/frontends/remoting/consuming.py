@@ -3,7 +3,7 @@
 from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
-from txrocket.broker.consuming.pulls import Pull
+from txrocket.broker.consuming.pulls import TOPIC_IS_NEW, Pull
 from txrocket.broker.consuming.retries import FailedMessage
 from txrocket.broker.core import Core
 from txrocket.broker.frontends.remoting.routes import Routes
@@ -56,6 +56,8 @@ class ConsumingRequests:
             request.expression_type,
             request.sub_version,
         )
+        if (known_at := request.known_at) is not None:
+            pull.known_at = known_at if known_at >= 0 else max(self._lookup.committed_end - 1, 0)
         return self._answer_pull(session, pull)  # so that a held one does not keep its frame
 
     async def _answer_pull(self, session: ClientSession, pull: Pull) -> Command:
@@ -67,6 +69,10 @@ class ConsumingRequests:
             "maxOffset": str(offsets.stop),
             "suggestWhichBrokerId": str(result.suggested_broker_id),
         }
+        if result.status == TOPIC_IS_NEW:
+            fields["topicIsNew"] = "true"
+        elif pull.known_at is not None:
+            fields["knownAt"] = str(pull.known_at)
         return Command(result.code, fields, result.records, result.status)
 
     async def _query_offset(
@@ -79,7 +85,8 @@ class ConsumingRequests:
     def _commit_offset(
         self, request: requests.CommitOffset, session: ClientSession, _: Command
     ) -> Command:
-        self._offsets.commit(session, request.consumer_group, request.key, request.commit_offset)
+        group, offset = request.consumer_group, request.commit_offset
+        self._offsets.commit(session, group, request.key, offset, request.known_at)
         return response()
 
     async def _send_back(
