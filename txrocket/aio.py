@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Coroutine
 from contextlib import asynccontextmanager, suppress
 from types import TracebackType
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -34,8 +34,13 @@ _C = TypeVar("_C", bound=Client)
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
+_UNWINDING_S = 1
+
 
 class _Async(ThreadedClient[_C]):
+    _awaits_callbacks = True
+    _callback_tasks: "Collection[asyncio.Task[Any]]" = ()
+
     async def start(self) -> None:
         starting = self._begin()
         try:
@@ -45,7 +50,13 @@ class _Async(ThreadedClient[_C]):
             raise
 
     async def stop(self) -> None:
-        await asyncio.wrap_future(self._end())
+        await self._finish(is_clean=True)
+
+    async def _finish(self, is_clean: bool) -> None:
+        await asyncio.wrap_future(self._end(is_clean))
+        # Those that the stop has cancelled get a moment for their `finally` blocks.
+        if tasks := set(self._callback_tasks) - {asyncio.current_task()}:
+            await asyncio.wait(tasks, timeout=_UNWINDING_S)
 
     async def __aenter__(self) -> Self:
         await self.start()
@@ -54,16 +65,21 @@ class _Async(ThreadedClient[_C]):
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        await asyncio.wrap_future(self._end(is_clean=kind is None))
+        await self._finish(is_clean=kind is None)
 
     def _off_reactor(
         self, reactor_thread: ReactorThread, callback: Callable[[Any], Any], most_calls: int
     ) -> Callable[[Any], Deferred[Any]]:
         callers_loop = asyncio.get_running_loop()
+        self._callback_tasks = tasks = set[Any]()
 
         async def call(argument: object) -> Any:
-            result = callback(argument)
-            return await result if inspect.isawaitable(result) else result
+            tasks.add(task := asyncio.current_task())
+            try:
+                result = callback(argument)
+                return await result if inspect.isawaitable(result) else result
+            finally:
+                tasks.discard(task)
 
         return lambda argument: reactor_thread.deferred_of(
             asyncio.run_coroutine_threadsafe(call(argument), callers_loop)
@@ -106,6 +122,7 @@ class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] 
     send_batch = _sends(client.Producer.send_batch)
     request = _sends(client.Producer.request)
     reply = _awaits(client.Producer.reply)
+    cancel_timer = _awaits(client.Producer.cancel_timer)
 
     @asynccontextmanager
     async def transaction(
@@ -131,6 +148,10 @@ class Producer(_Async[client.Producer], ThreadedProducer[Awaitable[bool | None] 
 
 class PushConsumer(_Async[client.PushConsumer], ThreadedPushConsumer):
     """Runs up to `concurrency` calls of `handler`. Returning acknowledges; raising retries."""
+
+    async def stop(self, timeout: float | None = None) -> None:
+        self._set_patience(timeout)
+        await super().stop()
 
     def _wrap(self, handler: Handler, forms: Handlers) -> Callable[[Any], object]:
         return forms.awaiting
@@ -192,3 +213,5 @@ class Admin(_Async[client.Admin], ThreadedAdmin):
     message = _awaits(client.Admin.message)
     messages_by_key = _awaits(client.Admin.messages_by_key)
     messages_by_time = _awaits(client.Admin.messages_by_time)
+    timers = _awaits(client.Admin.timers)
+    cancel_timer = _awaits(client.Admin.cancel_timer)

@@ -33,6 +33,7 @@ from txrocket.client.threaded.clients import (
     ThreadedSimpleConsumer,
 )
 from txrocket.client.threaded.reactor_thread import ReactorThread
+from txrocket.client.threaded.shortcut import Shortcut
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer", "SimpleConsumer"]
 
@@ -60,6 +61,7 @@ def _wait(future: Future[_T]) -> _T:
 
 class _Blocking(ThreadedClient[_C]):
     _callback_threads: ThreadPoolExecutor | None = None
+    _awaits_callbacks = False
 
     def start(self) -> None:
         starting = self._begin()
@@ -110,8 +112,9 @@ def _blocks(
 
 def _sends(
     method: Callable[Concatenate[client.Producer, _P], Deferred[_T]],
+    around: Callable[[Any], Callable[..., Any]] = lambda plain: plain,
 ) -> Callable[Concatenate["Producer", _P], _T]:
-    plain: Callable[..., _T] = _blocks(method)
+    plain: Callable[..., _T] = around(_blocks(method))
 
     @functools.wraps(method)
     def call(producer: "Producer", /, *arguments: _P.args, **keywords: _P.kwargs) -> _T:
@@ -123,15 +126,54 @@ def _sends(
     return call
 
 
+def _by_shortcut(through_reactor: Callable[..., SendResult]) -> Callable[..., SendResult]:
+    def send(producer: "Producer", message: Message, **options: Any) -> SendResult:
+        if (shortcut := producer._shortcut) is None:
+            return through_reactor(producer, message, **options)
+        if outcome := shortcut.send(message, **options):
+            return _wait(outcome) if isinstance(outcome, Future) else outcome
+        detour = shortcut.begin_detour()
+        shortcut.end_detour(detour, result := through_reactor(producer, message, **options))
+        return result
+
+    return send
+
+
+def _never_overtaken(through_reactor: Callable[..., None]) -> Callable[..., None]:
+    def send(producer: "Producer", *arguments: Any, **options: Any) -> None:
+        try:
+            through_reactor(producer, *arguments, **options)
+        finally:
+            if producer._shortcut:
+                producer._shortcut.note_oneway()
+
+    return send
+
+
 class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
     """Sends messages. `check_transaction` is called in a thread."""
 
+    _shortcut: Shortcut | None = None
+
+    def _made(self, producer: client.Producer, thread: ReactorThread) -> None:
+        super()._made(producer, thread)
+        if Shortcut.suits(producer):
+            self._shortcut = Shortcut(producer, thread, self._submit)
+
+    def _finish(self, is_clean: bool, *arguments: Any, **options: Any) -> None:
+        try:
+            if self._shortcut:
+                self._shortcut.close()
+        finally:
+            super()._finish(is_clean, *arguments, **options)
+
     queues = _blocks(client.Producer.queues)
-    send = _sends(client.Producer.send)
-    send_oneway = _sends(client.Producer.send_oneway)
+    send = _sends(client.Producer.send, _by_shortcut)
+    send_oneway = _sends(client.Producer.send_oneway, _never_overtaken)
     send_batch = _sends(client.Producer.send_batch)
     request = _sends(client.Producer.request)
     reply = _blocks(client.Producer.reply)
+    cancel_timer = _blocks(client.Producer.cancel_timer)
 
     @contextmanager
     def transaction(
@@ -156,6 +198,10 @@ class Producer(_Blocking[client.Producer], ThreadedProducer[bool | None]):
 
 class PushConsumer(_Blocking[client.PushConsumer], ThreadedPushConsumer):
     """Calls `handler` in up to `concurrency` threads. Returning acknowledges; raising retries."""
+
+    def stop(self, timeout: float | None = None) -> None:
+        self._set_patience(timeout)
+        super().stop()
 
     def _wrap(self, handler: Handler, forms: Handlers) -> Callable[[Any], object]:
         if inspect.iscoroutinefunction(handler):
@@ -216,3 +262,5 @@ class Admin(_Blocking[client.Admin], ThreadedAdmin):
     message = _blocks(client.Admin.message)
     messages_by_key = _blocks(client.Admin.messages_by_key)
     messages_by_time = _blocks(client.Admin.messages_by_time)
+    timers = _blocks(client.Admin.timers)
+    cancel_timer = _blocks(client.Admin.cancel_timer)

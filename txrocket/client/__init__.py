@@ -4,6 +4,7 @@
 """
 
 from txrocket.client._admin import Admin, Broker, Lag, Member
+from txrocket.client._timers import Timer
 from txrocket.client.consuming.pull import PullConsumer
 from txrocket.client.consuming.push import PushConsumer
 from txrocket.client.popping.simple import SimpleConsumer
@@ -19,6 +20,7 @@ __all__ = [
     "PullConsumer",
     "PushConsumer",
     "SimpleConsumer",
+    "Timer",
     "allocate_averagely",
     "allocate_in_circle",
 ]

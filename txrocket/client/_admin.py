@@ -1,7 +1,7 @@
 """The admin client."""
 
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from datetime import datetime
 from itertools import chain
 from typing import Any, Final, NamedTuple
@@ -9,9 +9,11 @@ from typing import Any, Final, NamedTuple
 from txrocket._errors import InvalidArgument, Refusal
 from txrocket._received import ReceivedMessage
 from txrocket._values import Credentials, Queue, Tls
+from txrocket.client import _timers
 from txrocket.client._deferreds import all_of, deferred, sleep
 from txrocket.client._following import LAST_PAUSE_S, call_master
 from txrocket.client._lifecycle import Client
+from txrocket.client._timers import Timer
 from txrocket.client.consuming.positions import Place, checked_place, offset_at
 from txrocket.loops import loops
 from txrocket.runtime.timing import epoch_ms
@@ -49,19 +51,34 @@ _NO_SETTINGS: Final = (
 
 
 class Broker(NamedTuple):
+    """A master and its replicas, as the name servers know them.
+
+    Args:
+        cluster: The name of its cluster.
+        name: Its name.
+        addresses: Each member's `HOST:PORT` by its broker id, of which 0 is the master's.
+    """
+
     cluster: str
     name: str
-    addresses: dict[int, str]  # by broker id; 0 is the master
+    addresses: dict[int, str]
 
 
 class Lag(NamedTuple):
-    """For a group that pops, `committed` is how many are finished, wherever they lie."""
+    """How far a group has got in one queue.
+
+    Args:
+        committed: The offset that the group reads next. For a group that pops, it is how many
+            messages are finished, wherever they lie.
+        end: The offset that the queue's next message will get.
+    """
 
     committed: int
     end: int
 
     @property
     def unread(self) -> int:
+        """How many messages the group has yet to finish."""
         return max(self.end - self.committed, 0)
 
     @property
@@ -94,6 +111,14 @@ def lag_of(progress: QueueProgress) -> Lag:
 
 
 class Member(NamedTuple):
+    """A consumer that is connected.
+
+    Args:
+        client_id: Its id, which is unique in its group.
+        address: The `HOST:PORT` from which it is connected.
+        language: The language that its client names, such as "JAVA" or "PYTHON".
+    """
+
     client_id: str
     address: str
     language: str
@@ -102,6 +127,13 @@ class Member(NamedTuple):
 class Admin(Client):
     """Manages topics and groups, and finds messages. It always asks afresh, and creates no topic
     by looking it up.
+
+    Args:
+        namesrv: The name servers, as `HOST:PORT` joined by `;`. None takes `NAMESRV_ADDR`.
+        namespace: A prefix for topics and groups, as Java's clients apply it.
+        credentials: The account that signs each request.
+        tls: True or a `Tls` to encrypt all connections.
+        reactor: In `txrocket.client`, the reactor to run on in place of the global one.
     """
 
     _only_existing_topics = True
@@ -119,6 +151,7 @@ class Admin(Client):
 
     @deferred
     async def brokers(self) -> list[Broker]:
+        """Returns the brokers that are registered with the name servers."""
         self._require()
         reply = await self._session.call_name_server(requests.GetClusterInfo())
         table = fastjson.decode(reply.body, ClusterInfo).broker_addr_table
@@ -176,6 +209,7 @@ class Admin(Client):
 
     @deferred
     async def topics(self) -> list[str]:
+        """Returns the names of all topics, or of those in the namespace if there is one."""
         self._require()
         reply = await self._session.call_name_server(requests.ListTopics())
         return self._visible(fastjson.decode(reply.body, TopicList).topic_list)
@@ -192,10 +226,17 @@ class Admin(Client):
         brokers: Iterable[str] | None = None,
         message_type: MessageType | None = None,
     ) -> None:
-        """Or change it. `queues` is for each broker; `brokers` names brokers or clusters.
+        """Creates a topic, or changes one that exists.
 
-        gRPC producers may send only its `message_type`. A topic keeps its type unless one is
-        given, and a new one without a type takes every type, as "MIXED" does.
+        Args:
+            topic: The topic's name.
+            queues: How many queues it has on each broker.
+            read_queues: How many of them are read, if not as many as are written.
+            readable: Whether consumers may read it.
+            writable: Whether producers may send to it.
+            brokers: The names of the brokers or clusters to put it on. None stands for all.
+            message_type: The only type that gRPC producers may send to it. A topic keeps its type
+                unless one is given, and a new one without a type takes every type, as "MIXED" does.
         """
         name = self._session.on_wire(self._session.checked_topic(topic))
         reads = queues if read_queues is None else read_queues
@@ -235,6 +276,11 @@ class Admin(Client):
 
     @deferred
     async def delete_topic(self, topic: str) -> None:
+        """Deletes a topic and its messages on all brokers.
+
+        Args:
+            topic: The topic's name.
+        """
         name = self._session.on_wire(self._session.checked_topic(topic))
         await self._ask_masters(requests.DeleteTopic(name))
         await all_of(
@@ -243,14 +289,22 @@ class Admin(Client):
 
     @deferred
     async def queues(self, topic: str) -> list[Queue]:
-        """The topic's route: every queue that can be read or written."""
+        """Returns every queue of a topic that can be read or written.
+
+        Args:
+            topic: The topic's name.
+        """
         self._require()
         route = await self._routes.require(topic)
         return sorted({*route.readable, *route.writable})
 
     @deferred
     async def offsets(self, topic: str) -> dict[Queue, range]:
-        """Those that hold a message in each queue."""
+        """Returns the offsets that hold a message in each queue of a topic.
+
+        Args:
+            topic: The topic's name.
+        """
         queues = await self.queues(topic)
         firsts, ends = await all_of(self._offsets_at(queues, place) for place in ("first", "last"))
         return dict(zip(queues, map(range, firsts, ends), strict=True))
@@ -264,6 +318,7 @@ class Admin(Client):
 
     @deferred
     async def groups(self) -> list[str]:
+        """Returns the names of all consumer groups, or of those in the namespace."""
         replies = await self._ask_masters(requests.GetAllGroups())
         return self._visible(n for r in replies for n in fastjson.decode(r.body, GroupTable).groups)
 
@@ -271,9 +326,14 @@ class Admin(Client):
     async def create_group(
         self, group: str, *, enabled: bool = True, max_retries: int = 16, fifo: bool | None = None
     ) -> None:
-        """Or change it. A group that is not `enabled` gets no messages.
+        """Creates a consumer group, or changes one that exists.
 
-        The gRPC consumers of a `fifo` group get messages in order. None leaves that as it is.
+        Args:
+            group: The consumer group's name.
+            enabled: A group that is not enabled gets no messages.
+            max_retries: How often a message is retried, for consumers that name no limit
+                themselves.
+            fifo: Whether its gRPC consumers get messages in order. None leaves that as it is.
         """
         name = self._session.on_wire(self._session.checked_group(group))
         settings = GroupConfig(name, consume_enable=enabled, retry_max_times=max_retries)
@@ -297,12 +357,20 @@ class Admin(Client):
 
     @deferred
     async def delete_group(self, group: str) -> None:
-        """With its offsets. Its retry and dead-letter topics stay."""
+        """Deletes a consumer group with its offsets. Its retry and dead-letter topics stay.
+
+        Args:
+            group: The consumer group's name.
+        """
         await self._ask_masters(requests.DeleteGroup(self._session.on_wire(group), True, True))
 
     @deferred
     async def members(self, group: str) -> list[Member]:
-        """The consumers that are connected."""
+        """Returns the consumers of a group that are connected.
+
+        Args:
+            group: The consumer group's name.
+        """
         request = requests.GetConnections(self._session.on_wire(group))
         addresses = [self._routes.replica(broker.name) for broker in await self.brokers()]
         bodies = await all_of(
@@ -320,7 +388,12 @@ class Admin(Client):
 
     @deferred
     async def lag(self, group: str, topic: str | None = None) -> dict[Queue, Lag]:
-        """In `topic`, or else in every topic in which the group has an offset."""
+        """Returns how far a group has got in each queue.
+
+        Args:
+            group: The consumer group's name.
+            topic: The topic to look at. None stands for each in which the group has an offset.
+        """
         session = self._session
         request = requests.GetProgress(session.on_wire(group), topic and session.on_wire(topic))
         lags = {}
@@ -333,7 +406,13 @@ class Admin(Client):
 
     @deferred
     async def reset_offsets(self, group: str, topic: str, to: Place) -> None:
-        """Move a group, whether or not its consumers are running."""
+        """Moves a group, whether or not its consumers are running.
+
+        Args:
+            group: The consumer group's name.
+            topic: The topic in which it is moved.
+            to: Where to: "first", "last" or a datetime.
+        """
         queues = await self.queues(topic)
         offsets = await self._offsets_at(queues, checked_place(to))
         names = self._session.on_wire(topic), self._session.on_wire(group)
@@ -353,6 +432,54 @@ class Admin(Client):
                 self._routes.master(broker), request, ResponseCode.CONSUMER_NOT_ONLINE
             )
 
+    # Timers
+
+    async def _ask_master(self, broker: str, request: requests.Request) -> Command:
+        return await call_master(self._session, self._routes, broker, request)
+
+    @deferred
+    async def timers(self, topic: str | None = None, *, limit: int = 1000) -> list[Timer]:
+        """Returns the messages that wait for their `deliver_at`, the soonest due first.
+
+        On Apache's 4.x broker it raises `NotSupported`.
+
+        Args:
+            topic: The topic that they are bound for. None stands for all, and takes an
+                administrator's account under access control.
+            limit: The most to return. If more wait, those that were sent first are returned.
+        """
+        self._require()
+        if limit < 1:
+            raise InvalidArgument("limit must be above 0")
+        topic = None if topic is None else self._session.checked_topic(topic)
+
+        async def first_at(broker: Broker) -> list[Timer]:
+            found: list[Timer] = []
+            pages = _timers.pages(self._session, self._ask_master, [broker.name], topic)
+            async with aclosing(pages):
+                async for page in pages:
+                    if len(found := found + page) >= limit:
+                        break
+            return found
+
+        found = chain.from_iterable(await all_of(map(first_at, await self.brokers())))
+        oldest = sorted(found, key=lambda timer: timer.message._store_order())[:limit]
+        return sorted(oldest, key=lambda timer: timer.due_at)
+
+    @deferred
+    async def cancel_timer(self, topic: str, message_id: str) -> bool:
+        """Sees that a message sent with `deliver_at` is never delivered.
+
+        It returns False if no such message waits. On Apache's 4.x broker it raises `NotSupported`.
+
+        Args:
+            topic: The topic that the message was sent to.
+            message_id: Either of the message's ids.
+        """
+        self._require()
+        brokers = await self._routes.holders(topic)
+        return await _timers.cancel(self._session, self._ask_master, brokers, topic, message_id)
+
     # Messages
 
     def _received(self, body: bytes, broker: str) -> list[ReceivedMessage]:
@@ -364,7 +491,12 @@ class Admin(Client):
 
     @deferred
     async def message(self, topic: str, message_id: str) -> ReceivedMessage | None:
-        """By either of its ids."""
+        """Returns a stored message, or None if there is none with that id.
+
+        Args:
+            topic: The topic that holds it.
+            message_id: Either of its ids.
+        """
         if found := await self.messages_by_key(topic, message_id, limit=1):
             return found[0]
         if log_offset_of_id(message_id) is None:
@@ -398,7 +530,15 @@ class Admin(Client):
         until: datetime | None = None,
         limit: int = MOST_A_QUERY,
     ) -> list[ReceivedMessage]:
-        """The newest with this key, oldest first. A broker gives at most 64."""
+        """Returns the newest messages with a key, the oldest of them first.
+
+        Args:
+            topic: The topic to search.
+            key: One of the keys that they were sent with.
+            since: The earliest time at which they were stored.
+            until: The latest time at which they were stored.
+            limit: The most to return. A broker gives at most 64.
+        """
         span_ms = epoch_ms(since) if since else 0, epoch_ms(until) if until else 2**63 - 1
         brokers = {queue.broker for queue in await self.queues(topic)}
         found = await all_of(self._query(broker, topic, key, span_ms) for broker in brokers)
@@ -417,7 +557,14 @@ class Admin(Client):
     async def messages_by_time(
         self, topic: str, since: datetime, until: datetime | None = None, *, limit: int = 100
     ) -> list[ReceivedMessage]:
-        """The first that were stored from `since` to `until`, oldest first."""
+        """Returns the first messages that were stored in a span of time, the oldest first.
+
+        Args:
+            topic: The topic to search.
+            since: The start of the span.
+            until: Its end. None leaves it open.
+            limit: The most to return.
+        """
         queues = await self.queues(topic)
         starts = await self._offsets_at(queues, since)
         span_ms = range(epoch_ms(since), epoch_ms(until) + 1 if until else 2**63)

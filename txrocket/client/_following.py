@@ -31,10 +31,18 @@ def may_pass(error: BaseException | None) -> bool:
     return isinstance(error, Unanswered) and not isinstance(error, Untrusted)
 
 
-async def following(routes: Routes, broker: str, attempt: Callable[[], Awaitable[_T]]) -> _T:
-    """Repeat what is safe to repeat, with fresh routes, while a replica may take the role."""
+async def following(
+    routes: Routes,
+    broker: str,
+    attempt: Callable[[], Awaitable[_T]],
+    patience_s: float | None = None,
+) -> _T:
+    """Repeat what is safe to repeat, with fresh routes, while a replica may take the role.
+
+    With `patience_s` it goes on for that long even if there is no replica, as for a restart.
+    """
     clock, pause_s = routes.clock, FIRST_PAUSE_S
-    deadline_s = clock.seconds() + PATIENCE_S
+    deadline_s = clock.seconds() + (patience_s or PATIENCE_S)
     while True:
         try:
             return await attempt()
@@ -43,15 +51,20 @@ async def following(routes: Routes, broker: str, attempt: Callable[[], Awaitable
                 raise
             with suppress(RocketError):
                 await within(clock, _LOOK_UP_S, Deferred.fromCoroutine(routes.look_up(broker)))
-            if not routes.may_fail_over(broker):
+            if not (patience_s or routes.may_fail_over(broker)):
                 raise
         await sleep(clock, pause_s)
         pause_s = min(pause_s * 2, LAST_PAUSE_S)
 
 
 async def call_master(
-    session: Session, routes: Routes, broker: str, request: Request, body: bytes = b""
+    session: Session,
+    routes: Routes,
+    broker: str,
+    request: Request,
+    body: bytes = b"",
+    patience_s: float | None = None,
 ) -> Command:
     return await following(
-        routes, broker, lambda: session.call(routes.master(broker), request, body)
+        routes, broker, lambda: session.call(routes.master(broker), request, body), patience_s
     )

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final, NamedTuple
 
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from txrocket._errors import Refusal, TopicNotFound, Unanswered
+from txrocket._errors import Refusal, TopicNotFound, TopicUnavailable, Unanswered
 from txrocket._values import Queue
 from txrocket.client._deferreds import quietly
 from txrocket.client._session import Session
@@ -101,10 +102,28 @@ class Routes:
     async def require(self, topic: str) -> TopicQueues:
         route = await self.fetch(self._session.checked_topic(topic))
         if route is None:
-            raise TopicNotFound(
-                f"there is no topic {topic}; use `txrocket topic create` or Admin.create_topic"
-            )
+            raise await self.why_missing(topic)
         return route
+
+    async def holders(self, topic: str) -> list[str]:
+        """The brokers that have the topic, with those that had it and have left its route."""
+        if await self.fetch(self._session.checked_topic(topic)) is None:
+            raise await self.why_missing(topic)
+        return sorted(name for name, topics in self._topics_on.items() if topic in topics)
+
+    async def why_missing(self, topic: str) -> TopicNotFound:
+        """Name servers forget a topic with its brokers, so see whether one is down."""
+        with suppress(Refusal):
+            reply = await self._session.call_name_server(GetClusterInfo())
+            table = fastjson.decode(reply.body, ClusterInfo).broker_addr_table
+            down = {name for name, data in table.items() if MASTER_ID not in data.broker_addrs}
+            down |= {name for name, its in self._topics_on.items() if topic in its} - set(table)
+            if down or not table:
+                cause = f"broker {min(down)} has no master" if down else "no broker is registered"
+                return TopicUnavailable(f"topic {topic} is unavailable, as {cause} at present")
+        return TopicNotFound(
+            f"there is no topic {topic}; use `txrocket topic create` or Admin.create_topic"
+        )
 
     def refresh(self, topic: str, unless_within_s: float = _LEAST_GAP_S) -> None:
         """After a failure. A burst of them causes one look-up."""

@@ -51,6 +51,7 @@ class Session:
         self.client_id = f"{socket.gethostname()}@{os.getpid()}#{uuid.uuid4().hex[:12]}"
         self.handlers = Handlers()
         secure = client_tls(Tls() if tls is True else tls, reactor) if tls else None
+        self.is_secure = secure is not None
         self.pool = ConnectionPool(reactor, self.handlers, secure)
         # Told of a connection whose broker has passed a request on to the master.
         self.on_misdirected: Callable[[Connection], object] = lambda _: None

@@ -220,12 +220,17 @@ class BatchEntry(msgspec.Struct, gc=False):
 
 
 def encode_batch(entries: list[BatchEntry]) -> bytes:
+    return pack_batch([(e.flag, e.body, format_properties(e.properties)) for e in entries])
+
+
+def pack_batch(entries: list[tuple[int, bytes, str]]) -> bytes:
+    """From each message's flag, body and formatted properties."""
     parts: list[bytes] = []
-    for entry in entries:
-        properties = format_properties(entry.properties).encode()
-        size = _BATCH_HEAD.size + len(entry.body) + 2 + len(properties)
-        head = _BATCH_HEAD.pack(size, entry.flag, len(entry.body))
-        parts += (head, entry.body, len(properties).to_bytes(2, "big"), properties)
+    for flag, body, text in entries:
+        properties = text.encode()
+        size = _BATCH_HEAD.size + len(body) + 2 + len(properties)
+        head = _BATCH_HEAD.pack(size, flag, len(body))
+        parts += (head, body, len(properties).to_bytes(2, "big"), properties)
     return b"".join(parts)
 
 

@@ -16,13 +16,14 @@ from txrocket.wire import names
 from txrocket.wire import properties as p
 from txrocket.wire.compression import CODEC_FLAGS, Codec, compress
 from txrocket.wire.errors import quoted
-from txrocket.wire.records import MAX_BATCH_ENTRIES, BatchEntry, encode_batch
+from txrocket.wire.records import MAX_BATCH_ENTRIES, BatchEntry, encode_batch, pack_batch
 
 COMPRESS_FROM_BYTES: Final = 4096
 # Less than the broker's limit, which must leave room for what it adds.
 MAX_PROPERTIES_BYTES: Final = 32_000
 # What a broker adds to each message of a batch, which Apache counts against the limit.
 _STORED_OVERHEAD_BYTES: Final = 300
+_SOLITARY: Final = frozenset({p.DELAY, p.TIMER_DELIVER_MS, p.TRAN_MSG, p.REPLY_TO_CLIENT})
 
 
 class Outgoing(msgspec.Struct, gc=False):
@@ -36,6 +37,25 @@ class Outgoing(msgspec.Struct, gc=False):
     sys_flag: int = 0
     is_batch: bool = False
     flag: int = 0  # the application's own, which only a forwarded message has
+
+    def bodies_size(self) -> int:
+        return sum([len(message.body) for message in self.messages])
+
+    def size_in_batch(self) -> int | None:
+        """None for one that cannot be in a batch, whose messages share their flags."""
+        if self.sys_flag or not _SOLITARY.isdisjoint(self.properties):
+            return None
+        text = self.properties_text
+        text_size = len(text) if text.isascii() else len(text.encode())
+        return len(self.body) + text_size + _STORED_OVERHEAD_BYTES
+
+
+def joined(singles: list[Outgoing]) -> Outgoing:
+    if len(singles) == 1:
+        return singles[0]
+    body = pack_batch([(0, each.body, each.properties_text) for each in singles])
+    ids = [each.message_ids[0] for each in singles]
+    return Outgoing([each.messages[0] for each in singles], ids, {}, "", body, is_batch=True)
 
 
 class MessageIds:

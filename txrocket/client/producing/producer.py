@@ -7,25 +7,35 @@ from typing import Any, TypeVar, cast
 
 from twisted.internet.defer import Deferred, fail
 
-from txrocket._errors import InvalidArgument, Refusal, Unanswered
+from txrocket._errors import InvalidArgument, Refusal, RocketError, TopicNotFound, Unanswered
 from txrocket._middleware import Middleware
 from txrocket._received import ReceivedMessage
+from txrocket._stats import Health, ProducerStats
 from txrocket._values import Credentials, Message, Queue, SendResult, Tls
+from txrocket.client import _timers
 from txrocket.client._chain import Chain
 from txrocket.client._deferreds import deferred, quietly
 from txrocket.client._following import call_master, following
-from txrocket.client._lifecycle import Client
+from txrocket.client._lifecycle import Client, State
 from txrocket.client._lookout import Lookout
 from txrocket.client._presence import Presence
 from txrocket.client._session import TIMEOUT_S
 from txrocket.client._tracing import Tracer
-from txrocket.client.producing.delivery import Delivery
+from txrocket.client.producing.absences import Absences
+from txrocket.client.producing.batch import Send
+from txrocket.client.producing.flow import Flow
 from txrocket.client.producing.outgoing import Encoder, Outgoing
 from txrocket.client.producing.sender import Choose, Sender
-from txrocket.client.producing.transaction import CheckBack, CheckBacks, Transaction, end_request
+from txrocket.client.producing.tally import Tally, stats_of
+from txrocket.client.producing.transaction import (
+    CheckBack,
+    CheckBacks,
+    OpenBlocks,
+    Transaction,
+    end_request,
+)
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.timing import within
-from txrocket.runtime.waiters import Waiters
 from txrocket.wire import properties as p
 from txrocket.wire.addresses import NO_HOST, log_offset_of_id
 from txrocket.wire.bodies import HeartbeatData, ProducerData
@@ -33,8 +43,9 @@ from txrocket.wire.codes import MessageFlag, ResponseCode
 from txrocket.wire.compression import Codec
 from txrocket.wire.frames import Command, response
 from txrocket.wire.hashing import java_hash
+from txrocket.wire.outcomes import OUTCOME_FIELD, Outcome
 from txrocket.wire.records import Record
-from txrocket.wire.requests import PushReply, SendReplyV2
+from txrocket.wire.requests import PushReply, Request, SendReplyV2
 
 Selector = Callable[[Sequence[Queue], Message], Queue]
 
@@ -58,8 +69,30 @@ def _with_middleware(method: _Method) -> _Method:
 class Producer(Client):
     """Sends messages. Stopping it waits for the sends that have been asked for.
 
-    A send fails with a RocketError. After `Unanswered` the message may still have been stored,
-    as it may after its Deferred is cancelled.
+    A send fails with a `RocketError`. After `Unanswered` the message may still have been stored,
+    as it may after the send is cancelled.
+
+    Args:
+        namesrv: The name servers, as `HOST:PORT` joined by `;`. None takes `NAMESRV_ADDR`.
+        group: The producer group. A broker asks any of its producers about a transaction.
+        check_transaction: It is given the message of a transaction whose decision has not reached
+            the broker, and returns True to commit, False to roll back, or None to be asked again.
+        topics: Topics whose brokers are greeted at the start, so that they can ask about the
+            transactions of an earlier run.
+        timeout: The seconds that a send may take, with all its attempts.
+        max_in_flight: How many sends may await their result. Further ones wait their turn.
+        linger: If it is given, a send waits up to this many seconds for others to the same queue,
+            and they go as one batch. With 0, only those that are made together are gathered.
+        compression: How bodies from 4 KiB are compressed: "zlib", "lz4", "zstd" or None.
+        max_message_bytes: The largest body or batch. Keep it within the broker's `maxMessageSize`.
+        avoid_slow_brokers: Whether to keep off a broker for a while after a slow answer. One that
+            does not answer at all is avoided in any case.
+        trace: Whether to write Apache's message traces.
+        middleware: What to run around each send, the outermost first.
+        namespace: A prefix for topics and groups, as Java's clients apply it.
+        credentials: The account that signs each request.
+        tls: True or a `Tls` to encrypt all connections.
+        reactor: In `txrocket.client`, the reactor to run on in place of the global one.
     """
 
     def __init__(
@@ -71,6 +104,7 @@ class Producer(Client):
         topics: Iterable[str] = (),
         timeout: float = 10,
         max_in_flight: int = 1024,
+        linger: float | None = None,
         compression: Codec | None = "zlib",
         max_message_bytes: int = 4 * 1024 * 1024,
         avoid_slow_brokers: bool = False,
@@ -85,28 +119,30 @@ class Producer(Client):
         session = self._session
         if max_in_flight < 1 or timeout <= 0:
             raise InvalidArgument("max_in_flight and timeout must be above 0")
+        if linger is not None and not linger >= 0:
+            raise InvalidArgument(f"linger is 0 seconds or more, not {linger}")
         self._group = session.checked_group(group)
         self._topics = list(
             map(session.checked_topic, [topics] if isinstance(topics, str) else topics)
         )
         self._chain = Chain(middleware, group, namespace, lambda: session.client_id)
         self._timeout_s = timeout
-        self._max_in_flight = max_in_flight
         self._encoder = Encoder(compression, max_message_bytes)
         heartbeat = HeartbeatData(session.client_id, [], [ProducerData(session.on_wire(group))])
         self._lookout = Lookout(session, self._routes, keeps_in_touch=False)
         self._presence = Presence(session, self._routes, lambda: heartbeat)
         self._tracer = Tracer(session, self._routes, self._presence, group) if trace else None
         on_stored = self._tracer.sent if self._tracer else None
+        absences = Absences(session, self._routes)
         self._sender = Sender(
-            session, self._routes, self._presence, group, avoid_slow_brokers, on_stored
+            session, self._routes, self._presence, group, avoid_slow_brokers, on_stored, absences
         )
-        self._in_flight = 0
-        self._awaiting_turn, self._awaiting_idle = Waiters(), Waiters()
+        self._flow = Flow(self._sender, max_in_flight, linger, max_message_bytes)
+        self._tallies = [self._sender.tally]
+        self._open_blocks = OpenBlocks()
         self._awaiting_reply: dict[str, Deferred[ReceivedMessage]] = {}
         session.handlers.add(PushReply, self._reply_arrived)
-        if check_transaction:
-            CheckBacks(session, group, check_transaction)
+        CheckBacks(session, group, check_transaction, self._open_blocks)
 
     async def _start(self) -> None:
         # Brokers can ask about an earlier run's transactions only once they know of this one.
@@ -116,8 +152,7 @@ class Producer(Client):
             await self._presence.beat_all()
 
     async def _stop(self) -> None:
-        if self._in_flight:
-            await self._awaiting_idle.wait()
+        await self._flow.drain()
         if self._tracer:
             await quietly(self._tracer.flush(), "Sending traces")
         self._presence.stop()
@@ -125,9 +160,32 @@ class Producer(Client):
         for waiting in list(self._awaiting_reply.values()):
             waiting.errback(Unanswered("the producer was stopped before a reply came"))
 
+    def stats(self) -> ProducerStats:
+        """Returns what the producer has done. It never waits, and any thread may call it."""
+        return stats_of(*self._tallies)
+
+    def _new_tally(self) -> Tally:
+        """For another thread to count in."""
+        self._tallies.append(tally := Tally())
+        return tally
+
+    @property
+    def health(self) -> Health:
+        """Whether the producer is running and each topic that it uses has a broker to send to.
+
+        It tells what sends and probes have found, so it never waits, and any thread may read it.
+        """
+        if (state := self._state) is not State.RUNNING:
+            return Health(False, (f"this Producer {state.value}",))
+        return self._sender.health()
+
     @deferred
     async def queues(self, topic: str) -> list[Queue]:
-        """Those that a send may choose from."""
+        """Returns the queues that a send may choose from.
+
+        Args:
+            topic: The topic whose queues are wanted.
+        """
         self._require()
         return list(await self._sender.queues(topic))
 
@@ -141,11 +199,23 @@ class Producer(Client):
         selector: Selector | None = None,
         timeout: float | None = None,
     ) -> Deferred[SendResult]:
-        """Messages with one `order_key` go to one queue: the one that Java's hash would choose."""
+        """Sends a message, and returns the broker's receipt.
+
+        Sends go round the topic's queues, unless `order_key`, `queue` or `selector` chooses one.
+
+        Args:
+            message: The message to send.
+            order_key: Messages with one key go to one queue, the one that Java's hash would choose.
+            queue: The queue to send it to.
+            selector: A function that is given the queues and the message, and returns a queue.
+            timeout: The seconds that it may take, in place of the producer's `timeout`.
+        """
         try:
-            choose = _chooser(message, order_key, queue, selector)
-            outgoing = self._encoder.single(message, self._clock.seconds())
-            return self._deliver([outgoing], choose, timeout, is_single=True)
+            choose = chooser(message, order_key, queue, selector)
+            now_s = self._clock.seconds()
+            parts = [self._encoder.single(message, now_s)]
+            self._require()
+            return self._flow.send(Send(parts, choose, timeout or self._timeout_s, now_s, True))
         except Exception:
             return fail()
 
@@ -154,8 +224,14 @@ class Producer(Client):
     async def send_oneway(
         self, message: Message, *, order_key: str | None = None, queue: Queue | None = None
     ) -> None:
-        """Fires once the socket has taken the message. Nobody says whether it was stored."""
-        choose = _chooser(message, order_key, queue, None)
+        """Returns once the socket has taken the message. Nobody says whether it was stored.
+
+        Args:
+            message: The message to send.
+            order_key: Messages with one key go to one queue.
+            queue: The queue to send it to.
+        """
+        choose = chooser(message, order_key, queue, None)
         await self._deliver([self._encode(message)], choose, None, oneway=True)
 
     @_with_middleware
@@ -168,13 +244,20 @@ class Producer(Client):
         queue: Queue | None = None,
         timeout: float | None = None,
     ) -> list[SendResult]:
-        """Of one topic, to one queue, in as many requests as the size limit calls for.
+        """Sends messages to one queue, and returns a receipt for each.
 
-        If one of them fails, those before it have been stored.
+        They go in as many requests as the size limit calls for. If one of those fails, the ones
+        before it have been stored.
+
+        Args:
+            messages: The messages, which share their topic and are not delayed.
+            order_key: Messages with one key go to one queue.
+            queue: The queue to send them to.
+            timeout: The seconds that each request may take, in place of the producer's `timeout`.
         """
         batch = list(messages)
         parts = self._encoder.batches(batch, self._clock.seconds())
-        choose = _chooser(batch[0], order_key, queue, None) if batch else None
+        choose = chooser(batch[0], order_key, queue, None) if batch else None
         results: list[SendResult] = await self._deliver(parts, choose, timeout)
         return results
 
@@ -190,55 +273,96 @@ class Producer(Client):
         is_single: bool = False,
     ) -> Deferred[Any]:
         self._require()
-        plan = parts, choose, timeout_s or self._timeout_s, oneway, is_single, self._landed
-        if self._in_flight >= self._max_in_flight or self._awaiting_turn:
-            return self._awaiting_turn.wait().addCallback(lambda _: self._launch(plan))
-        return self._launch(plan)
+        timeout_s, now_s = timeout_s or self._timeout_s, self._clock.seconds()
+        return self._flow.send(Send(parts, choose, timeout_s, now_s, is_single, oneway))
 
-    def _launch(self, plan: Any) -> Deferred[Any]:
-        self._in_flight += 1
-        return Delivery(self._sender, *plan).done
+    async def _ask_patiently(self, broker: str, request: Request) -> Command:
+        session, routes = self._session, self._routes
+        return await call_master(session, routes, broker, request, patience_s=self._timeout_s)
 
-    def _landed(self) -> None:
-        self._in_flight -= 1
-        if self._awaiting_turn:
-            self._awaiting_turn.wake_while(lambda: self._in_flight < self._max_in_flight)
-        if not self._in_flight:
-            self._awaiting_idle.wake_while(lambda: not (self._in_flight or self._awaiting_turn))
+    @deferred
+    async def cancel_timer(self, topic: str, message_id: str) -> bool:
+        """Sees that a message sent with `deliver_at` is never delivered.
+
+        It returns False if no such message waits: it has been delivered or cancelled, or its
+        transaction is not committed. On Apache's 4.x broker it raises `NotSupported`.
+
+        Args:
+            topic: The topic that the message was sent to.
+            message_id: The `message_id` of its `SendResult`.
+        """
+        self._require()
+        session, routes = self._session, self._routes
+        at_once = partial(call_master, session, routes)
+        known = {queue.broker for queue in self._sender.usable_queues(topic)}
+        try:
+            if await _timers.cancel(session, at_once, known, topic, message_id):
+                return True
+            asked = known
+        except RocketError as error:
+            if not error.retriable:
+                raise
+            asked = set()
+        # Only a fresh route can show that no broker has it. A new topic may have none yet.
+        try:
+            others = {*known, *await routes.holders(topic)} - asked
+        except TopicNotFound:
+            if not known:
+                raise
+            others = known - asked
+        return await _timers.cancel(session, self._ask_patiently, others, topic, message_id)
 
     def transaction(self, message: Message, *, order_key: str | None = None) -> Transaction:
-        """`async with` it around local work. The message is delivered if the block ends well,
-        dropped if it raises, and left to `check_transaction` if it is cancelled.
+        """Returns a context manager to put around local work, which gives a `SendResult`.
+
+        The message is delivered if the block ends well, dropped if it raises, and left to
+        `check_transaction` if it is cancelled or interrupted. If a check has decided otherwise
+        meanwhile, leaving the block raises `TransactionConflict`; Apache's broker does not tell.
+
+        Args:
+            message: The message. On txrocket's broker it may have a `deliver_at`.
+            order_key: Messages with one key go to one queue.
         """
 
         @deferred
-        async def send_half() -> SendResult:
+        async def send_half(opened: Callable[[str], None]) -> SendResult:
             with self._chain.sending([message], is_transaction=True) as sending:
-                sending.results.append(
-                    half := await self._send_half(sending.messages[0], order_key)
-                )
+                half = await self._send_half(sending.messages[0], order_key, opened)
+                sending.results.append(half)
             return half
 
-        return Transaction(send_half, partial(self._decide, message))
+        return Transaction(self._open_blocks, send_half, partial(self._decide, message))
 
-    def _send_half(self, message: Message, order_key: str | None) -> Deferred[SendResult]:
-        if message.delay_level or message.deliver_at:
-            raise InvalidArgument("a transaction's message cannot be delayed")
+    def _send_half(
+        self, message: Message, order_key: str | None, opened: Callable[[str], None]
+    ) -> Deferred[SendResult]:
+        if message.delay_level:
+            raise InvalidArgument("a transaction's message cannot be delayed by a level")
         half = self._encode(message, TRAN_MSG="true", PGROUP=self._session.on_wire(self._group))
         half.sys_flag |= MessageFlag.PREPARED
-        return self._deliver([half], _chooser(message, order_key, None, None), None, is_single=True)
+        opened(half.message_ids[0])
+        return self._deliver([half], chooser(message, order_key, None, None), None, is_single=True)
 
-    async def _decide(self, message: Message, half: SendResult, commit: bool) -> None:
+    async def _decide(self, message: Message, half: SendResult, commit: bool) -> Outcome | None:
+        """Returns how the transaction had ended before, if it had and the broker says."""
         offsets = half.queue_offset, log_offset_of_id(half.offset_message_id) or 0
         end = end_request(self._session.on_wire(self._group), *offsets, half.message_id, commit)
-        await call_master(self._session, self._routes, half.queue.broker, end)
+        end.with_outcome = True
+        reply = await self._ask_patiently(half.queue.broker, end)
+        earlier = Outcome.named(reply.fields.get(OUTCOME_FIELD))
         if self._tracer:
-            self._tracer.decided(message, half, commit)
+            self._tracer.decided(message, half, earlier is Outcome.COMMITTED if earlier else commit)
+        return earlier
 
     @_with_middleware
     @deferred
     async def request(self, message: Message, *, timeout: float = 3) -> ReceivedMessage:
-        """Send, and wait for what a consumer passes to `reply`. Fails with `Unanswered`."""
+        """Sends a message, and returns what a consumer passes to `reply`.
+
+        Args:
+            message: The message to send.
+            timeout: The seconds after which it raises `Unanswered`.
+        """
         deadline_s, correlation_id = self._clock.seconds() + timeout, str(uuid.uuid4())
         outgoing = self._encode(
             message,
@@ -280,7 +404,12 @@ class Producer(Client):
 
     @deferred
     async def reply(self, request: ReceivedMessage, body: bytes | str) -> None:
-        """Answer a message that was sent with `request`."""
+        """Answers a message that was sent with `request`.
+
+        Args:
+            request: The message as a consumer received it.
+            body: The answer. Text is encoded as UTF-8.
+        """
         self._require()
         asked = request._record.properties
         if not asked.keys() >= {p.CLUSTER, p.CORRELATION_ID, p.REPLY_TO_CLIENT}:
@@ -305,7 +434,7 @@ class Producer(Client):
             raise Refusal(answer.code, f"the reply did not reach its requester: {answer.remark}")
 
 
-def _chooser(
+def chooser(
     message: Message, order_key: str | None, queue: Queue | None, selector: Selector | None
 ) -> Choose | None:
     if (order_key is not None) + (queue is not None) + (selector is not None) > 1:
