@@ -44,6 +44,7 @@ def test_none_is_left_out():
         *OUTPUTS,
         *WEB_SERVERS,
         "drain_a_backlog",
+        "order_service",
     }
 
 
