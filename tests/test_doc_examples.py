@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 import pytest
+from prometheus_client import REGISTRY
 
 from tests.support.command import run
 from txrocket import Message, blocking
@@ -137,6 +138,18 @@ def test_the_programs_of_the_clients_page(rocketmq, producer):
     producer.send(Message("Orders", "asked for"))
     with pytest.raises(StopIteration, match="asked for"):
         exec(endless, given)
+
+
+def test_the_programs_of_the_page_on_services(rocketmq, caplog):
+    names = {"address": rocketmq.namesrv, "__name__": __name__}
+    names["wait_for_shutdown"] = lambda: rocketmq.wait_until_caught_up("billing", "Orders")
+    names["charge"] = (charged := []).append
+    caplog.set_level("INFO")
+    for source in blocks("services.md", "python"):
+        exec(source, names)
+    REGISTRY.unregister(names["collector"])
+    assert charged == [names["Order"]("order-7", 250)] * 2
+    assert any("Handled 1" in line for line in caplog.messages)
 
 
 def test_the_programs_of_the_page_on_pop(rocketmq, producer):

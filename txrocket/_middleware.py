@@ -58,11 +58,18 @@ class Middleware:
     """
 
     def around_send(self, sending: Sending) -> AbstractContextManager[object]:
-        """Raising before the send prevents it. A failed send raises, whatever is done here."""
+        """Raising before the send prevents it. A failed send raises, whatever is done here.
+
+        Args:
+            sending: The messages, and afterwards their results.
+        """
         return nullcontext()
 
     def around_handler(self, handling: Handling) -> AbstractContextManager[object]:
         """What comes out counts as the handler's: an error fails the messages, and swallowing
         the handler's error acknowledges them.
+
+        Args:
+            handling: The messages, and whose they are.
         """
         return nullcontext()

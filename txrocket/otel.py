@@ -79,7 +79,11 @@ class Tracing(Middleware):
             context.detach(token)
 
     def context_of(self, message: ReceivedMessage) -> context.Context:
-        """Its sender's context and baggage, for a span of your own around a pulled message."""
+        """Its sender's context and baggage, for a span of your own around a pulled message.
+
+        Args:
+            message: One that any consumer has received.
+        """
         carrier = message.properties
         if TRACE_CONTEXT in carrier:  # a 5.x SDK's field for it
             carrier.setdefault(_PARENT, carrier[TRACE_CONTEXT])

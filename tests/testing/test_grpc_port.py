@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.certificates import Authority
 from tests.support.command import run
+from tests.support.console import fetch, running_console
 from tests.support.grpc import acking, message, receive_request, received_in, sending, time
 from tests.support.live import wait_until
 from txrocket._errors import NotRunning, StartError
@@ -120,12 +121,14 @@ def test_the_clock_brings_timers_and_hidden_messages(rocketmq, sdk):
     rocketmq.wait_until_caught_up("billing", "Orders")
 
 
-def test_the_commands_show_an_sdks_consumer(rocketmq, sdk):
+def test_the_commands_and_the_console_show_an_sdks_consumer(rocketmq, sdk):
     sdk.replies(sending(message(message_id="M1", tag="paid", message_type=MessageType.NORMAL)))
     sdk.replies(receive_request(tags="paid"))
     shown = run("group", "show", "billing", "-n", rocketmq.namesrv).out
     assert all(word in shown for word in ("till@1", "GO", "gRPC 5.1", "paid"))
     assert "in flight" in run("explain", "M1", "--topic", "Orders", "-n", rocketmq.namesrv).out
+    with running_console(rocketmq.namesrv) as console:
+        assert "GO (gRPC 5.1)" in fetch(f"{console}/groups/billing").text
 
 
 @pytest.mark.rocketmq(replicas=2)
