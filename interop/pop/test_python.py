@@ -6,8 +6,8 @@ import time
 import pytest
 
 from interop.harness.waiting import wait_until
-from interop.python_client.inbox import bodies_of, numbered
-from txrocket import HandleExpired, Message, Sql, aio, blocking
+from interop.python_client.inbox import bodies_of, dead_letters, numbered
+from txrocket import GiveUp, HandleExpired, Message, Retry, Sql, aio, blocking
 
 
 @pytest.fixture
@@ -99,3 +99,24 @@ def test_a_spent_message_becomes_a_dead_letter(
         blocking.PullConsumer(address, "reader", {dead_letters: "*"}, start_from="first")
     )
     assert [(m.body, m.message_id) for m in reader.poll(30)] == [(b"poison", sent.message_id)]
+
+
+def test_a_handler_times_its_retry_and_gives_up_with_a_reason(
+    address, listen, producer, topic, group
+):
+    def act(message):
+        raise GiveUp("no such order") if message.retry_count else Retry(after=1)
+
+    inbox = listen(act=act, pop=True)
+    sent = producer.send(Message(topic, b"poison"))
+    (letter,) = dead_letters(address, group, 1)
+    assert (letter.message_id, letter.failure) == (sent.message_id, "no such order")
+    assert (inbox.retry_counts, letter.properties["RETRY_TOPIC"]) == ([0, 1], topic)
+
+
+def test_a_simple_consumer_gives_up_with_a_reason(address, simple, producer, topic, group):
+    consumer = simple(invisible_for=2)
+    producer.send(Message(topic, b"poison"))
+    consumer.give_up(*receive(consumer, 1), "no such order")
+    assert [m.failure for m in dead_letters(address, group, 1)] == ["no such order"]
+    assert consumer.receive(timeout=3) == []

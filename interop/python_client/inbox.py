@@ -1,7 +1,7 @@
 """Collects what a consumer is given."""
 
 from interop.harness.waiting import wait_until
-from txrocket import Message
+from txrocket import Message, blocking
 
 
 class Inbox:
@@ -41,3 +41,9 @@ def poll_for(consumer, count):
         assert polled, f"only {len(messages)} of {count} messages came"
         messages += polled
     return messages
+
+
+def dead_letters(address, group, count):
+    wanted = {f"%DLQ%{group}": "*"}
+    with blocking.PullConsumer(address, f"{group}-dead", wanted, start_from="first") as reader:
+        return poll_for(reader, count)
