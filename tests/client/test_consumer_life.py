@@ -170,11 +170,11 @@ def test_gauges_and_the_time_in_handlers():
 
     consumer = shop.run(PushConsumer, "g", ORDERS, handle, concurrency=2)
     shop.send(10)
-    shop.advance(16)  # by when the idle queues have answered too
+    shop.advance(3)
     stats = consumer.stats()
     assert (stats.handlers_at_work, stats.buffered_messages, stats.lag) == (2, 8, 10)
     calls[0].callback(None)
-    assert (consumer.stats().lag, round(consumer.stats().handler_seconds)) == (9, 16)
+    assert (consumer.stats().lag, round(consumer.stats().handler_seconds)) == (9, 3)
 
 
 @pytest.mark.parametrize("kind", ["push", "pop", "pull", "simple"])

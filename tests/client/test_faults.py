@@ -49,6 +49,10 @@ class Cluster:
 
         return succeed(SimpleNamespace(request=request, ask=ask, forget=id))
 
+    async def call(self, address, command, timeout_s):
+        """A reader asks when its queue's first message was stored."""
+        return response(timestamp=1)
+
     def open_connection(self, address):
         return None
 

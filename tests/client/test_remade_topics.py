@@ -13,8 +13,8 @@ QUEUE = Queue("Orders", "broker-a", 0)
 class Remaking(Shop):
     """No queue counts as young, so the broker does not send a group to the start by itself."""
 
-    def __init__(self):
-        super().__init__(accessMessageInMemoryMaxRatio=0)
+    def __init__(self, size=1):
+        super().__init__(size, accessMessageInMemoryMaxRatio=0)
         self.admin, self.seen = self.run(Admin), []
 
     def fill(self, name, count):
@@ -97,3 +97,16 @@ def test_a_commit_for_the_old_topic_does_not_move_the_new_one():
     shop.remake(15)
     shop.result(consumer.stop())
     assert shop.committed == 0
+
+
+def test_a_new_master_does_not_take_the_new_topic_for_yet_another():
+    (shop := Remaking(size=3)).push()
+    old = shop.fill("old", 10)
+    shop.advance(1)
+    new = shop.remake(15)
+    shop.advance(4)
+    shop.strike("switchover")
+    shop.advance(3)
+    last = shop.fill("last", 1)
+    shop.advance(2)
+    assert shop.seen == old + new + last

@@ -6,17 +6,18 @@ from typing import Any, Final
 
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import InvalidArgument, Refusal, RocketError
+from txrocket._errors import InvalidArgument, RocketError
 from txrocket._values import Credentials, Queue, Sql, Tls
 from txrocket.client._deferreds import all_of, log, quietly
 from txrocket.client._following import following
 from txrocket.client._lifecycle import State
-from txrocket.client._routes import SETTLE_S, Move
+from txrocket.client._routes import Move
 from txrocket.client.consuming.handover import HAND_OVER_S, Announcer, Predecessors, QueueCallback
 from txrocket.client.consuming.member import GroupMember, Subscriptions
 from txrocket.client.consuming.positions import GroupPositions, LocalPositions, Place
 from txrocket.client.consuming.read_ahead import ReadAhead
 from txrocket.client.consuming.reader import ReadContext, Reader
+from txrocket.client.consuming.sharing import Sharing
 from txrocket.remoting.dispatch import Call
 from txrocket.runtime.coalesced import Coalesced
 from txrocket.runtime.timing import Alarm, within
@@ -24,7 +25,6 @@ from txrocket.runtime.waiters import Waiters
 from txrocket.wire import fastjson, requests
 from txrocket.wire.allocation import Allocate
 from txrocket.wire.bodies import (
-    MemberList,
     MessageQueue,
 )
 from txrocket.wire.frames import Command, response
@@ -94,7 +94,14 @@ class Consumer(GroupMember):
             raise InvalidArgument(
                 "offsets_file is for broadcast=True; brokers keep a group's offsets"
             )
-        self._allocate = allocate
+        self._sharing = Sharing(
+            session,
+            routes,
+            self._presence,
+            group,
+            None if broadcast else allocate,
+            self._rebalance_soon,
+        )
         self._positions = (
             LocalPositions(
                 session, routes, group, start_from, Path(offsets_file) if offsets_file else None
@@ -114,12 +121,10 @@ class Consumer(GroupMember):
         self._predecessors = Predecessors(session, routes, group)
         self._announcer = Announcer(self._clock, on_assign, on_revoke)
         self._sharing_faults: dict[str, str] = {}  # by topic
-        self._left_out: dict[str, tuple[set[str], str]] = {}  # by topic: among whom, and in words
         self._rebalances = Coalesced(lambda: quietly(self._rebalance(), "Sharing out the queues"))
         self._rebalance_alarm = Alarm(self._clock, self._rebalances.run)
         self._commits = Coalesced(lambda: Deferred.fromCoroutine(self._commit_all()))
         self._committer = Alarm(self._clock, self._commit_in_background)
-        self._known_members: dict[str, set[str]] = {}  # by topic
         routes.on_move(self._master_moved)
         self._presence.on_reconnect(self._reconnected)
         session.handlers.add(requests.MoveOffsets, self._move_offsets)
@@ -148,7 +153,7 @@ class Consumer(GroupMember):
         return [*filter(None, problems), *list(self._sharing_faults.values())]
 
     def _remarks(self) -> list[str]:
-        return [words for _, words in list(self._left_out.values())]
+        return self._sharing.remarks()
 
     def _messages_arrived(self, reader: Reader) -> None:
         raise NotImplementedError
@@ -195,7 +200,7 @@ class Consumer(GroupMember):
 
     async def _rebalance_topic(self, topic: str) -> None:
         try:
-            share = await self._share_of(topic)
+            share = await self._sharing.share_of(topic)
             self._sharing_faults.pop(topic, None)
             if share is not None and self._is_active:
                 self._give_up([q for q in self._readers if q.topic == topic and q not in share])
@@ -210,58 +215,9 @@ class Consumer(GroupMember):
         is_nearly_settled = self._predecessors.is_about_to_end(topic)
         self._rebalance_soon(NEARLY_SETTLED_S if is_nearly_settled else UNSETTLED_S)
 
-    async def _share_of(self, topic: str) -> set[Queue] | None:
-        """None while that cannot be known."""
-        route = await self._routes.get(topic)
-        if route is None:
-            return None
-        if self._broadcast or not route.readable:
-            return set(route.readable)
-        brokers = list(dict.fromkeys(queue.broker for queue in route.readable))
-        members = set(await self._members(brokers))
-        if self.client_id not in members:
-            await self._presence.beat_all()
-            return None
-        # Those whom a new master does not list may be about to find it.
-        unsettled_s = SETTLE_S - min(map(self._routes.seconds_since_change, brokers))
-        if unsettled_s > 0 and (missing := self._known_members.get(topic, members) - members):
-            members |= missing
-            self._rebalance_soon(unsettled_s)
-        self._known_members[topic] = members
-        share = set(self._allocate(self.client_id, sorted(members), sorted(route.readable)))
-        if share or topic.startswith(RETRY_PREFIX):
-            self._left_out.pop(topic, None)
-        else:
-            self._note_left_out(topic, members, len(route.readable))
-        return share
-
-    def _note_left_out(self, topic: str, members: set[str], queue_count: int) -> None:
-        words = (
-            f"this member of group {self._group} gets no queue of topic {topic} "
-            f"(queues: {queue_count}, members: {len(members)})"
-        )
-        if self._left_out.get(topic) != (members, words):
-            self._left_out[topic] = members, words
-            log.warning("Idle: %s; give the topic more queues, or have the group pop", words)
-
-    async def _members(self, brokers: list[str]) -> list[str]:
-        for broker in brokers:
-            try:
-                await self._presence.greeted(address := self._routes.replica(broker))
-                request = requests.ListMembers(self._session.on_wire(self._group))
-                reply = await self._session.call(address, request)
-                return fastjson.decode(reply.body, MemberList).consumer_id_list
-            except Refusal:
-                break
-            except RocketError:
-                if broker == brokers[-1]:
-                    raise
-        return []
-
     async def _claim(self, topic: str, queues: list[Queue]) -> list[Queue]:
         """Which of these may be read now."""
-        has_others = len(self._known_members.get(topic, ())) > 1
-        return await self._predecessors.released(topic, queues, has_others)
+        return await self._predecessors.released(topic, queues, self._sharing.has_others(topic))
 
     def _take(self, queues: list[Queue], expression: str | Sql) -> None:
         self._read_ahead.divide_among(len(self._readers) + len(queues))

@@ -257,6 +257,7 @@ class Reader:
                 if not self._has_room():
                     await self._note_first_message()
                 if not self._has_room():
+                    self.problem = None  # as no pull will tell that it is over
                     await self._awaiting_room.wait()
                 # A long poll gets no loan, as it might keep that from the busy queues for good.
                 borrows = self._may_exceed_share and not self._is_caught_up
@@ -296,7 +297,7 @@ class Reader:
         await self._note_first_message()
         if offset and broker_checks and known_at is None:
             known_at, may_hold = -1, False
-        if self.problem:  # so that it is soon known to be over
+        if self.problem or self._end_offset is None:  # so that health and lag are soon known
             may_hold = False
         room_bytes = max(context.read_ahead.share_bytes - self._held_bytes, 1)
         # Apache's 4.x brokers heed the count, but not the bytes.
