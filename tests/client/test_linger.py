@@ -109,6 +109,17 @@ def test_sends_behind_a_frozen_batch_each_end_at_their_own_time():
     assert producer.stats().in_flight == 0
 
 
+def test_sends_that_linger_while_the_route_changes_go_where_their_keys_now_belong():
+    scene = Masters(queues=2)
+    producer = started(scene, linger=40, timeout=200)
+    outcomes = [send_all(scene, producer, [n], order_key=n % 4)[0] for n in range(8)]
+    scene.members[0].client.create_topic(reads=4)
+    scene.advance(81)
+    assert [(result.queue.id, result.queue_offset) for result, _ in outcomes] == [
+        (n % 4, n // 4) for n in range(8)
+    ]
+
+
 def test_a_timeout_below_the_linger_is_not_spent_lingering():
     scene = Masters()
     assert scene.result(started(scene, linger=5).send(Message("Orders", "x"), timeout=1))

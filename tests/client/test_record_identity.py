@@ -10,7 +10,7 @@ from tests.support.command import complaint, value
 from tests.support.live import LiveClient
 from txrocket import Message, blocking
 from txrocket.client._session import Session
-from txrocket.client.producing.transaction import CheckBacks
+from txrocket.client.producing.transaction import CheckBacks, OpenBlocks
 from txrocket.testing import Cluster
 from txrocket.wire import requests
 from txrocket.wire.addresses import log_offset_of_id, offset_message_id, pack_host, split_address
@@ -52,7 +52,7 @@ class Checker:
 
     def __init__(self, check):
         session = Session("127.0.0.1:1", None, None, None, MemoryReactorClock())
-        self._check_backs = CheckBacks(session, "shop", check)
+        self._check_backs = CheckBacks(session, "shop", check, OpenBlocks())
         self.answered_ids = []
 
     def ask(self, properties, **fields):

@@ -135,6 +135,26 @@ def test_it_follows_a_new_master(rocketmq, producer, fault):
     assert after == [b"after %02d" % number for number in range(40)]
 
 
+@pytest.mark.rocketmq(replicas=3)
+def test_it_leaves_a_silent_master_that_has_been_replaced(rocketmq, producer, monkeypatch):
+    monkeypatch.setattr(shortcut, "SILENCE_S", 0)
+    fault = rocketmq.faults.drop_replies(1)
+    with ThreadPoolExecutor(1) as thread:
+        unanswered = thread.submit(producer.send, MESSAGE, timeout=20)
+        while not (fault.hits or unanswered.done()):
+            rocketmq.messages("Orders")
+        rocketmq.switch_over()
+    assert (unanswered.result().status, taken(producer)) == (SendStatus.OK, 2)
+
+
+def test_its_socket_is_closed_when_sends_pause(producer, monkeypatch):
+    (line,) = (its := producer._shortcut)._lines.values()
+    monkeypatch.setattr(shortcut, "_IDLE_S", 0)
+    its._close_if_idle(its._lines)
+    producer.send(MESSAGE)
+    assert (line.socket.fileno(), taken(producer)) == (-1, 1)
+
+
 def test_a_forked_child_leaves_the_parents_socket_alone(rocketmq, producer):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads

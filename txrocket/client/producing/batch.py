@@ -1,8 +1,8 @@
 """Sends that travel in one request, and still end each for itself."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Final
+from collections.abc import Collection
+from typing import Any, Final, Protocol
 
 import msgspec
 from twisted.internet.defer import Deferred
@@ -32,8 +32,15 @@ class Send(msgspec.Struct, eq=False):
     done: Any = None
     batch: "Batch | None" = None
 
+    def cancel(self, _: object) -> None:
+        if self.batch:
+            self.batch.withdraw(self)
 
-Landed = Callable[[Send, int], None]  # with how many of its parts were sent
+
+class Landings(Protocol):
+    def landed(self, send: Send, parts_sent: int) -> None: ...
+
+    def all_sent(self, singles: Collection[Send]) -> None: ...
 
 
 class Batch:
@@ -42,10 +49,10 @@ class Batch:
     One that has no `room` holds a single send of any kind, which goes as it would without us.
     """
 
-    def __init__(self, sender: Sender, landed: Landed, room: int, queues: list[Queue]) -> None:
+    def __init__(self, sender: Sender, flow: Landings, room: int, queues: list[Queue]) -> None:
         self._sender = sender
         self._clock = sender.clock
-        self._landed = landed
+        self._flow = flow
         self.room = room  # in bytes
         self._is_alone = not room
         self.queues = queues  # the route by which they were placed
@@ -92,26 +99,29 @@ class Batch:
 
     def settle(self, outcome: Any) -> None:
         self._expiry.clear()
-        sends, landed = self.sends, self._landed
         if isinstance(outcome, Failure):
-            for send in list(sends):
+            for send in list(self.sends):
                 self._fail(send, outcome)
             return
+        sends, self.sends = self.sends, {}
+        for send in sends:
+            send.batch = None
+        if not self._is_alone:
+            self._flow.all_sent(sends)
+        elif sends:
+            self._flow.landed(self._aboard[0], len(self._aboard[0].parts))
         for send, result in zip(
             self._aboard, [outcome] if self._is_alone else outcome, strict=True
         ):
-            if send in sends:  # the end of another may have led to its being cancelled
-                del sends[send]
-                done, send.done, send.batch = send.done, None, None
-                landed(send, len(send.parts))
-                if not done.called:
-                    done.callback(result)
+            done, send.done = send.done, None
+            if done and not done.called:  # the end of another may have led to its being cancelled
+                done.callback(result)
 
     def withdraw(self, send: Send) -> None:
         del self.sends[send]
         send.done = send.batch = None
         delivery = self._delivery
-        self._landed(send, delivery.parts_sent if delivery and self._is_alone else 0)
+        self._flow.landed(send, delivery.parts_sent if delivery and self._is_alone else 0)
         if not self.sends:
             self._expiry.clear()
             self.room = 0

@@ -1,5 +1,6 @@
 """Lets a producer's sends go, no more at once than its bound, and counts them."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Any
 
@@ -24,9 +25,7 @@ class Flow:
         self._in_flight = 0
         self._awaiting_turn, self._awaiting_idle = Waiters(), Waiters()
         self._is_limited = False  # whether anyone may be waiting, which is cheaper to ask
-        self.gatherer = (
-            None if linger_s is None else Gatherer(sender, linger_s, max_bytes, self._landed)
-        )
+        self.gatherer = None if linger_s is None else Gatherer(sender, linger_s, max_bytes, self)
 
     def send(self, send: Send) -> Deferred[Any]:
         for part in send.parts:
@@ -36,6 +35,9 @@ class Flow:
             return self._awaiting_turn.wait().addCallbacks(
                 lambda _: self._launch(send), partial(self._withdrawn, send)
             )
+        if self.gatherer:
+            self._in_flight += 1
+            return self.gatherer.take(send, send.asked_s)
         return self._launch(send)
 
     def take_over(self, send: Send, tried: Tried) -> Deferred[Any]:
@@ -45,17 +47,26 @@ class Flow:
     def _launch(self, send: Send, tried: Tried | None = None) -> Deferred[Any]:
         self._in_flight += 1
         if self.gatherer:
-            return self.gatherer.take(send)
+            return self.gatherer.take(send, self._clock.seconds())
         plan = send.parts, send.choose, send.timeout_s, send.oneway, send.is_single
-        return Delivery(self._sender, *plan, partial(self._landed, send), tried=tried).done
+        return Delivery(self._sender, *plan, partial(self.landed, send), tried=tried).done
 
     def _withdrawn(self, send: Send, failure: Failure) -> Failure:
         self._tally.note_end(send.parts, 0, self._clock.seconds() - send.asked_s)
         return failure
 
-    def _landed(self, send: Send, parts_sent: int) -> None:
+    def landed(self, send: Send, parts_sent: int) -> None:
         self._tally.note_end(send.parts, parts_sent, self._clock.seconds() - send.asked_s)
-        self._in_flight -= 1
+        self._make_room(1)
+
+    def all_sent(self, singles: Collection[Send]) -> None:
+        now_s = self._clock.seconds()
+        seconds = sum([now_s - send.asked_s for send in singles])
+        self._tally.note_sent([send.parts[0] for send in singles], seconds)
+        self._make_room(len(singles))
+
+    def _make_room(self, count: int) -> None:
+        self._in_flight -= count
         if self._is_limited:
             self._awaiting_turn.wake_while(lambda: self._in_flight < self.max_in_flight)
             self._is_limited = bool(self._awaiting_turn)

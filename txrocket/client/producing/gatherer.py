@@ -10,7 +10,7 @@ from twisted.python.failure import Failure
 
 from txrocket._errors import Refusal
 from txrocket._values import Queue
-from txrocket.client.producing.batch import Batch, Landed, Send
+from txrocket.client.producing.batch import Batch, Landings, Send
 from txrocket.client.producing.sender import Choose, Sender
 from txrocket.runtime.timing import Alarm
 
@@ -34,11 +34,6 @@ class _Lane:
         self.lingering = Alarm(gatherer.clock, partial(gatherer.release, self))
 
 
-def _withdraw(send: Send, _: object) -> None:
-    if send.batch:
-        send.batch.withdraw(send)
-
-
 class Gatherer:
     """A send waits in one of three kinds of lane:
 
@@ -47,22 +42,22 @@ class Gatherer:
     - while the route is unknown, behind the topic's first send, which finds it out.
     """
 
-    def __init__(self, sender: Sender, linger_s: float, max_bytes: int, landed: Landed) -> None:
+    def __init__(self, sender: Sender, linger_s: float, max_bytes: int, flow: Landings) -> None:
         self._sender = sender
         self.clock = sender.clock
         self._linger_s = linger_s
         self._batch_bytes = min(max_bytes, BATCH_BYTES)
-        self._landed = landed
+        self._flow = flow
         self._lanes: dict[Queue | str, _Lane] = {}
         self._unrouted: dict[str, _Lane] = {}
 
-    def take(self, send: Send) -> Deferred[Any]:
-        done: Deferred[Any] = Deferred(partial(_withdraw, send))
-        send.done, send.deadline_s = done, self.clock.seconds() + send.timeout_s
+    def take(self, send: Send, now_s: float) -> Deferred[Any]:
+        done: Deferred[Any] = Deferred(send.cancel)
+        send.done, send.deadline_s = done, now_s + send.timeout_s
         if send.parts:
             self._place(send)
         else:
-            self._landed(send, 0)
+            self._flow.landed(send, 0)
             done.callback([])
         return done
 
@@ -100,7 +95,7 @@ class Gatherer:
         batch = lane.waiting[-1] if lane.waiting else None
         is_new = False
         if batch is None or batch.room < size or batch.queues is not queues:
-            batch, is_new = Batch(self._sender, self._landed, self._batch_bytes, queues), True
+            batch, is_new = Batch(self._sender, self._flow, self._batch_bytes, queues), True
             lane.lingering.clear()
         batch.room -= size
         batch.sends[send], send.batch = None, batch
@@ -114,7 +109,7 @@ class Gatherer:
         return self._lanes.setdefault(queue or topic, _Lane(self, queue is not None, queue))
 
     def _alone(self, send: Send, queues: list[Queue]) -> Batch:
-        batch = send.batch = Batch(self._sender, self._landed, 0, queues)
+        batch = send.batch = Batch(self._sender, self._flow, 0, queues)
         batch.sends[send] = None
         batch.watch(send)
         return batch

@@ -23,6 +23,8 @@ COMPRESS_FROM_BYTES: Final = 4096
 MAX_PROPERTIES_BYTES: Final = 32_000
 # What a broker adds to each message of a batch, which Apache counts against the limit.
 _STORED_OVERHEAD_BYTES: Final = 300
+_HEX: Final = tuple(f"{byte:02X}" for byte in range(256))
+_ID_TEXT: Final = p.format_properties({p.UNIQ_KEY: ""})
 _SOLITARY: Final = frozenset({p.DELAY, p.TIMER_DELIVER_MS, p.TRAN_MSG, p.REPLY_TO_CLIENT})
 
 
@@ -65,18 +67,25 @@ class MessageIds:
 
     def __init__(self) -> None:
         self._counter = itertools.count()
-        self._prefix = ""
+        self._prefix = self._stem = ""  # the stem is all but the counter
+        self._stamped_ms = -1
         self._month_s = range(0)
 
     def next(self, now_s: float) -> str:
         count = next(self._counter) & 0xFFFF
         if count == 0:
             self._prefix = os.urandom(10).hex().upper()
+        if (now_ms := int(now_s * 1000)) != self._stamped_ms or count == 0:
+            self._stamp(now_s, now_ms)
+        return self._stem + _HEX[count >> 8] + _HEX[count & 0xFF]
+
+    def _stamp(self, now_s: float, now_ms: int) -> None:
         if int(now_s) not in self._month_s:
             year, month = time.localtime(now_s)[:2]
             starts = (int(time.mktime((year, month + n, 1, 0, 0, 0, 0, 0, -1))) for n in (0, 1))
             self._month_s = range(*starts)
-        return f"{self._prefix}{int((now_s - self._month_s.start) * 1000) << 16 | count:012X}"
+        self._stamped_ms = now_ms
+        self._stem = f"{self._prefix}{now_ms - self._month_s.start * 1000:08X}"
 
 
 @attrs.define
@@ -93,7 +102,10 @@ class Encoder:
         properties = self._properties(message, now_s)
         if system:
             properties |= system
-        text = _checked_text(properties)
+        # An id alone needs no checking.
+        text = (
+            _checked_text(properties) if len(properties) > 1 else _ID_TEXT + properties[p.UNIQ_KEY]
+        )
         body, sys_flag = message.body, 0
         if self.compression and len(body) >= COMPRESS_FROM_BYTES:
             body, sys_flag = compress(body, self.compression)
@@ -154,8 +166,9 @@ class Encoder:
                 raise InvalidArgument(f"no subscription could select the tag {quoted(message.tag)}")
             properties[p.TAGS] = message.tag
         if message.keys:
-            if any(not key or " " in key for key in message.keys):
-                raise InvalidArgument("a key cannot be empty or hold a space")
+            for key in message.keys:
+                if not key or " " in key:
+                    raise InvalidArgument("a key cannot be empty or hold a space")
             properties[p.KEYS] = " ".join(message.keys)
         if message.delay_level or message.deliver_at:
             properties |= _delay(message)

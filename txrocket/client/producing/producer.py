@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any, Final, TypeVar, cast
 
 from twisted.internet.defer import Deferred, fail
 
@@ -48,6 +48,8 @@ from txrocket.wire.records import Record
 from txrocket.wire.requests import PushReply, Request, SendReplyV2
 
 Selector = Callable[[Sequence[Queue], Message], Queue]
+
+_RUNNING: Final = State.RUNNING  # looking a member up costs as much as a call
 
 _Method = TypeVar("_Method", bound=Callable[..., Deferred[Any]])
 
@@ -214,7 +216,8 @@ class Producer(Client):
             choose = chooser(message, order_key, queue, selector)
             now_s = self._clock.seconds()
             parts = [self._encoder.single(message, now_s)]
-            self._require()
+            if self._state is not _RUNNING:
+                self._require()
             return self._flow.send(Send(parts, choose, timeout or self._timeout_s, now_s, True))
         except Exception:
             return fail()

@@ -26,6 +26,12 @@ class Tally:
             else:
                 self.failed += count
 
+    def note_sent(self, singles: Sequence[Outgoing], seconds: float) -> None:
+        """With the seconds of all together."""
+        self.seconds += seconds
+        self.sent_bytes += sum([len(each.body) for each in singles])
+        self.sent += len(singles)
+
 
 def stats_of(*tallies: Tally) -> ProducerStats:
     # The ends are read before the beginnings, so that `in_flight` is never below 0.
