@@ -206,10 +206,7 @@ class Delivery:
     def _ask(self, timeout_s: float, connection: Connection) -> None:
         if self._renew:
             self._part = self._renew()
-        tally = self._sender.tally
-        tally.requests += 1
-        if self._error:
-            tally.retries += 1
+        self._sender.tally.note_request(is_retry=self._error is not None)
         command = self._sender.command(self._part, self._queue)
         if self._oneway:
             command.flag |= ONEWAY

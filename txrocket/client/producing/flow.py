@@ -28,8 +28,7 @@ class Flow:
         self.gatherer = None if linger_s is None else Gatherer(sender, linger_s, max_bytes, self)
 
     def send(self, send: Send) -> Deferred[Any]:
-        for part in send.parts:
-            self._tally.given += len(part.message_ids)
+        self._tally.note_given(send.parts)
         if self._in_flight >= self.max_in_flight or (self._is_limited and self._awaiting_turn):
             self._is_limited = True
             return self._awaiting_turn.wait().addCallbacks(
@@ -39,6 +38,10 @@ class Flow:
             self._in_flight += 1
             return self.gatherer.take(send, send.asked_s)
         return self._launch(send)
+
+    def lend_a_place(self) -> None:
+        """For good, to whoever makes first attempts elsewhere."""
+        self.max_in_flight -= 1
 
     def take_over(self, send: Send, tried: Tried) -> Deferred[Any]:
         """Of one that was in flight already, and has been counted as given."""

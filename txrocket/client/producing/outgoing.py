@@ -24,7 +24,6 @@ MAX_PROPERTIES_BYTES: Final = 32_000
 # What a broker adds to each message of a batch, which Apache counts against the limit.
 _STORED_OVERHEAD_BYTES: Final = 300
 _HEX: Final = tuple(f"{byte:02X}" for byte in range(256))
-_ID_TEXT: Final = p.format_properties({p.UNIQ_KEY: ""})
 _SOLITARY: Final = frozenset({p.DELAY, p.TIMER_DELIVER_MS, p.TRAN_MSG, p.REPLY_TO_CLIENT})
 
 
@@ -102,10 +101,7 @@ class Encoder:
         properties = self._properties(message, now_s)
         if system:
             properties |= system
-        # An id alone needs no checking.
-        text = (
-            _checked_text(properties) if len(properties) > 1 else _ID_TEXT + properties[p.UNIQ_KEY]
-        )
+        text = _checked_text(properties)
         body, sys_flag = message.body, 0
         if self.compression and len(body) >= COMPRESS_FROM_BYTES:
             body, sys_flag = compress(body, self.compression)

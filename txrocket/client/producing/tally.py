@@ -15,6 +15,14 @@ class Tally:
         self.given = self.sent = self.sent_bytes = self.failed = self.requests = self.retries = 0
         self.seconds = 0.0
 
+    def note_given(self, parts: Sequence[Outgoing]) -> None:
+        for part in parts:
+            self.given += len(part.message_ids)
+
+    def note_request(self, is_retry: bool) -> None:
+        self.requests += 1
+        self.retries += is_retry
+
     def note_end(self, parts: Sequence[Outgoing], parts_sent: int, seconds: float) -> None:
         for part in parts:
             count = len(part.message_ids)

@@ -110,7 +110,7 @@ class Shortcut:
         self._ended_s = 0.0
         # Those whose answer through the reactor shows that no earlier one-way send is behind.
         self._cleared: set[str] = set()
-        producer._flow.max_in_flight -= 1
+        producer._flow.lend_a_place()
         _all.add(self)
 
     @staticmethod
@@ -181,8 +181,8 @@ class Shortcut:
             return None
         began_s = sender.clock.seconds()
         part = self._encoder.single(message, began_s)
-        tally.given += 1
-        tally.requests += 1
+        tally.note_given((part,))
+        tally.note_request(is_retry=False)
         try:
             reply = line.ask(
                 sender.command(part, queue),
