@@ -102,20 +102,31 @@ class Batch:
         if isinstance(outcome, Failure):
             for send in list(self.sends):
                 self._fail(send, outcome)
+            self._let_go()
             return
-        sends, self.sends = self.sends, {}
-        for send in sends:
-            send.batch = None
-        if not self._is_alone:
-            self._flow.all_sent(sends)
-        elif sends:
-            self._flow.landed(self._aboard[0], len(self._aboard[0].parts))
-        for send, result in zip(
-            self._aboard, [outcome] if self._is_alone else outcome, strict=True
-        ):
-            done, send.done = send.done, None
+        waiting = self._note_sent()
+        for result in [outcome] if self._is_alone else outcome:
+            done = waiting.pop()
             if done and not done.called:  # the end of another may have led to its being cancelled
                 done.callback(result)
+
+    def _note_sent(self) -> list[Deferred[Any] | None]:
+        """Returns who waits for each that was aboard, the last first."""
+        sends, self.sends = self.sends, {}
+        waiting = [send.done for send in reversed(self._aboard)]
+        self._let_go()
+        for send in sends:
+            send.done = send.batch = None
+        if not self._is_alone:
+            self._flow.all_sent(sends)
+        else:
+            for send in sends:
+                self._flow.landed(send, len(send.parts))
+        return waiting
+
+    def _let_go(self) -> None:
+        """Left to the cycle collector, ended sends would make it a third of all the work."""
+        self._aboard, self._delivery = [], None
 
     def withdraw(self, send: Send) -> None:
         del self.sends[send]
