@@ -43,7 +43,8 @@ def test_only_replication_reads_the_role():
 
 def test_no_part_sets_an_attribute_of_a_part_that_it_holds():
     """It asks the owner instead. Plain values, such as settings and messages, are filled in."""
-    values = re.compile(r"(self\.(config|_namesrv_config|_message|_factory)|message\._record)\.\w+")
+    own_values = "config|_namesrv_config|_message|_factory|_counts"
+    values = re.compile(rf"(self\.({own_values})|message\._record)\.\w+")
     set_through_another = {
         f"{module}: {target}"
         for module in MODULES

@@ -288,7 +288,7 @@ class _StartingAsApache(blocking.PushConsumer):
 
         def make(thread: Any) -> Any:
             consumer = make_usual(thread)
-            consumer._positions.starts_as_apache = True
+            consumer._positions.start_as_apache()
             return consumer
 
         self._make_client = make

@@ -72,5 +72,5 @@ class Sent:
         if isinstance(outcome, SendResult):
             self._sending.results.append(outcome)
         elif isinstance(outcome, list):
-            self._sending.results += outcome
+            self._sending.results.extend(outcome)
         return outcome

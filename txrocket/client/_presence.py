@@ -37,6 +37,9 @@ class Presence:
         routes.on_move(lambda _: self._beat_soon())
         routes.on_new_address(self._beat_soon)
 
+    def read_for(self, group: str) -> None:
+        self.reads_for = group
+
     def on_reconnect(self, observer: Callable[[str], object]) -> None:
         """It is given the address of a broker, which may have restarted and forgotten things."""
         self._reconnect_observers.append(observer)

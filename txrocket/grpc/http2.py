@@ -78,8 +78,8 @@ class Http2:
 
     def __init__(self, listener: Listener) -> None:
         self._listener = listener
-        self._decoder = Decoder(MAX_HEADER_BYTES)
-        self._decoder.max_allowed_table_size = _TABLE_BYTES
+        self._decoder = decoder = Decoder(MAX_HEADER_BYTES)
+        decoder.max_allowed_table_size = _TABLE_BYTES
         self._partial = b""
         self._has_preface = False
         self._unfinished_headers: tuple[int, int, bytes] | None = None  # flags, stream, block

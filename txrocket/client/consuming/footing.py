@@ -28,6 +28,9 @@ class Footing:
         self._first_ms: int | None = None
         self._asked_s = -math.inf
 
+    def note_place(self, log_offset: int) -> None:
+        self.known_at = log_offset
+
     def forget(self) -> None:
         self.known_at = self._first_ms = None
 

@@ -51,8 +51,11 @@ class GroupPositions:
         self._group = session.on_wire(group)
         self._start_from = checked_place(start_from)
         self._queues_at_start: set[Queue] = set()
-        # Apache's clients take a broker's word, by which a new group reads a young queue whole.
-        self.starts_as_apache = False
+        self._starts_as_apache = False
+
+    def start_as_apache(self) -> None:
+        """Take a broker's word, by which a new group reads a young queue whole."""
+        self._starts_as_apache = True
 
     async def prepare(self, queues: Iterable[Queue]) -> None:
         """Put a new group where it wants to start in the queues that there are now.
@@ -62,7 +65,7 @@ class GroupPositions:
         cannot be moved past what was sent after it had started.
         """
         self._queues_at_start = set(queues)
-        if self._start_from == "first" or self.starts_as_apache:
+        if self._start_from == "first" or self._starts_as_apache:
             return
         ordered = sorted(self._queues_at_start)
         try:

@@ -78,7 +78,8 @@ class PullConsumer(Consumer):
         if not subscriptions:
             if on_assign or on_revoke:
                 raise InvalidArgument("on_assign and on_revoke need subscriptions")
-            self._presence.reads_for = None if broadcast else self._session.on_wire(group)
+            if not broadcast:
+                self._presence.read_for(self._session.on_wire(group))
         self._auto_commit = auto_commit
         self._paused: set[Queue] = set()
         self._given: list[tuple[Reader, list[ReceivedMessage]]] = []

@@ -336,9 +336,9 @@ class Reader:
         self._replica_id = int(reply.fields.get("suggestWhichBrokerId", MASTER_ID))
         self.problem, self._end_offset = None, int(reply.fields.get("maxOffset", next_offset))
         if records:
-            self._footing.known_at = records[-1].log_offset
+            self._footing.note_place(records[-1].log_offset)
         elif "knownAt" in reply.fields:
-            self._footing.known_at = int(reply.fields["knownAt"])
+            self._footing.note_place(int(reply.fields["knownAt"]))
         if "topicIsNew" in reply.fields:
             self._forget_old_topic()
         elif reply.code == ResponseCode.PULL_OFFSET_MOVED:
