@@ -122,7 +122,7 @@ def test_a_half_with_a_delay_level_is_delivered_once_on_commit(rig, client):
 def test_a_committed_timer_waits_for_its_time_and_can_be_cancelled(rig, client, restart):
     kept, cancelled, dropped, late = (
         client.send_half(name.encode(), UNIQ_KEY=name, TIMER_DELAY_SEC=seconds)
-        for name, seconds in dict(kept="50", cancelled="50", dropped="50", late="5").items()
+        for name, seconds in [("kept", "50"), ("cancelled", "50"), ("dropped", "50"), ("late", "5")]
     )
     rig.advance(10)
     client.decide(dropped, ROLL_BACK)
