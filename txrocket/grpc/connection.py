@@ -21,6 +21,9 @@ from txrocket.wire.addresses import pack_host, plain_ip
 from txrocket.wire.grpc_codes import GrpcStatus
 
 _READ_BYTES: Final = 64 * 1024
+_LEAST_READ_BYTES: Final = 4096
+# Replies go out after a read. With few calls in one, the client works on them while we serve more.
+_CALLS_A_READ: Final = 16
 _MAX_WAITING_BYTES: Final = 1024 * 1024  # of replies, beyond which no more records are read
 _CLOSE_GRACE_S: Final = 1
 
@@ -141,6 +144,8 @@ class GrpcConnection(protocol.Protocol):
                     self._deadline_alarm.set_by(stream.deadline_s - self._heard_s)
         if self.is_open:
             self._write()
+            size = max(_CALLS_A_READ * len(data) // max(len(new), 1), _LEAST_READ_BYTES)
+            twisted_internals.set_read_size(self._socket, min(size, _READ_BYTES))
 
     def stream_opened(self, stream_id: int, headers: Headers) -> None:
         if not self.is_open:
