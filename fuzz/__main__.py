@@ -9,6 +9,8 @@ from pathlib import Path
 
 from twisted.logger import globalLogBeginner
 
+from tests.support import sanitized
+
 TARGETS = (
     *("frames", "bodies", "records", "filters", "conf", "store", "requests", "loops"),
     *("http2", "calls"),
@@ -26,7 +28,7 @@ def main() -> None:
     if unknown := set(names) - set(TARGETS):
         parser.error(f"no such target: {', '.join(unknown)}")
     if names == ["loops"] and "asan" not in os.environ.get("LD_PRELOAD", ""):
-        sys.exit(rerun_with_sanitizer())
+        sys.exit(rerun_with_sanitizers())
     if len(names) == 1:
         fuzz(names[0], arguments.seconds, arguments.replay)
     for name in names:  # libFuzzer ends its process, so each gets its own
@@ -35,24 +37,16 @@ def main() -> None:
             sys.exit(status)
 
 
-def rerun_with_sanitizer() -> int:
-    """On a copy of the package, whose extension is built with AddressSanitizer."""
+def rerun_with_sanitizers() -> int:
+    """Clang lets the fuzzer see the compiled branches. With gcc it sees only those of the twin."""
     import atheris
 
-    copy, flags = WORK / "sanitized", "-fsanitize=address -fno-omit-frame-pointer"
-    ignored = shutil.ignore_patterns("*.so")
-    shutil.copytree("txrocket", copy / "txrocket", ignore=ignored, dirs_exist_ok=True)
-    build = ["setup.py", "--quiet", "build_ext", "--force", f"-b{copy}", f"-t{copy}/objects"]
-    # Linked without the compiler's own runtime, as the fuzzer brings one.
-    compiling = {"CFLAGS": f"{flags} -O1 -static-libasan", "CC": "gcc"}
-    subprocess.run([sys.executable, *build], env=os.environ | compiling, check=True)
-    running = {
-        "LD_PRELOAD": f"{atheris.path()}/asan_with_fuzzer.so",
-        "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter frees little at its exit
-        "PYTHONMALLOC": "malloc",
-    }
-    start = f"import sys; sys.path.insert(0, {str(copy)!r}); import fuzz.__main__"
-    return subprocess.call([sys.executable, "-c", start, *sys.argv[1:]], env=os.environ | running)
+    folder, runtime = (WORK / "sanitized").resolve(), f"{atheris.path()}/asan_with_fuzzer.so"
+    if shutil.which("clang"):
+        sanitized.build(folder, "clang", "-fsanitize=fuzzer-no-link")
+    else:
+        sanitized.build(folder)
+    return sanitized.run(folder, runtime, "fuzz", *sys.argv[1:])
 
 
 def fuzz(name: str, seconds: int, replay: str | None) -> None:

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import random
 import struct
 import tempfile
 import zlib
@@ -15,6 +16,7 @@ from tests.support.broker import ROOT, Rig
 from tests.support.disk import SimulatedDisk
 from tests.support.logs import no_traceback_logged
 from tests.support.popping import batch_ack, mode_request, pop_request
+from tests.support.send_frames import some_sends
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
@@ -28,13 +30,11 @@ from txrocket.wire.addresses import log_offset_of_id, split_address
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.errors import BadRequest, IllegalMessage, Malformed
 from txrocket.wire.frames import Command, encode_frame
-from txrocket.wire.names import is_topic_name
 from txrocket.wire.pop import AssignmentQuery
 from txrocket.wire.properties import format_properties, parse_properties
 from txrocket.wire.recall import message_id_in_handle
 from txrocket.wire.records import decode_batch, decode_record, is_intact, log_offset_of
 from txrocket.wire.registration import decode_registration
-from txrocket.wire.requests import read_requests
 
 RECORDED = Path(__file__).parent.parent / "tests/wire/data/frames.jsonl"
 
@@ -56,9 +56,9 @@ def frames(data: bytes) -> None:
         decoder, commands = FrameDecoder(), []
         try:
             for at in range(0, len(data), piece_bytes):
-                decoder.feed(data[at : at + piece_bytes], commands)
+                commands += decoder.feed(data[at : at + piece_bytes])
         except Malformed:
-            commands.append(None)
+            return [None]
         return commands
 
     commands = decode(len(data) + 1)
@@ -241,24 +241,12 @@ def request_seeds() -> Iterator[bytes]:
         yield "\0".join(words).encode() + b"\0\0" + command.body
 
 
-def inner_loops(data: bytes) -> None:
-    """The twin in Python shows the fuzzer which inputs reach something new."""
-    _, commands = twins.on_frames(data)
-    sends = read_requests(commands, r.SendV2) or [
-        r.SendV2("shop", "Open", 0, properties=c.body.decode(errors="replace")) for c in commands
-    ]
-    made = twins.on_sends(commands, sends, room=len(data) // 2)
-    found = [twins.on_stored_bytes(data), twins.on_batch(data, room=len(data)), made]
-    records = [record for some in found if isinstance(some, list) for record in some]
-    records = [record for record in records if is_topic_name(record.topic)]
-    twins.on_keys(records)
-    if isinstance(laid := twins.on_records(records, room=len(data) * 2), tuple) and laid[1]:
-        twins.on_pull(bytes(laid[1][0][1]), laid[0][: len(data)])
-    twins.on_pull(data[: min(len(data) // 20, 3) * 20], data)
-
-
 def loop_seeds() -> Iterator[bytes]:
     yield from recorded_frames() + recorded_bodies()
+    for frames in map(some_sends, [random.Random(0)] * 300):
+        yield frames
+        body_at, end = 8 + int.from_bytes(frames[5:8], "big"), 4 + int.from_bytes(frames[:4], "big")
+        yield frames[8:body_at] + b"\xfe\xfe" + frames[body_at:end]
     for record in (body for body in recorded_bodies() if is_intact(body, log_offset_of(body))):
         yield QUEUE_ENTRY.pack(20, len(record), 0) + record
 
@@ -271,7 +259,7 @@ TARGETS: dict[str, tuple[Callable[[bytes], None], Callable[[], Iterable[bytes]]]
     "conf": (conf, conf_seeds),
     "store": (store, store_seeds),
     "requests": (requests, request_seeds),
-    "loops": (inner_loops, loop_seeds),
+    "loops": (twins.on_any_bytes, loop_seeds),
     "http2": (grpc_targets.http2, grpc_targets.http2_seeds),
     "calls": (grpc_targets.calls, grpc_targets.call_seeds),
 }

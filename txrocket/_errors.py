@@ -1,6 +1,5 @@
 """The roots of txrocket's exceptions."""
 
-
 # SYSTEM_BUSY, the three shortfalls of a disk or a slave, and SERVICE_NOT_AVAILABLE.
 _PASSING_CODES = frozenset({2, 10, 11, 12, 14})
 

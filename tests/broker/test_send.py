@@ -268,7 +268,7 @@ def test_sends_that_go_together_are_stored_and_answered_as_they_would_be_one_by_
     ]
     sends[::20] = [(requests.GetMaxOffset("Orders", 9), b"")] * 10  # each ends a run
     together = outcome()
-    monkeypatch.setattr(loops, "make_records", lambda *_: [])
+    monkeypatch.setattr(loops, "is_send", lambda *_: False)
     assert together == outcome()
     assert {code for code, _ in together[0].values()} == {
         ResponseCode.SUCCESS,

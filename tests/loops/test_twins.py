@@ -4,19 +4,24 @@ import importlib.util
 import os
 import random
 import struct
+from collections import Counter
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support import twins
-from txrocket.loops import loops
+from tests.support.send_frames import ACCOUNT, some_sends
+from txrocket.loops import loops, plain
 from txrocket.wire.addresses import NO_HOST, pack_host
-from txrocket.wire.frames import Command, encode_frame
+from txrocket.wire.frames import RESPONSE, Command, encode_frame
 from txrocket.wire.hashing import java_hash
 from txrocket.wire.names import SCHEDULE_TOPIC, TIMER_TOPIC
+from txrocket.wire.plain_sends import TICKET, PlainRules
 from txrocket.wire.records import BatchEntry, Record, encode_batch, encode_record
-from txrocket.wire.requests import SendV2
+from txrocket.wire.requests import Send, SendV2
+from txrocket.wire.signing import sign, voucher
 
 IS_BUILT = importlib.util.find_spec("txrocket.loops.compiled") is not None
 pytestmark = pytest.mark.skipif(
@@ -108,7 +113,9 @@ def test_properties_at_the_edges_of_what_stays_encoded(text):
 
     texts = ["KEYS\x01k", text.decode(errors="replace"), ""]
     sends = [SendV2("shop", "Open", 0, properties=text) for text in texts]
-    twins.on_sends([Command(310)] * 3, sends)
+    for is_binary in (False, True):
+        frames = [encode_frame(replace(send.command(), binary=is_binary)) for send in sends]
+        twins.on_sends(b"".join(frames))
 
 
 def test_a_batch_at_and_past_its_limit():
@@ -117,31 +124,26 @@ def test_a_batch_at_and_past_its_limit():
     assert "at most" in twins.on_batch(entry * 65537)
 
 
-texts = st.lists(st.tuples(names | st.just("DELAY"), words).map("\x01".join)).map("\x02".join)
-sends = st.builds(
-    SendV2,
-    *(st.just("shop"), st.sampled_from(["Open", "Open", "Shut!"]), st.integers(-1, 4)),
-    sys_flag=st.sampled_from([0, 0, 1, 4, -5]),
-    properties=texts,
-    batch=st.sampled_from([False] * 5 + [True]),
-)
+def test_sends():
+    chance, counts = random.Random(0), Counter()
+    for _ in range(3000):
+        frames, is_signed = some_sends(chance), chance.random() < 0.5
+        counts[is_signed] += len(twins.on_sends(b"x" + frames, 1, len(frames) // 4, is_signed))
+    assert min(counts.values()) > 1000
 
 
-@thorough
-@given(
-    st.lists(st.tuples(commands, sends), min_size=1, max_size=4),
-    st.integers(0, 1),
-    st.integers(0, 600),
-)
-def test_sends(pairs, start, room):
-    twins.on_sends(*map(list, zip(*pairs, strict=True)), start, room)
-
-
-@thorough
-@given(st.lists(st.tuples(st.integers(0, 3), texts), max_size=6), st.integers(0, 900))
-def test_runs_of_plain_sends(some, room):
-    sends = [SendV2("shop", "Open", queue_id, properties=text) for queue_id, text in some]
-    twins.on_sends([Command(310, body=b"body")] * len(sends), sends, room=room)
+@pytest.mark.parametrize("is_binary", [False, True])
+@pytest.mark.parametrize("kind", [Send, SendV2])
+def test_a_usual_send_never_reaches_python(monkeypatch, kind, is_binary):
+    monkeypatch.delattr(plain, "take_sends")
+    command = sign(kind("shop", "Open", 1, properties="KEYS\x01é").command(b"body"), ACCOUNT)
+    frames = encode_frame(replace(command, binary=is_binary)) * 3
+    rules = PlainRules(len, 100, 0, frozenset(), "ours")
+    vouch = voucher(ACCOUNT.access_key, ACCOUNT.secret_key)
+    compiled = importlib.import_module("txrocket.loops.compiled")
+    end, records, _ = compiled.take_sends(frames[:-1], 0, rules, NO_HOST, NO_HOST, vouch)
+    assert end == len(frames) * 2 // 3
+    assert [record.properties["KEYS"] for record in records] == ["é"] * 2
 
 
 @thorough
@@ -191,11 +193,29 @@ def test_the_key_whose_hash_has_no_absolute_value():
     assert twins.on_keys([plain_record(KEYS="DWIECHC")])[3][:4] == bytes(4)
 
 
-@given(st.lists(st.tuples(commands, records), max_size=4))
-def test_receipts(pairs):
-    sent, stored = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    twins.agree(lambda twin: twin.fill_receipts((b"a%", b"", b"c", b"d", b"e"), sent, stored))
+@given(st.lists(st.tuples(int32s, st.booleans(), st.booleans(), st.lists(records, min_size=1))))
+def test_receipts_are_the_frames_that_a_command_would_make(sends):
+    tickets = b"".join(TICKET.pack(n, len(its), *how) for n, *how, its in sends)
+    stored = [record for *_, its in sends for record in its]
     twins.agree(lambda twin: twin.join_ids("7F", stored))
+    frames = twins.agree(lambda twin: twin.fill_receipts(twins.FORM, tickets, stored))
+
+    def receipt(opaque, is_binary, its):
+        fields = {
+            "msgId": plain.join_ids(twins.HOSTS[0].hex().upper(), its),
+            "queueId": str(its[0].queue_id),
+            "queueOffset": str(its[0].queue_offset),
+            "MSG_REGION": "100%d é",
+        }
+        return encode_frame(Command(0, fields, opaque=opaque, flag=RESPONSE, binary=is_binary))
+
+    assert frames == b"".join(receipt(n, *rest) for n, is_oneway, *rest in sends if not is_oneway)
+
+
+@thorough
+@given(damaged(joined(encode_record, records)), st.integers(1, 3), st.integers(0, 500))
+def test_sifting(data, max_count, max_bytes):
+    twins.on_sifting(data, max_count, max_bytes)
 
 
 @thorough

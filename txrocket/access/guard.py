@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, NamedTuple
 
 from twisted.logger import Logger
 
@@ -11,8 +11,9 @@ from txrocket.access.accounts import AccessDenied, Account, Rules
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import RunDispatcher, answer, error_response
 from txrocket.wire.frames import Command
+from txrocket.wire.plain_sends import Vouch
 from txrocket.wire.requests import Request
-from txrocket.wire.signing import is_signed_with
+from txrocket.wire.signing import is_signed_with, voucher
 
 if TYPE_CHECKING:
     from txrocket.access.files import AclFiles
@@ -44,11 +45,28 @@ def identify(rules: Rules, ip: str, command: Command) -> Account:
     return find_account(rules, ip, key, partial(is_signed_with, command))
 
 
+class _Sender(NamedTuple):
+    """Who has last been let in on a connection, and by which rules."""
+
+    rules: Rules
+    key: str | None
+    vouch: Vouch | None  # None if every request from its address is trusted
+
+
+def _sender(rules: Rules, ip: str, key: str | None) -> _Sender:
+    if ip in rules.trusted_addresses or key is None:
+        return _Sender(rules, key, None)
+    if ip in (account := rules.accounts[key]).trusted_addresses:
+        return _Sender(rules, key, lambda its_key, _signed, _claimed: its_key == key)
+    return _Sender(rules, key, voucher(key, account.secret))
+
+
 class Guard:
     """Finds the account behind each request, and gives it to `admit`, which may raise AccessDenied.
 
     Requests of `open_kinds` need no account. Sends that come together stay together, for as long
-    as they are of one account.
+    as they are of one account. Those of the account that was let in last can take the short cut,
+    where each signature is checked from the bytes.
     """
 
     def __init__(
@@ -64,10 +82,20 @@ class Guard:
         self._open_codes = {kind.code for kind in open_kinds}
         self._run_codes = handlers.run_codes
         self._reported: set[Connection] = set()
+        self._senders: dict[Connection, _Sender] = {}
 
     def disconnected(self, connection: Connection) -> None:
         self._reported.discard(connection)
+        self._senders.pop(connection, None)
         self._handlers.disconnected(connection)
+
+    def take_sends(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        sender = self._senders.get(connection)
+        if sender is None or sender.rules is not self._files.rules:
+            return start
+        return self._handlers.take_sends(connection, data, start, sender.vouch)
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
         commands = [first := backlog.popleft()]
@@ -83,11 +111,16 @@ class Guard:
         """If not, it has been answered."""
         if command.code in self._open_codes:
             return True
+        rules, ip, key = self._files.rules, connection.peer_ip, command.fields.get("AccessKey")
+        last = self._senders.pop(connection, None)
         try:
-            self._admit(connection, identify(self._files.rules, connection.peer_ip, command))
+            self._admit(connection, identify(rules, ip, command))
         except Exception as error:
             self._refuse(connection, command, error)
             return False
+        if connection.is_open:
+            is_same = last is not None and last.rules is rules and last.key == key
+            self._senders[connection] = last if last and is_same else _sender(rules, ip, key)
         return True
 
     def _refuse(self, connection: Connection, command: Command, error: Exception) -> None:

@@ -83,6 +83,7 @@ _BUILDERS: Final = SimpleNamespace(
 class SqlFilter:
     def __init__(self, term: Term) -> None:
         self._evaluate = term.evaluate
+        self.names = tuple(sorted(term.names))  # of the properties that it reads
         self.size = term.size  # operators and operands, as a measure of what matching costs
 
     def matches(self, properties: Mapping[str, str]) -> bool:

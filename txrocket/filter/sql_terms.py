@@ -10,6 +10,7 @@ from txrocket.filter.sql_values import INT32, INT64, Long, Value, compare
 
 MAX_DEPTH: Final = 64
 MAX_TERMS: Final = 2000
+_INT32_DIGITS: Final = 10
 
 Evaluate = Callable[[Mapping[str, str]], Value]
 
@@ -25,6 +26,7 @@ class Term(NamedTuple):
     kind: Literal["literal", "property", "condition", "negation"]
     depth: int = 1
     size: int = 1
+    names: frozenset[str] = frozenset()
 
     @property
     def value(self) -> Value:
@@ -48,7 +50,7 @@ def _over(
         raise SqlError(f"it is nested more than {MAX_DEPTH} deep")
     if size > MAX_TERMS:
         raise SqlError(f"it has more than {MAX_TERMS} operators and operands; IN takes a long list")
-    return Term(evaluate, kind, depth, size)
+    return Term(evaluate, kind, depth, size, frozenset().union(*[each.names for each in operands]))
 
 
 def literal(value: Value) -> Term:
@@ -74,7 +76,7 @@ def unquote(text: str) -> str:
 
 def property_named(name: str) -> Term:
     name = str(name)
-    return Term(lambda properties: properties.get(name), "property")
+    return Term(lambda properties: properties.get(name), "property", names=frozenset({name}))
 
 
 def bracketed(term: Term) -> Term:
@@ -152,7 +154,24 @@ def equal(left: Term, right: Term) -> Term:
             return one == other
         return compare(one, other) == 0
 
-    return _over((left, right), evaluate)
+    return _over((left, right), _with_short_cut(left, operator.eq, right, evaluate))
+
+
+def _with_short_cut(
+    left: Term, holds: Callable[[int, int], bool], right: Term, evaluate: Evaluate
+) -> Evaluate:
+    """For the commonest comparison, of a property in plain digits with a whole number."""
+    if left.kind != "property" or right.kind != "literal" or type(right.value) is not int:
+        return evaluate
+    (name,), number = left.names, right.value
+
+    def evaluate_digits(properties: Mapping[str, str]) -> Value:
+        text = properties.get(name, "")
+        if len(text) < _INT32_DIGITS and text.isdecimal():
+            return holds(int(text), number)
+        return evaluate(properties)
+
+    return evaluate_digits
 
 
 def ordered(left: Term, symbol: str, right: Term) -> Term:
@@ -165,7 +184,7 @@ def ordered(left: Term, symbol: str, right: Term) -> Term:
         one, other = get_left(properties), get_right(properties)
         return None if one is None or other is None else bool(holds(compare(one, other), 0))
 
-    return _over((left, right), evaluate)
+    return _over((left, right), _with_short_cut(left, holds, right, evaluate))
 
 
 def between(term: Term, low: Term, high: Term) -> Term:

@@ -5,7 +5,7 @@ from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_Resize
 from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.unicode cimport PyUnicode_AsUTF8AndSize, PyUnicode_DecodeUTF8
-from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
+from libc.stdint cimport INT32_MAX, INT32_MIN, int16_t, int32_t, int64_t, uint32_t, uint64_t
 from libc.string cimport memchr, memcmp, memcpy, strlen
 
 import zlib
@@ -21,6 +21,10 @@ cdef struct Text:  # borrowed from an object that must outlive it
     Py_ssize_t size
 
 cdef bint can_fold = crc_prepare()
+
+
+cdef inline int16_t get16(const byte *at) noexcept:
+    return <int16_t>(at[0] << 8 | at[1])
 
 
 cdef inline uint32_t get32(const byte *at) noexcept:
@@ -88,7 +92,7 @@ cdef inline Text utf8_of(text) except *:
 
 
 cdef inline bint is_same(Text one, Text other) noexcept:
-    return one.size == other.size and not memcmp(one.at, other.at, other.size)
+    return one.size == other.size and (not one.size or not memcmp(one.at, other.at, other.size))
 
 
 cdef inline bint is_word(Text text, const char *word) noexcept:

@@ -1,5 +1,5 @@
 # cython: language_level=3, cdivision=True, auto_pickle=False
-"""The twin of `plain.py`, which says what each function does."""
+"""The twin of `plain`, which says what each function does."""
 
 include "bytes.pxi"
 include "fields.pxi"
@@ -24,7 +24,12 @@ cdef enum:
     MAX_FRAME_BYTES = 16 * 1024 * 1024
     MAX_HEADER_BYTES = 4 * 1024 * 1024
     MAX_BATCH_ENTRIES = 65536
+    RESPONSE = 1
     ONEWAY = 2
+    SEND = 10
+    SEND_V2 = 310
+    SEND_BATCH = 320
+    TICKET_BYTES = 10
     BORN_HOST_V6 = 0x10
     STORE_HOST_V6 = 0x20
     ENTRY_BYTES = 20
@@ -33,35 +38,10 @@ cdef enum:
 
 cdef uint32_t MAGIC = 0xDAA320A7
 
-
-def cut_frames(bytes data not None, list commands not None):
-    cdef const byte *at = data
-    cdef Py_ssize_t start = 0, available = len(data), header_length, length
-    cdef uint32_t mark
-    while available - start >= 8:
-        length, mark = get32(at + start), get32(at + start + 4)
-        header_length = mark & 0xFFFFFF
-        if header_length > MAX_HEADER_BYTES or mark >> 24 > 1:
-            raise bad_prefix(length, mark)
-        if not header_length + 4 <= length <= MAX_FRAME_BYTES - 4:
-            raise bad_prefix(length, mark)
-        if start + 4 + length > available:
-            break
-        header = copy_of(at + start + 8, header_length)
-        if mark >> 24:
-            command = read_binary_header(header)
-        else:
-            try:
-                command = read_json_header(header)
-            except (msgspec.MsgspecError, ValueError, RecursionError):
-                command = read_loose_json_header(header)
-            command.binary = False
-        command.body = copy_of(at + start + 8 + header_length, length - 4 - header_length)
-        commands.append(command)
-        start += 4 + length
-    return start
-
-
+include "frames.pxi"
+include "headers.pxi"
 include "packed.pxi"
 include "sends.pxi"
+include "writes.pxi"
+include "receipts.pxi"
 include "pulls.pxi"

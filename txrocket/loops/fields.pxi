@@ -5,9 +5,7 @@ from cpython.object cimport PyObject, PyTypeObject, Py_TYPE
 
 from types import MemberDescriptorType
 
-from txrocket.wire.frames import Command
 from txrocket.wire.records import Record
-from txrocket.wire.requests import SendV2
 
 cdef extern from "structmember.h":
     ctypedef struct PyMemberDef:
@@ -50,16 +48,3 @@ cdef Field PREPARED_LOG_OFFSET = Field(Record, "prepared_log_offset")
 cdef Field QUEUE_OFFSET = Field(Record, "queue_offset")
 cdef Field LOG_OFFSET = Field(Record, "log_offset")
 cdef Field STORE_TIMESTAMP_MS = Field(Record, "store_timestamp_ms")
-cdef Field SENT_TOPIC = Field(SendV2, "topic")
-cdef Field SENT_QUEUE_ID = Field(SendV2, "queue_id")
-cdef Field SENT_SYS_FLAG = Field(SendV2, "sys_flag")
-cdef Field SENT_BATCH = Field(SendV2, "batch")
-cdef Field SENT_PROPERTIES = Field(SendV2, "properties")
-cdef Field SENT_FLAG = Field(SendV2, "flag")
-cdef Field SENT_BORN_TIMESTAMP = Field(SendV2, "born_timestamp")
-cdef Field SENT_RECONSUME_TIMES = Field(SendV2, "reconsume_times")
-cdef Field FRAME_BODY = Field(Command, "body")
-cdef Field FRAME_CODE = Field(Command, "code")
-cdef Field FRAME_BINARY = Field(Command, "binary")
-cdef Field FRAME_FLAG = Field(Command, "flag")
-cdef Field FRAME_OPAQUE = Field(Command, "opaque")

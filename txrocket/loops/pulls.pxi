@@ -169,6 +169,38 @@ def decode_records(bytes data not None):
     return records
 
 
+def sift_records(
+    bytes data not None, tuple names not None, test, Py_ssize_t max_count, int64_t max_bytes
+):
+    cdef Text rest = bytes_of(data), text
+    cdef Py_ssize_t size
+    cdef Parts parts
+    cdef Property taken
+    cdef dict properties
+    cdef list passed = []
+    left_out = None
+    while rest.size:
+        size = min(<Py_ssize_t>get32(rest.at), rest.size) if rest.size >= 4 else rest.size
+        if not find_parts(rest.at, size, &parts):
+            raise bad_record()
+        properties, text = {}, Text(rest.at + parts.properties_at, size - parts.properties_at)
+        if is_utf8(text):
+            while take_property(&text, &taken):
+                for name in names:
+                    if is_same(taken.name, utf8_of(name)):
+                        properties[name] = text_of(taken.value.at, taken.value.size)
+        else:
+            properties = {name: its for name, its in read_properties(text).items() if name in names}
+        if test(properties):
+            max_bytes -= size
+            if passed and (max_bytes < 0 or len(passed) == max_count):
+                left_out = get64(rest.at + 20)
+                break
+            passed.append(copy_of(rest.at, size))
+        rest = Text(rest.at + size, rest.size - size)
+    return b"".join(passed), len(passed), left_out
+
+
 def cut_records(bytearray data not None, int64_t log_offset, int64_t room, list copies not None):
     cdef Py_buffer view
     PyObject_GetBuffer(data, &view, PyBUF_SIMPLE)

@@ -1,60 +1,135 @@
-# From a run of sends to their records, entries and receipts. What is rare is left to the twin.
+# From the bytes of plain sends to their records. What is rare is left to the twin.
 
-cdef extern from *:
-    """
-    #ifdef __GNUC__
-    #define prefetch(address) __builtin_prefetch(address)
-    #else
-    #define prefetch(address)
-    #endif
-    """
-    void prefetch(const void *address)
+cdef enum:  # a send's fields, in the order of their one-letter names
+    GROUP, SENT_TOPIC, TEMPLATE, TEMPLATE_QUEUES, SENT_QUEUE, SENT_SYS_FLAG, BORN_MS, SENT_FLAG
+    SENT_PROPERTIES, RECONSUMES, UNIT_MODE, MAX_RECONSUMES, IS_BATCH, SEND_FIELDS
+
+cdef const char *LONG_NAMES[SEND_FIELDS]
+LONG_NAMES[:] = [
+    b"producerGroup", b"topic", b"defaultTopic", b"defaultTopicQueueNums", b"queueId", b"sysFlag",
+    b"bornTimestamp", b"flag", b"properties", b"reconsumeTimes", b"unitMode", b"maxReconsumeTimes",
+    b"batch",
+]
+
+cdef struct Sent:
+    Text properties
+    bint is_batch, is_forwarded
 
 
-def make_records(
-    list commands not None,
-    list sends not None,
-    Py_ssize_t start,
-    queue_counts,
-    Py_ssize_t max_body_bytes,
-    int64_t unusual_flags,
-    frozenset unusual_properties not None,
-    cluster,
-    born_host,
-    store_host,
-):
+cdef inline int field_number(Text name, bint is_long) noexcept:
+    """SEND_FIELDS for one that a send does not have."""
+    cdef int number = 0
+    if is_long:
+        while number < SEND_FIELDS and not is_word(name, LONG_NAMES[number]):
+            number += 1
+        return number
+    if name.size == 1 and 0 <= name.at[0] - ord("a") < SEND_FIELDS:
+        return name.at[0] - ord("a")
+    return SEND_FIELDS
+
+
+cdef bint read_send(const Header *header, Head *head, Sent *sent) noexcept:
+    """False unless its fields are all there, and are written in the usual way."""
+    cdef int64_t[SEND_FIELDS] numbers
+    cdef const Property *row
+    cdef int at, field, seen = 0
+    for field in range(SEND_FIELDS):
+        numbers[field] = 0
+    sent[0] = Sent(Text(NULL, 0), False, False)
+    for at in range(header.fields.count):
+        row = &header.fields.rows[at]
+        field = field_number(row.name, header.code == SEND)
+        seen |= 1 << field
+        if field == SEND_FIELDS:
+            sent.is_forwarded |= is_word(row.name, b"forwardedFrom")
+        elif field == SENT_TOPIC:
+            head.topic = row.value
+        elif field == SENT_PROPERTIES:
+            sent.properties = row.value
+        elif field == UNIT_MODE or field == IS_BATCH:
+            numbers[field] = is_word(row.value, b"true")
+            if not (numbers[field] or is_word(row.value, b"false")):
+                return False
+        elif field != GROUP and field != TEMPLATE:
+            if not read_number(row.value, &numbers[field]):
+                return False
+            if field != BORN_MS and not is_int32(numbers[field]):
+                return False
+    head.queue_id, head.sys_flag = numbers[SENT_QUEUE], numbers[SENT_SYS_FLAG]
+    head.flag, head.reconsume_times = numbers[SENT_FLAG], numbers[RECONSUMES]
+    head.born_timestamp_ms, sent.is_batch = numbers[BORN_MS], numbers[IS_BATCH]
+    cdef int needed = 1 << GROUP | 1 << SENT_TOPIC | 1 << SENT_QUEUE
+    return is_send_code(header.code) and seen & needed == needed
+
+
+def take_sends(bytes data not None, Py_ssize_t start, rules, born_host, store_host, vouch):
+    taken = take_usual_sends(data, start, rules, born_host, store_host, vouch)
+    return taken or plain.take_sends(data, start, rules, born_host, store_host, vouch)
+
+
+cdef tuple take_usual_sends(bytes data, Py_ssize_t start, rules, born_host, store_host, vouch):
+    """None if one of them is rare."""
+    cdef Text rest = bytes_from(data, start), text, body, last_topic = Text(NULL, -1)
+    cdef Py_ssize_t size, before, max_body_bytes = rules.max_body_bytes
+    cdef int64_t unusual_flags = rules.unusual_flags, queue_count = 0
+    cdef frozenset unusual_properties = <frozenset?>rules.unusual_properties
+    cluster_name, topic = rules.cluster, None
+    cdef Text cluster = utf8_of(cluster_name)
     cdef Packed records = Packed.__new__(Packed)
+    cdef bytearray tickets = bytearray()
+    cdef dict queue_counts = {}
+    cdef byte[MAX_USUAL_HEADER_BYTES] room
+    cdef byte *ticket
+    cdef Header header
+    cdef Table properties
     cdef Head head
-    cdef Table table
-    cdef Py_ssize_t at
+    cdef Sent sent
     head.born_host, head.store_host = bytes_of(born_host), bytes_of(store_host)
     head.prepared_log_offset = 0
-    for at in range(start, len(commands)):
-        command, send = commands[at], sends[at]
-        body, sys_flag = FRAME_BODY.of(command), SENT_SYS_FLAG.of(send)
-        topic, queue_id = SENT_TOPIC.of(send), SENT_QUEUE_ID.of(send)
+    while begins_as_send(rest) and is_sound_prefix(rest.at) and get32(rest.at) <= rest.size - 4:
+        size, text = 4 + get32(rest.at), Text(rest.at + 8, get32(rest.at + 4) & 0xFFFFFF)
+        body = Text(text.at + text.size, size - 8 - text.size)
+        if not (
+            read_usual_binary(text, &header) if rest.at[4] else read_usual_json(text, room, &header)
+        ):
+            return None
+        if not read_send(&header, &head, &sent):
+            return None
+        if not is_same(head.topic, last_topic):
+            topic = text_of(head.topic.at, head.topic.size)
+            if topic not in queue_counts:
+                queue_counts[topic] = rules.queue_count(topic)
+            last_topic, queue_count = utf8_of(topic), queue_counts[topic]
         if (
-            FRAME_CODE.of(command) != send.code
-            or FRAME_BINARY.of(command)
-            or SENT_BATCH.of(send)
-            or <int64_t>sys_flag & unusual_flags
-            or len(body) > max_body_bytes
-            or not 0 <= <int64_t>queue_id < <int64_t>queue_counts[topic]
+            header.flag & RESPONSE
+            or sent.is_forwarded
+            or head.sys_flag & unusual_flags
+            or body.size > max_body_bytes
+            or not 0 <= head.queue_id < queue_count
         ):
             break
-        table.count = 0
-        reading = read_rows(&table, utf8_of(SENT_PROPERTIES.of(send)), unusual_properties)
+        properties.count = 0
+        reading = read_rows(&properties, sent.properties, unusual_properties)
         if reading == UNUSUAL:
             break
-        head.topic, head.queue_id, head.sys_flag = utf8_of(topic), queue_id, sys_flag
-        head.flag, head.reconsume_times = SENT_FLAG.of(send), SENT_RECONSUME_TIMES.of(send)
-        head.born_timestamp_ms = SENT_BORN_TIMESTAMP.of(send)
-        if reading == TOO_MANY or not records.add_sent(
-            topic, &head, bytes_of(body), &table, utf8_of(cluster)
-        ):
-            rules = queue_counts, max_body_bytes, unusual_flags, unusual_properties, cluster
-            return plain.make_records(commands, sends, start, *rules, born_host, store_host)
-    return records
+        if reading == TOO_MANY or vouch is not None and not sort_fields(&header.fields):
+            return None
+        if vouch is not None and not is_vouched_for(&header.fields, body, vouch):
+            break
+        before = len(records.topics)
+        if not before:
+            records.reserve(rest.size + rest.size // 8)
+        if not sent.is_batch:
+            if not records.add_sent(topic, &head, body, &properties, cluster):
+                return None
+        elif body.size // (BATCH_HEAD_BYTES + 2) * (sent.properties.size + 1) > MAX_FRAME_BYTES:
+            break
+        elif not add_batch(records, topic, head, body, &properties, cluster, unusual_properties):
+            return None
+        ticket = put32(put32(grow(tickets, TICKET_BYTES), header.opaque), len(records.topics) - before)
+        ticket[0], ticket[1] = header.flag & ONEWAY != 0, rest.at[4]
+        rest = Text(rest.at + size, rest.size - size)
+    return len(data) - rest.size, records, bytes(tickets)
 
 
 def unpack_batch(batch, frozenset unusual_properties not None):
@@ -66,154 +141,45 @@ cdef Packed pack_batch(batch, frozenset unusual_properties):
     """None if anything about it is wrong or rare."""
     cdef Packed records = Packed.__new__(Packed)
     cdef dict properties = <dict?>batch.properties
-    cdef Text rest = bytes_of(batch.body), cluster = utf8_of(properties[CLUSTER]), body, text
-    cdef Py_ssize_t size
+    cdef Text body = bytes_of(batch.body), cluster = utf8_of(properties[CLUSTER])
     cdef Head head
-    cdef Table shared, table
+    cdef Table shared
     shared.count = 0
     for name, value in properties.items():
         if name in unusual_properties or not set_row(&shared, utf8_of(name), utf8_of(value)):
             return None
-    topic = batch.topic
     read_head(&head, batch)
     head.prepared_log_offset = 0
-    records.reserve(rest.size + rest.size // 4)
+    records.reserve(body.size + body.size // 4)
+    is_added = add_batch(records, batch.topic, head, body, &shared, cluster, unusual_properties)
+    return records if is_added else None
+
+
+cdef bint add_batch(
+    Packed records, topic, Head head, Text rest, Table *shared, Text cluster, frozenset unusual
+) except -1:
+    """False if anything about it is wrong or rare, and then any part may have been added."""
+    cdef Py_ssize_t size, count = 0
+    cdef Text body, text
+    cdef Table table
+    if not set_row(shared, utf8_of(CLUSTER), cluster):
+        return False
     while rest.size:
-        if rest.size < BATCH_HEAD_BYTES + 2 or len(records.topics) == MAX_BATCH_ENTRIES:
-            return None
+        if rest.size < BATCH_HEAD_BYTES + 2 or count == MAX_BATCH_ENTRIES:
+            return False
         size, head.flag = <int32_t>get32(rest.at), get32(rest.at + 12)
         body = Text(rest.at + BATCH_HEAD_BYTES, <int32_t>get32(rest.at + 16))
         if size > rest.size or not 0 <= body.size <= size - BATCH_HEAD_BYTES - 2:
-            return None
+            return False
         text = Text(body.at + body.size + 2, size - BATCH_HEAD_BYTES - body.size - 2)
         if text.size != text.at[-2] << 8 | text.at[-1] or not is_utf8(text):
-            return None
+            return False
         table.count = shared.count
         memcpy(table.rows, shared.rows, shared.count * sizeof(Property))
-        if read_rows(&table, text, unusual_properties) != USUAL:
-            return None
+        if read_rows(&table, text, unusual) != USUAL:
+            return False
         if not records.add_sent(topic, &head, body, &table, cluster):
-            return None
+            return False
         rest = Text(rest.at + size, rest.size - size)
-    return records
-
-
-def lay_out(
-    records,
-    Py_ssize_t start,
-    queues,
-    list grown not None,
-    int64_t position,
-    int64_t room,
-    now_ms,
-):
-    cdef bint were_packed = type(records) is Packed, is_timed = False
-    cdef Packed packed = records if were_packed else pack(records, start, room)
-    cdef Py_ssize_t first = start if were_packed else 0, number, size, total = 0
-    cdef int64_t stored_ms = now_ms, queue_offset, code
-    cdef int32_t queue_id = 0
-    cdef byte *at
-    topic = queue = None
-    timed_topics = queues.timed_topics
-    for number in range(first, len(packed.topics)):
-        at = packed.record_at(number)
-        size = get32(at)
-        if total + size > room:
-            break
-        if packed.topics[number] is not topic or <int32_t>get32(at + 12) != queue_id:
-            topic, queue_id = packed.topics[number], get32(at + 12)
-            queue, is_timed = queues[topic, queue_id], topic in timed_topics
-        queue_offset, code = queue.end, packed.item(number).tag_code
-        put64(put64(at + 20, queue_offset), position + total)
-        put64(store_time_in(at), stored_ms)
-        if is_timed or not were_packed:
-            record = records[start + number - first]
-            record.queue_offset, record.log_offset = queue_offset, position + total
-            record.store_timestamp_ms = now_ms
-            if is_timed:
-                code = queues.entry_code(record)
-        put64(put32(put64(grow(<bytearray?>queue.tail, ENTRY_BYTES), position + total), size), code)
-        queue.end = queue_offset + 1
-        queue.added_bytes += size
-        grown.append(queue)
-        total += size
-    return packed.laid_out(packed.item(first).start, total) if total else b""
-
-
-def index_keys(records, size_t skipped, file, int32_t capacity):
-    header = file.header
-    cdef bytearray tail = <bytearray?>file.tail, keys = keys_of(records)
-    cdef const Key *key = <Key *>PyByteArray_AS_STRING(keys)
-    cdef size_t at, key_count = len(keys) // sizeof(Key)
-    cdef int32_t first = header.next_entry, number = first, newly_used = 0
-    cdef int64_t first_ms = header.first_timestamp_ms
-    cdef uint64_t seconds
-    cdef uint32_t slot_count
-    cdef int32_t *slot
-    cdef byte *entry
-    cdef Place place
-    cdef Py_buffer slots
-    PyObject_GetBuffer(file.slots, &slots, PyBUF_WRITABLE)
-    try:
-        slot_count = slots.len // 4
-        if not slot_count:
-            raise ValueError("an index file needs a slot")
-        for at in range(skipped, key_count):  # the table is too large for the processor's caches
-            prefetch(<int32_t *>slots.buf + key[at].hashed % slot_count)
-        for at in range(skipped, key_count):
-            if number >= capacity:
-                return number - first, records[key[at].record_number]
-            read_place(&place, records, key[at].record_number)
-            seconds = (<uint64_t>max(place.store_timestamp_ms, first_ms) - first_ms) // 1000
-            slot = <int32_t *>slots.buf + key[at].hashed % slot_count
-            entry = put64(put32(grow(tail, ENTRY_BYTES), key[at].hashed), place.log_offset)
-            put32(put32(entry, min(seconds, <uint64_t>0x7FFFFFFF)), slot[0])
-            newly_used += slot[0] == 0
-            slot[0] = number
-            number += 1
-        return number - first, None
-    finally:
-        PyBuffer_Release(&slots)
-        if number > first:
-            header.next_entry = number
-            header.slots_used += newly_used
-            header.last_log_offset = place.log_offset
-            header.last_timestamp_ms = place.store_timestamp_ms
-
-
-def fill_receipts(tuple pieces not None, list commands not None, records):
-    cdef Text a = bytes_of(pieces[0]), b = bytes_of(pieces[1]), c = bytes_of(pieces[2])
-    cdef Text d = bytes_of(pieces[3]), e = bytes_of(pieces[4])
-    cdef Py_ssize_t number, count = len(commands)
-    cdef Py_ssize_t longest = 8 + a.size + b.size + c.size + d.size + e.size + 16 + 3 * 20
-    cdef bytes room = copy_of(NULL, count * longest + 1)
-    cdef byte *start = <byte *><const char *>room
-    cdef byte *frame = start
-    cdef byte *at
-    cdef Place place
-    for number in range(count):
-        sent = commands[number]
-        if FRAME_FLAG.of(sent) & ONEWAY:
-            continue
-        read_place(&place, records, number)
-        at = put_hexadecimal(put_text(frame + 8, a), place.log_offset)
-        at = put_decimal(put_text(at, b), place.queue_id)
-        at = put_decimal(put_text(at, c), place.queue_offset)
-        at = put_text(put_decimal(put_text(at, d), FRAME_OPAQUE.of(sent)), e)
-        put32(put32(frame, at - frame - 4), at - frame - 8)
-        frame = at
-    return copy_of(start, frame - start)
-
-
-def join_ids(str host not None, records):
-    cdef Text prefix = utf8_of(host)
-    cdef Py_ssize_t number, count = len(records)
-    cdef bytes room = copy_of(NULL, count * (prefix.size + 17) + 1)
-    cdef byte *at = <byte *><const char *>room
-    cdef Place place
-    for number in range(count):
-        read_place(&place, records, number)
-        at = put_hexadecimal(put_text(at, prefix), place.log_offset)
-        at[0] = ord(",")
-        at += 1
-    return text_of(room, max(len(room) - 2, 0))
+        count += 1
+    return count > 0

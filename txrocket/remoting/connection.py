@@ -16,6 +16,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from txrocket._errors import RocketError
+from txrocket.loops import loops
 from txrocket.remoting.errors import Disconnected, RequestTimedOut, TooManyRequests, Untrusted
 from txrocket.remoting.frame_decoder import FrameDecoder
 from txrocket.remoting.open_requests import Listener, OpenRequests
@@ -39,6 +40,8 @@ MAX_UNANSWERED_BYTES: Final = 128 * 1024 * 1024
 
 # A run of sends counts as one.
 REQUESTS_A_TURN: Final = 128
+# Of plain sends, between other frames. Each costs a write, so the rest of a read goes together.
+_RUNS_A_READ: Final = 16
 # So that the peer works on the first requests of a burst while we make the rest.
 _EARLY_WRITE_BYTES: Final = 64 * 1024
 _CLOSE_GRACE_S: Final = 1
@@ -254,28 +257,56 @@ class Connection(Protocol):
 
     def dataReceived(self, data: bytes) -> None:
         self._last_traffic_s = self._heard_s = self._clock.seconds()
-        commands: list[Command] = []
+        decoder, end = self._decoder, 0
+        frames = decoder.after_partial(data) if decoder.partial else data
         damage: object = None
         try:
-            self._decoder.feed(data, commands)
+            if (end := self._take_frames(frames)) < len(frames):
+                decoder.keep(frames, end)
         except Malformed as error:
             damage = error
             if data.startswith(_HTTP2_PREFACE):
                 damage = f"it speaks gRPC, which this port does not; {self._grpc_hint()}"
-        for command in commands:
-            if not command.flag & RESPONSE:
-                self._backlog.append(command)
-            else:
-                self._conclude(command.opaque, command)
         if self._window:
-            decoder = self._decoder
-            self._window.note_read(len(data), len(decoder.partial), decoder.needed, bool(commands))
+            self._window.note_read(len(data), len(decoder.partial), decoder.needed, end > 0)
         self._serve()
         if damage and self.is_open:
             self._warn(
                 "Closing the connection with {peer}: {damage}", peer=self.peer, damage=damage
             )
             self.close()
+
+    def _take_frames(self, data: bytes) -> int:
+        """Returns where the whole ones end.
+
+        Plain sends are served straight from their bytes, if no request waits ahead of them. Any
+        other frame becomes a `Command`.
+        """
+        start, tries_left = 0, _RUNS_A_READ
+        while start < len(data):
+            if tries_left and loops.is_send(data, start):
+                if self._backlog:
+                    self._serve()
+                before = start
+                if self.is_open and not (
+                    self._backlog or self._pauses or self._unsent.is_busy or self._serving
+                ):
+                    start = self._handlers.take_sends(self, data, start, None)
+                    if start == len(data):
+                        break
+                tries_left = tries_left - 1 if start > before else 0
+            commands: list[Command] = []
+            try:
+                start = loops.cut_frames(data, commands, start, tries_left > 0)
+            finally:  # those before a damaged one count
+                for command in commands:
+                    if command.flag & RESPONSE:
+                        self._conclude(command.opaque, command)
+                    else:
+                        self._backlog.append(command)
+            if not commands:
+                break
+        return start
 
     def _serve(self) -> None:
         """Work through the backlog, and answer all of it with one write."""

@@ -26,6 +26,7 @@ from txrocket.wire.frames import (
     memory_size,
     response,
 )
+from txrocket.wire.plain_sends import Vouch
 from txrocket.wire.requests import Request, read_request
 
 _log = Logger()
@@ -45,12 +46,21 @@ class Call(NamedTuple):
 
 Outcome = Command | Deferred[Command] | Coroutine[Any, Any, Command]
 RunHandler = Callable[[Connection, list[Command]], None]
+SendTaker = Callable[[Connection, bytes, int, Vouch | None], int]
 
 
 class Dispatcher(Protocol):
     """What a connection needs of its handlers, or of something that stands in front of them."""
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None: ...
+
+    def take_sends(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        """Serve any of the sends that lie from `start` on, and return where the next frame begins.
+
+        It is a short cut, and what it leaves comes to `dispatch`.
+        """
 
     def disconnected(self, connection: Connection) -> None: ...
 
@@ -72,6 +82,7 @@ class Handlers:
     def __init__(self) -> None:
         self._by_code: dict[int, tuple[type[Request], Callable[[Any, Call], Outcome]]] = {}
         self._runs_by_code: dict[int, RunHandler] = {}
+        self._take_sends: SendTaker = lambda _connection, _data, start, _vouch: start
         self._disconnect_observers: list[Callable[[Connection], None]] = []
 
     @property
@@ -89,6 +100,14 @@ class Handlers:
         """Give `handler` all consecutive requests of these kinds at once. It does the answering."""
         self._runs_by_code.update({kind.code: handler for kind in kinds})
 
+    def add_send_taker(self, taker: SendTaker) -> None:
+        self._take_sends = taker
+
+    def take_sends(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        return self._take_sends(connection, data, start, vouch)
+
     def on_disconnect(self, observer: Callable[[Connection], None]) -> None:
         self._disconnect_observers.append(observer)
 
@@ -97,6 +116,7 @@ class Handlers:
         dropped = {kind.code for kind in kinds}
         fewer._by_code = {c: entry for c, entry in self._by_code.items() if c not in dropped}
         fewer._runs_by_code = {c: run for c, run in self._runs_by_code.items() if c not in dropped}
+        fewer._take_sends = self._take_sends
         fewer._disconnect_observers = self._disconnect_observers
         return fewer
 

@@ -30,11 +30,16 @@ _MAX_GAP_BYTES: Final = 8 * 1024
 _MAX_REMEMBERED_TIMES: Final = 32_768
 
 
+class PropertyTest(NamedTuple):
+    names: tuple[str, ...]  # of all that it looks at
+    passes: Callable[[dict[str, str]], bool]
+
+
 class Selection(NamedTuple):
     """Which records a reader wants: by the code in their queue entry, or by their properties."""
 
     codes: Container[int] | None = None
-    test: Callable[[dict[str, str]], bool] | None = None
+    test: PropertyTest | None = None
     max_scanned: int = MAX_SCANNED_ENTRIES
 
 
@@ -56,7 +61,7 @@ class ReadPlan(msgspec.Struct, gc=False):
     spans: list[tuple[int, int]]
     size: int  # of all that will be in memory
     next_offset: int
-    test: Callable[[dict[str, str]], bool] | None
+    test: PropertyTest | None
     max_count: int
     max_bytes: int
 
@@ -181,7 +186,12 @@ class Lookup:
         for log_offset, size in damaged:
             if log_offset >= log.start:  # else it expired meanwhile
                 self._report_damage(log_offset, size)
-        return _passing(plan.test, found, plan.max_count, plan.max_bytes) if plan.test else found
+        if plan.test is None:
+            return found
+        data, count, left_out = loops.sift_records(
+            found.data, *plan.test, plan.max_count, plan.max_bytes
+        )
+        return Slice(data, count, plan.next_offset if left_out is None else left_out)
 
     async def record(self, queue: ConsumeQueue, offset: int) -> Record | None:
         """None if it is damaged, expired or not there yet."""
@@ -336,22 +346,6 @@ class Lookup:
             return 0, 0
         header = self._index.files[-1].header
         return header.last_timestamp_ms, header.last_log_offset
-
-
-def _passing(
-    test: Callable[[dict[str, str]], bool], found: Slice, max_count: int, max_bytes: int
-) -> Slice:
-    passed: list[bytes] = []
-    data, end, next_offset = found.data, 0, found.next_offset
-    for record in found.records():
-        start, end = end, end + int.from_bytes(data[end : end + 4], "big")
-        if test(record.properties):
-            max_bytes -= end - start
-            if passed and (max_bytes < 0 or len(passed) == max_count):
-                next_offset = record.queue_offset
-                break
-            passed.append(data[start:end])
-    return Slice(b"".join(passed), len(passed), next_offset)
 
 
 def _report_missing(queue: ConsumeQueue) -> None:

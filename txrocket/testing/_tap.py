@@ -16,6 +16,7 @@ from txrocket.testing._rules import NAMESRV, STORED_ANYWAY, Rule, Rules
 from txrocket.wire import requests
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.frames import ONEWAY, Command, encode_frame, response
+from txrocket.wire.plain_sends import Vouch
 
 _FROM_BROKERS: Final = requests.RegisterBroker.code, requests.UnregisterBroker.code
 
@@ -65,6 +66,11 @@ class Tap:
         self._registered_by.pop(connection, None)
         self._of_members.discard(connection)
         self._inner.disconnected(connection)
+
+    def take_sends(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        return start  # each is to be noted
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
         if connection not in self._connections:

@@ -194,13 +194,15 @@ def _json_header(command: Command) -> bytes:
 
 def _binary_header(command: Command) -> bytes:
     language = _LANGUAGES.index(command.language if command.language in _LANGUAGES else "OTHER")
-    fields = b"".join(
-        [_sized(name, _I16) + _sized(value, _I32) for name, value in command.fields.items()]
-    )
+    fields = binary_fields(command.fields) if command.fields else b""
     start = _BINARY_START.pack(
         command.code, language, command.version, command.opaque, command.flag
     )
     return b"".join((start, _sized(command.remark or "", _I32), _I32.pack(len(fields)), fields))
+
+
+def binary_fields(fields: dict[str, str]) -> bytes:
+    return b"".join([_sized(name, _I16) + _sized(value, _I32) for name, value in fields.items()])
 
 
 def _sized(text: str, length_format: struct.Struct) -> bytes:

@@ -2,6 +2,8 @@
 
 import base64
 import hmac
+from binascii import b2a_base64
+from collections.abc import Callable
 
 from txrocket._values import Credentials
 from txrocket.wire.frames import Command
@@ -10,10 +12,14 @@ from txrocket.wire.frames import Command
 _DISPUTED = "_UNIQUE_KEY_QUERY"
 
 
-def signature(command: Command, secret_key: str, unsigned: str | None = _DISPUTED) -> str:
+def signed_bytes(command: Command, unsigned: str | None = _DISPUTED) -> bytes:
     fields = command.fields
     values = [fields[name] for name in sorted(fields) if name != "Signature" and name != unsigned]
-    signed = "".join(values).encode() + command.body
+    return "".join(values).encode() + command.body
+
+
+def signature(command: Command, secret_key: str, unsigned: str | None = _DISPUTED) -> str:
+    signed = signed_bytes(command, unsigned)
     return base64.b64encode(hmac.digest(secret_key.encode(), signed, "sha1")).decode()
 
 
@@ -32,3 +38,15 @@ def is_signed_with(command: Command, secret_key: str) -> bool:
         _DISPUTED in command.fields
         and hmac.compare_digest(claimed, signature(command, secret_key, None).encode())
     )
+
+
+def voucher(access_key: str, secret_key: str) -> Callable[[str, bytes, str], bool]:
+    """Checks one account's signatures, at half the cost of starting from its secret each time."""
+    keyed = hmac.new(secret_key.encode(), digestmod="sha1")
+
+    def vouch(key: str, signed: bytes, claimed: str) -> bool:
+        (digest := keyed.copy()).update(signed)
+        expected = b2a_base64(digest.digest(), newline=False)
+        return hmac.compare_digest(expected, claimed.encode()) and key == access_key
+
+    return vouch

@@ -8,7 +8,7 @@ from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
-from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, Selection
+from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, PropertyTest, Selection
 from txrocket.wire.bodies import Subscription
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
@@ -47,9 +47,10 @@ class Filters:
 
         def passes(properties: dict[str, str]) -> bool:
             test = tests.get(properties.get(RETRY_TOPIC, ""))
-            return test is None or test(properties)
+            return test is None or test.passes(properties)
 
-        return Selection(test=passes, max_scanned=32) if tests else EVERYTHING
+        names = {RETRY_TOPIC}.union(*[test.names for test in tests.values() if test])
+        return Selection(None, PropertyTest(tuple(names), passes), 32) if tests else EVERYTHING
 
 
 # These return a complaint rather than raise it, so that it is remembered too.
@@ -71,4 +72,5 @@ def _by_sql(expression: str) -> Selection | str:
         sql = compile_sql(expression)
     except SqlError as error:
         return str(error)
-    return Selection(None, sql.matches, min(MAX_SCANNED_ENTRIES, _TERMS_A_SCAN // sql.size))
+    test = PropertyTest(sql.names, sql.matches)
+    return Selection(None, test, min(MAX_SCANNED_ENTRIES, _TERMS_A_SCAN // sql.size))

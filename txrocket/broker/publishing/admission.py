@@ -1,13 +1,14 @@
 """The rules that a new message must pass, whichever way it comes in."""
 
 import random
-from collections.abc import Mapping, Sequence
-from typing import Final, NamedTuple
+from collections.abc import Sequence
+from functools import partial
+from typing import Final
 
 import msgspec
 
 from txrocket._errors import Refusal
-from txrocket.access.accounts import PUB
+from txrocket.access.accounts import PUB, Account
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.retries import Retries
@@ -19,6 +20,7 @@ from txrocket.wire import names
 from txrocket.wire.bodies import TopicConfig
 from txrocket.wire.codes import MessageFlag, Perm, ResponseCode, TopicFlag
 from txrocket.wire.errors import BadRequest, IllegalMessage
+from txrocket.wire.plain_sends import PlainRules
 from txrocket.wire.properties import CLUSTER, WAIT
 from txrocket.wire.records import MIN_BATCH_ENTRY_BYTES, Record, decode_batch
 
@@ -34,38 +36,6 @@ class SendOptions(msgspec.Struct, gc=False):
     template_queues: int = USUAL_QUEUES
     max_retries: int | None = None  # for a message to a retry topic, if not its group's
     unit_mode: bool = False
-
-
-class PlainRules(NamedTuple):
-    """Which sends `Admission.message` would only stamp, as data for the inner loops.
-
-    Those take such sends many at a time, and leave every other one to that method.
-    """
-
-    queue_counts: Mapping[str, int]  # by topic
-    max_body_bytes: int
-    unusual_flags: int
-    unusual_properties: frozenset[str]
-    cluster: str
-
-
-class _PlainQueues(dict[str, int]):
-    def __init__(self, topics: Topics, session: ClientSession) -> None:
-        self._topics = topics
-        self._account = session.account
-
-    def __missing__(self, name: str) -> int:
-        topic, count = self._topics.by_name.get(name), 0
-        if topic and not (
-            topic.order
-            or topic.topic_filter_type == "MULTI_TAG"
-            or name in self._topics.closed_to_senders
-            or name.startswith(names.RETRY_PREFIX)
-            or (self._account and not self._account.may(name, PUB))
-        ):
-            count = topic.write_queue_nums
-        self[name] = count
-        return count
 
 
 class Admission:
@@ -86,11 +56,24 @@ class Admission:
         self._reply_topics = reply_topics(config)
 
     def plain_rules(self, session: ClientSession) -> PlainRules:
-        """They hold until the next topic is created or changed."""
-        queue_counts, config = _PlainQueues(self._topics, session), self._config
+        """Which sends `message` and `batch` would only stamp, as data for the inner loops."""
+        queue_count, config = partial(self._plain_queues, session.account), self._config
         return PlainRules(
-            queue_counts, config.max_body_bytes, _UNQUEUED, PARKING_PROPERTIES, config.cluster
+            queue_count, config.max_body_bytes, _UNQUEUED, PARKING_PROPERTIES, config.cluster
         )
+
+    def _plain_queues(self, account: Account | None, name: str) -> int:
+        topic = self._topics.by_name.get(name)
+        if (
+            topic is None
+            or topic.order
+            or topic.topic_filter_type == "MULTI_TAG"
+            or name in self._topics.closed_to_senders
+            or name.startswith(names.RETRY_PREFIX)
+            or (account and not account.may(name, PUB))
+        ):
+            return 0
+        return topic.write_queue_nums
 
     def message(self, session: ClientSession, record: Record, options: SendOptions) -> int:
         """Returns the queue that it is bound for, though it may first wait in another."""

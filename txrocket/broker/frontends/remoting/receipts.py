@@ -7,33 +7,40 @@ from txrocket._values import SendStatus
 from txrocket.loops import loops
 from txrocket.remoting.dispatch import answer
 from txrocket.store.batch import RecordBatch
-from txrocket.wire import fastjson
-from txrocket.wire.codes import VERSION
-from txrocket.wire.frames import RESPONSE, Command
+from txrocket.wire.frames import Command
 from txrocket.wire.names import TIMER_TOPIC
+from txrocket.wire.plain_sends import TICKET, ReceiptForm, requests_of
 from txrocket.wire.properties import REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY
 from txrocket.wire.recall import recall_handle
 from txrocket.wire.records import Record
 
 
 class Accepted:
-    """The sends of one run that have been admitted, and their records."""
+    """The sends of one run that have been admitted, and their records.
 
-    __slots__ = ("_waiting_bytes", "batch", "count", "is_answered", "others", "plain", "store_host")
+    They are either plain ones, which are known only by their `tickets`, or `others`.
+    """
 
-    def __init__(self, store_host: bytes) -> None:
+    __slots__ = (
+        "_waiting_bytes",
+        "batch",
+        "count",
+        "is_answered",
+        "others",
+        "store_host",
+        "tickets",
+    )
+
+    def __init__(
+        self, store_host: bytes, tickets: bytes = b"", records: Sequence[Record] = ()
+    ) -> None:
         self.store_host = store_host
-        self.batch = RecordBatch(is_new=True)
-        self.count = self._waiting_bytes = 0
+        self.tickets = tickets
+        self.batch = RecordBatch(records, is_new=True)
+        self.count = len(tickets) // TICKET.size
+        self._waiting_bytes = 0
         self.is_answered = False
-        self.plain: list[tuple[list[Command], Sequence[Record]]] = []
         self.others: list[tuple[Command, Sequence[Record], int]] = []
-
-    def add_plain(self, commands: list[Command], records: Sequence[Record]) -> None:
-        """With a record for each."""
-        self.batch.add(records)
-        self.plain.append((commands, records))
-        self.count += len(commands)
 
     def add(self, command: Command, records: Sequence[Record], queue_id: int) -> None:
         """`queue_id` is the one that its sender is told of."""
@@ -50,26 +57,17 @@ class Accepted:
         return self._waiting_bytes
 
     def commands(self) -> list[Command]:
-        plain = [command for commands, _ in self.plain for command in commands]
-        return plain + [command for command, _, _ in self.others]
+        return requests_of(self.tickets) + [command for command, _, _ in self.others]
 
 
 class ReceiptEncoder:
     def __init__(self, broker_name: str, region: str, trace_on: bool) -> None:
         self._broker_name = broker_name
         self._constant_fields = {"MSG_REGION": region, "TRACE_ON": str(trace_on).lower()}
-        self._pieces = lru_cache(maxsize=64)(self._make_pieces)
+        self._form = lru_cache(maxsize=64)(self._make_form)
 
-    def _make_pieces(self, code: int, store_host: bytes) -> tuple[bytes, ...]:
-        constants = fastjson.encode(self._constant_fields)[1:-1].decode()
-        pieces = (
-            f'{{"code":{code},"extFields":{{"msgId":"{store_host.hex().upper()}',
-            f'",{constants},"queueId":"',
-            '","queueOffset":"',
-            f'"}},"flag":{RESPONSE},"language":"PYTHON","opaque":',
-            f',"version":{VERSION}}}',
-        )
-        return tuple(piece.encode() for piece in pieces)
+    def _make_form(self, code: int, store_host: bytes) -> ReceiptForm:
+        return ReceiptForm.of(code, store_host, self._constant_fields)
 
     def fields(self, records: Sequence[Record], queue_id: int) -> dict[str, str]:
         first = records[0]
@@ -88,9 +86,12 @@ class ReceiptEncoder:
     def encode(self, status: SendStatus, accepted: Accepted) -> bytes:
         """The frames that tell a sender where its messages were stored."""
         code = status.value
-        pieces, frames = self._pieces(code, accepted.store_host), []
-        for commands, records in accepted.plain:
-            frames.append(loops.fill_receipts(pieces, commands, records))
-        for request, records, queue_id in accepted.others:
-            frames.append(answer(request, Command(code, self.fields(records, queue_id))))
-        return b"".join(frames)
+        if accepted.tickets:
+            form = self._form(code, accepted.store_host)
+            return loops.fill_receipts(form, accepted.tickets, accepted.batch.runs[0])
+        return b"".join(
+            [
+                answer(request, Command(code, self.fields(records, queue_id)))
+                for request, records, queue_id in accepted.others
+            ]
+        )

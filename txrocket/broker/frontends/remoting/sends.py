@@ -14,6 +14,7 @@ from txrocket.broker.frontends.remoting.routes import Routes
 from txrocket.broker.frontends.remoting.sessions import born_host_of
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.publishing.admission import Admission, SendOptions
+from txrocket.broker.publishing.publisher import Publisher
 from txrocket.broker.term import CurrentTerm
 from txrocket.loops import loops
 from txrocket.remoting.connection import Connection
@@ -22,13 +23,13 @@ from txrocket.runtime.errors import StoreUnavailable
 from txrocket.wire import requests
 from txrocket.wire.errors import IllegalMessage
 from txrocket.wire.frames import Command, response
+from txrocket.wire.plain_sends import SEND_KINDS, Vouch
 from txrocket.wire.properties import parse_properties
 from txrocket.wire.records import Record
-from txrocket.wire.requests import Send, SendBatch, SendV2, read_request, read_requests
+from txrocket.wire.requests import Send, read_request
 
 StoreHost = Callable[[Connection], bytes]
 
-_KINDS: Final = {kind.code: kind for kind in (Send, SendV2, SendBatch)}
 _SEND_BYTES: Final = 2048  # roughly, beside its body
 _OWN_LIMIT_SINCE: Final = 121  # 3.4.9
 
@@ -36,8 +37,8 @@ _OWN_LIMIT_SINCE: Final = 121  # 3.4.9
 class Sends:
     """Gathers the consecutive sends of a read into one `RecordBatch`, in their order.
 
-    Each is still refused, or not, for itself. Plain ones become records many at a time in the
-    inner loops, and any other goes through `Admission` alone.
+    Plain ones go from their bytes to records in the inner loops. Any other goes through `Admission`
+    alone, and is refused, or not, for itself.
     """
 
     def __init__(
@@ -50,9 +51,31 @@ class Sends:
 
     def serve(self, routes: Routes) -> None:
         self._sessions = routes.sessions
-        routes.handlers.add_run(list(_KINDS.values()), self._send)
+        routes.handlers.add_run(list(SEND_KINDS.values()), self._send)
+        routes.handlers.add_send_taker(self._take_plain)
         routes.handlers.add(requests.SendReply, self._reply)
         routes.handlers.add(requests.SendReplyV2, self._reply)
+
+    def _take_plain(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        began_s, store_host = self._statistics.clock.seconds(), self._store_host(connection)
+        try:
+            writes = self._term().writes()
+        except StoreUnavailable:
+            return start
+        rules = writes.admission.plain_rules(self._sessions[connection])
+        end, records, tickets = loops.take_sends(
+            data, start, rules, connection.peer_host, store_host, vouch
+        )
+        if not tickets:
+            return start
+        accepted = Accepted(store_host, tickets, records)
+        try:
+            self._publish(writes.publisher, connection, accepted, end - start, began_s)
+        except IllegalMessage:  # one of them does not fit the format, and `_send` finds which
+            return start
+        return end
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
         began_s = self._statistics.clock.seconds()
@@ -62,33 +85,39 @@ class Sends:
             self._refuse(connection, commands, error)
             return
         accepted = self._admit(writes.admission, self._sessions[connection], connection, commands)
+        size = sum([len(command.body) for command in commands])
         try:
-            room = writes.publisher.publish(
-                accepted.batch, partial(self._answer, connection, accepted, began_s)
-            )
-        except (IllegalMessage, StoreUnavailable) as error:
-            if isinstance(error, StoreUnavailable) or accepted.count == 1:
+            self._publish(writes.publisher, connection, accepted, size, began_s)
+        except IllegalMessage as error:
+            if accepted.count == 1:
                 self._refuse(connection, accepted.commands(), error)
                 return
-            # One of them does not fit the format, which must not cost the others.
-            admitted = set(map(id, accepted.commands()))
-            for command in commands:
-                if id(command) in admitted:
-                    self._send(connection, [command])
-        else:
-            if accepted.count and not accepted.is_answered:
-                self._count_waiting(connection, accepted, commands)
-            if room:
-                connection.pause(room)
-                room.addCallback(lambda _: connection.resume(room))
+            for command in accepted.commands():  # one misfit must not cost the others
+                self._send(connection, [command])
 
-    def _count_waiting(
-        self, connection: Connection, accepted: Accepted, commands: list[Command]
+    def _publish(
+        self,
+        publisher: Publisher,
+        connection: Connection,
+        accepted: Accepted,
+        size: int,
+        began_s: float,
     ) -> None:
-        """Sends that wait for a disk or a slave keep their frames and their records in memory."""
-        size = 2 * sum([len(command.body) for command in commands]) + _SEND_BYTES * len(commands)
-        accepted.note_waiting(size)
-        connection.count_unanswered(accepted.count, size)
+        """Have them answered, now or later, unless it raises IllegalMessage."""
+        try:
+            room = publisher.publish(
+                accepted.batch, partial(self._answer, connection, accepted, began_s)
+            )
+        except StoreUnavailable as error:
+            self._refuse(connection, accepted.commands(), error)
+            return
+        if accepted.count and not accepted.is_answered:
+            # Sends that wait for a disk or a slave keep their frames and their records in memory.
+            accepted.note_waiting(memory := 2 * size + _SEND_BYTES * accepted.count)
+            connection.count_unanswered(accepted.count, memory)
+        if room:
+            connection.pause(room)
+            room.addCallback(lambda _: connection.resume(room))
 
     def _admit(
         self,
@@ -97,22 +126,11 @@ class Sends:
         connection: Connection,
         commands: list[Command],
     ) -> Accepted:
-        accepted, at = Accepted(self._store_host(connection)), 0
+        accepted = Accepted(self._store_host(connection))
         hosts = born_host_of(session, connection), accepted.store_host
-        kind = _KINDS[commands[0].code]
-        sends = None if kind is SendBatch else read_requests(commands, kind)
-        while at < len(commands):
-            if sends and (
-                records := loops.make_records(
-                    commands, sends, at, *admission.plain_rules(session), *hosts
-                )
-            ):
-                start, at = at, at + len(records)
-                accepted.add_plain(commands[start:at], records)
-                continue
-            command, at = commands[at], at + 1
+        for command in commands:
             try:
-                send = read_request(command, _KINDS[command.code])
+                send = read_request(command, SEND_KINDS[command.code])
                 record, options = _read_send(send, command, *hosts)
                 if send.batch:
                     records = admission.batch(session, record, options)

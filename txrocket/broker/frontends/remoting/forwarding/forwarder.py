@@ -19,6 +19,7 @@ from txrocket.remoting.pool import server_pool
 from txrocket.runtime.waiters import Waiters
 from txrocket.wire.forwarding import CLIENT_HOST
 from txrocket.wire.frames import Command
+from txrocket.wire.plain_sends import Vouch
 
 
 class Forwarder:
@@ -55,6 +56,14 @@ class Forwarder:
             self._handlers.dispatch(connection, backlog)
         else:
             self._hold(connection, self._sessions[connection], _take_run(backlog))
+
+    def take_sends(
+        self, connection: Connection, data: bytes, start: int, vouch: Vouch | None
+    ) -> int:
+        is_for_here = self._roles.is_serving and connection not in self._lines
+        if is_for_here and self.linger.has_had_send(connection):
+            return self._handlers.take_sends(connection, data, start, vouch)
+        return start
 
     def _take_from_member(
         self, connection: Connection, backlog: deque[Command], is_for_here: bool
@@ -123,6 +132,7 @@ class ForwardingHandlers:
         self._forwarder = forwarder
         self._handlers = handlers
         self.run_codes = handlers.run_codes
+        self.take_sends = forwarder.take_sends
 
     def dispatch(self, connection: Connection, backlog: deque[Command]) -> None:
         if backlog[0].code in FORWARDED:

@@ -48,6 +48,9 @@ class Linger:
         if not is_served_here:
             self._forwarded_s[connection] = self._clock.seconds()
 
+    def has_had_send(self, connection: Connection) -> bool:
+        return connection in self._senders
+
     def forget(self, connection: Connection) -> None:
         self._senders.pop(connection, None)
         self._forwarded_s.pop(connection, None)
