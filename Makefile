@@ -31,7 +31,7 @@ interop-apache: .venv/installed
 		-m pytest interop/sdks --servers=apache-5
 
 bench: .venv/installed
-	$(BIN)/python -m benchmarks --runs 3 --plot docs/performance.svg
+	$(BIN)/python -m benchmarks --plot docs/performance.svg
 
 bench-pop: .venv/installed
 	$(BIN)/python -m benchmarks.pop

@@ -3,21 +3,18 @@
 import argparse
 import sys
 import tempfile
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 
 from benchmarks import plot, report
 from benchmarks.loads import LOADS
-from benchmarks.runs import PURE, Durations, Figures, measure_launch, measure_loads, medians
+from benchmarks.runs import Plan, Results, measure_group, measure_launches
+from benchmarks.setups import APACHE, CONTENDERS
 from interop.harness import maven
 from interop.harness.driver import TOOLS_VERSION
-from interop.harness.kinds import Apache, Kind, Txrocket
 from interop.harness.lab import Lab
 
-KINDS: dict[str, Kind] = {
-    "apache": Apache(broker_jvm_options=("-Xms2g", "-Xmx2g", "-XX:+UseG1GC")),
-    "txrocket": Txrocket(),
-    PURE: Txrocket(is_pure=True),
-}
 ROWS = [*LOADS, "launch"]
 LOAD_JVM_OPTIONS = ("-Xms512m", "-Xmx512m", "-XX:+UseParallelGC", "-Drocketmq.client.logLevel=WARN")
 
@@ -30,16 +27,17 @@ def parse_arguments() -> argparse.Namespace:
     )
     add = parser.add_argument
     add("--rows", nargs="+", choices=ROWS, default=ROWS, metavar="ROW", help="what to measure")
-    add("--servers", nargs="+", choices=KINDS, default=list(KINDS), help="whom to measure")
-    add("--seconds", type=positive, default=8, help="how long each load is measured")
+    add(
+        "--servers", nargs="+", choices=CONTENDERS, default=list(CONTENDERS), help="whom to measure"
+    )
+    add("--seconds", type=positive, default=4, help="how long each run is")
     add(
         "--warm-up",
         type=positive,
         default=report.FULL_WARM_UP_S,
         help="seconds of load on each new Apache broker",
     )
-    add("--launches", type=int, choices=range(1, 21), default=3, metavar="N", help="starts to time")
-    add("--runs", type=int, choices=range(1, 21), default=1, metavar="N", help="give their medians")
+    add("--runs", type=int, choices=range(1, 21), default=5, metavar="N", help="of each load")
     add("--plot", type=Path, metavar="FILE", help="draw the rates there, as SVG")
     add("--scratch", type=Path, help="where stores go, instead of the system's temporary folder")
     return parser.parse_args()
@@ -59,27 +57,25 @@ def main() -> None:
         sys.exit(f"The benchmarks need a JDK and Maven; not found: {', '.join(missing)}")
     maven.build()
 
-    durations = Durations(arguments.warm_up, arguments.seconds)
     loads = [load for name, load in LOADS.items() if name in arguments.rows]
-    kinds = {name: kind for name, kind in KINDS.items() if name in arguments.servers}
-    runs: list[dict[str, Figures]] = []
+    contenders = [each for name, each in CONTENDERS.items() if name in arguments.servers]
+    results = Results()
     with (
         tempfile.TemporaryDirectory(prefix="txrocket-bench-", dir=arguments.scratch) as folder,
         Lab(scratch := Path(folder).resolve()) as lab,
     ):
-        print(report.conditions(durations, scratch), flush=True)
-        timeout_s = durations.warm_up_s + durations.measured_s + 60
-        driver = lab.driver(TOOLS_VERSION, LOAD_JVM_OPTIONS, timeout_s)
-        for _ in range(arguments.runs):
-            runs.append(measure_loads(kinds, loads, driver, durations, scratch))
-            for name in [name for name in kinds if name != PURE and "launch" in arguments.rows]:
-                runs[-1][name] |= measure_launch(kinds[name], arguments.launches, scratch)
-            print(report.table(runs[-1]), end="\n\n", flush=True)
-    figures = {name: medians([run[name] for run in runs]) for name in kinds}
-    if len(runs) > 1:
-        print(f"Medians of {len(runs)} runs\n\n{report.table(figures)}")
-    if arguments.plot and "apache" in figures:
-        arguments.plot.write_text(plot.chart(figures))
+        plan = Plan(contenders, arguments.runs, arguments.warm_up, arguments.seconds, scratch)
+        print(report.conditions(plan), flush=True)
+        driver = lab.driver(TOOLS_VERSION, LOAD_JVM_OPTIONS, plan.warm_up_s + plan.measured_s + 60)
+        try:
+            for _, group in groupby(loads, attrgetter("group")):
+                measure_group(list(group), driver, plan, results)
+            if "launch" in arguments.rows:
+                measure_launches(plan, results)
+        finally:  # a failure late in a long run need not cost what came before
+            print(f"{report.rates(results)}\n\n{report.others(results)}")
+    if arguments.plot and APACHE in contenders:
+        arguments.plot.write_text(plot.chart(list(report.rows_of(results))))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The loads, and how each is put on a broker."""
 
+import os
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -7,8 +8,9 @@ from contextlib import AbstractContextManager, closing, contextmanager, nullcont
 from dataclasses import dataclass
 from functools import partial
 
-from benchmarks import pipelined
-from benchmarks.setups import PLAIN, Setup
+from benchmarks.pipelined import send_pipelined
+from benchmarks.raw_pulls import pull_raw
+from benchmarks.setups import APACHE, OURS, PLAIN, PURE, SET_OF_2, SET_OF_3, Contender, Setup
 from benchmarks.workload import BODY_BYTES, QUEUES, Outcome
 from interop.harness.clients import unique_name
 from interop.harness.driver import Driver
@@ -18,12 +20,14 @@ from tests.support.broker import pull_request
 from tests.support.live import LiveClient
 from txrocket import blocking
 from txrocket.loops import loops
-from txrocket.wire.records import is_intact
+from txrocket.wire.records import BatchEntry, encode_batch, is_intact
+from txrocket.wire.requests import SendBatch
 
 # Keeps the load up for so many seconds.
 Run = Callable[[float], Outcome]
 
-_PULL_BACKLOG_FILL_S = 2
+_BACKLOG = 256_000
+_BATCH = 32
 _STRETCHES_READ_BACK = 10
 
 
@@ -47,21 +51,30 @@ class Target:
         with self._admin() as admin:
             return sum(offsets.stop for offsets in admin.offsets(self.topic).values())
 
-    def checked(self, send: Run, seconds: float) -> Outcome:
-        """Send, then see that the queues have grown by at least what was acknowledged, and that
-        stretches all over them can be read back.
+    def check_growth(self, stored_before: int, acknowledged: int) -> None:
+        """See that the queues have grown by at least what was acknowledged, and that stretches all
+        over them can be read back.
         """
-        before = self.stored()
-        outcome = send(seconds)
         wait_until(
-            lambda: self.stored() - before >= outcome.messages,
-            f"{outcome.messages} acknowledged messages to be in the queues",
+            lambda: self.stored() - stored_before >= acknowledged,
+            f"{acknowledged} acknowledged messages to be in the queues",
             timeout_s=60,
         )
         with LiveClient(self.broker.address, self._credentials) as client:
             for queue in range(QUEUES):
                 self._read_back(client, queue)
-        return outcome
+
+    def fill(self) -> None:
+        """With batches. One message in a thousand has an `amount` of 999."""
+        body, stored = os.urandom(BODY_BYTES), self.stored()
+        with LiveClient(self.broker.address, self._credentials) as client:
+            for first in range(0, _BACKLOG, _BATCH):
+                entries = [
+                    BatchEntry(0, body, _labels(number)) for number in range(first, first + _BATCH)
+                ]
+                send = SendBatch("load", self.topic, first // _BATCH % QUEUES, batch=True)
+                client.ok(send, encode_batch(entries))
+        self.check_growth(stored, _BACKLOG)
 
     def _read_back(self, client: LiveClient, queue: int) -> None:
         with self._admin() as admin:
@@ -75,49 +88,66 @@ class Target:
                     raise RuntimeError(f"offset {at} of queue {queue} is not what was sent")
 
 
+def _labels(number: int) -> dict[str, str]:
+    labels = {"KEYS": f"order-{number}", "UNIQ_KEY": f"{number:032X}", "TAGS": "paid"}
+    return labels | {"amount": str(number % 1000)}
+
+
 @dataclass(frozen=True, kw_only=True)
 class Load(ABC):
     title: str
+    group: str  # loads of one group have one setup, and share their brokers
     setup: Setup = PLAIN
-    also_pure: bool = False  # whether it is also measured without the extension
+    contenders: tuple[Contender, ...] = APACHE, OURS
+    is_checked: bool = False  # whether what it has sent is read back
     is_paced: bool = False
 
     @abstractmethod
     def prepare(self, target: Target) -> AbstractContextManager[Run]: ...
 
 
+@dataclass(frozen=True, kw_only=True)
 class PipelinedSends(Load):
+    is_binary: bool = False
+    is_checked: bool = True
+
     def prepare(self, target: Target) -> AbstractContextManager[Run]:
-        send = partial(pipelined.send_pipelined, target.broker.address, target.topic)
-        return nullcontext(partial(target.checked, send))
+        address, topic = target.broker.address, target.topic
+        return nullcontext(partial(send_pipelined, address, topic, is_binary=self.is_binary))
 
 
 @dataclass(frozen=True, kw_only=True)
 class JavaSends(Load):
-    threads: int
+    threads: int = 32
     batch_size: int = 1
+    is_checked: bool = True
 
     @contextmanager
     def prepare(self, target: Target) -> Iterator[Run]:
         load = target.driver.open("SendLoad", target.topic, BODY_BYTES, target.client_settings)
         with closing(load):
-            yield partial(
-                target.checked,
-                lambda seconds: Outcome(**load.run(self.threads, self.batch_size, seconds)),
-            )
+            yield lambda seconds: Outcome(**load.run(self.threads, self.batch_size, seconds))
 
 
 @dataclass(frozen=True, kw_only=True)
 class JavaPulls(Load):
     threads: int
-    batch_size: int
 
     @contextmanager
     def prepare(self, target: Target) -> Iterator[Run]:
-        with LOADS["batch"].prepare(target) as fill:
-            fill(_PULL_BACKLOG_FILL_S)
+        target.fill()
         with closing(target.driver.open("PullLoad", target.topic, target.client_settings)) as load:
-            yield lambda seconds: Outcome(**load.run(self.threads, self.batch_size, seconds))
+            yield lambda seconds: Outcome(**load.run(self.threads, _BATCH, seconds))
+
+
+@dataclass(frozen=True, kw_only=True)
+class RawPulls(Load):
+    sql: str | None = None
+
+    def prepare(self, target: Target) -> AbstractContextManager[Run]:
+        target.fill()
+        filtering = {"tags": self.sql, "expression_type": "SQL92"} if self.sql else {}
+        return nullcontext(partial(pull_raw, target.broker.address, target.topic, **filtering))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -132,22 +162,30 @@ class Latency(Load):
 
 
 LOADS: dict[str, Load] = {
+    "raw-pull": RawPulls(title="Pulls of 32, raw socket", group="raw"),
+    "sql": RawPulls(title="Messages that SQL92 passes over", group="raw", sql="amount > 998"),
     "pipelined": PipelinedSends(
-        title=f"Raw socket, {pipelined.MOST_IN_FLIGHT - pipelined.BURST}"
-        f"-{pipelined.MOST_IN_FLIGHT} sends in flight",
-        also_pure=True,
+        title="Pipelined sends, JSON headers", group="raw", contenders=(APACHE, OURS, PURE)
     ),
-    "sync": JavaSends(title="Java sends, 32 threads", threads=32, also_pure=True),
-    "single": JavaSends(title="Java sends, 1 thread", threads=1),
-    "batch": JavaSends(title="Java batches of 32, 8 threads", threads=8, batch_size=32),
-    "pull": JavaPulls(title="Java pulls of 32, 4 threads", threads=4, batch_size=32),
-    "latency": Latency(title="Send to push consumer, 5,000 a second", per_s=5000, is_paced=True),
+    "binary": PipelinedSends(title="Pipelined sends, binary headers", group="raw", is_binary=True),
+    "pull": JavaPulls(title="Java pulls of 32, 4 threads", group="java", threads=4),
+    "sync": JavaSends(title="Java sends, 32 threads", group="java"),
+    "single": JavaSends(title="Java sends, 1 thread", group="java", threads=1),
+    "batch": JavaSends(
+        title="Java batches of 32, 8 threads", group="java", threads=8, batch_size=_BATCH
+    ),
+    "latency": Latency(
+        title="Send to push consumer at 5,000 a second", group="java", per_s=5000, is_paced=True
+    ),
     "durable": JavaSends(
-        title="Java sends, 32 threads, SYNC_FLUSH", threads=32, setup=Setup(flush="SYNC_FLUSH")
+        title="Java sends, 32 threads, SYNC_FLUSH", group="disk", setup=Setup(flush="SYNC_FLUSH")
     ),
+    "acl": JavaSends(title="Java sends, 32 threads, ACL", group="acl", setup=Setup(has_acl=True)),
+    "tls": JavaSends(title="Java sends, 32 threads, TLS", group="tls", setup=Setup(has_tls=True)),
     "pair": JavaSends(
-        title="Java sends, 32 threads, SYNC_MASTER pair", threads=32, setup=Setup(has_slave=True)
+        title="Java sends, 32 threads, synchronous pair",
+        group="pair",
+        setup=Setup(has_slave=True),
+        contenders=(APACHE, OURS, SET_OF_2, SET_OF_3),
     ),
-    "acl": JavaSends(title="Java sends, 32 threads, ACL", threads=32, setup=Setup(has_acl=True)),
-    "tls": JavaSends(title="Java sends, 32 threads, TLS", threads=32, setup=Setup(has_tls=True)),
 }

@@ -7,9 +7,12 @@ import struct
 import time
 
 import msgspec
+from msgspec.structs import replace
 
 from benchmarks.workload import BODY_BYTES, QUEUES, Outcome
 from interop.harness import probe
+from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.wire.frames import encode_frame
 
 MOST_IN_FLIGHT = 384
 BURST = 128
@@ -28,9 +31,11 @@ class _ResponseHeader(msgspec.Struct):
 _decode_header = msgspec.json.Decoder(_ResponseHeader).decode
 
 
-def send_pipelined(broker: str, topic: str, seconds: float, queues: int = QUEUES) -> Outcome:
+def send_pipelined(
+    broker: str, topic: str, seconds: float, queues: int = QUEUES, is_binary: bool = False
+) -> Outcome:
     body = os.urandom(BODY_BYTES)
-    templates = [_head_template(topic, queue_id, body) for queue_id in range(queues)]
+    templates = [_head_template(topic, queue_id, body, is_binary) for queue_id in range(queues)]
     unread = bytearray()
     in_flight = succeeded = failed = 0
     with probe.connect(broker, timeout_s=60) as connection:
@@ -38,9 +43,11 @@ def send_pipelined(broker: str, topic: str, seconds: float, queues: int = QUEUES
         started = time.perf_counter()
         while (sending := time.perf_counter() - started < seconds) or in_flight:
             if sending and in_flight + BURST <= MOST_IN_FLIGHT:
-                heads = (
-                    templates[n % queues] % (n, n, n) for n in itertools.islice(_serials, BURST)
-                )
+                serials = itertools.islice(_serials, BURST)
+                if is_binary:
+                    heads = [templates[n % queues] % (n.to_bytes(4, "big"), n, n) for n in serials]
+                else:
+                    heads = [templates[n % queues] % (n, n, n) for n in serials]
                 connection.sendall(body.join(heads) + body)
                 in_flight += BURST
                 continue
@@ -55,8 +62,8 @@ def send_pipelined(broker: str, topic: str, seconds: float, queues: int = QUEUES
         return Outcome(succeeded, failed, time.perf_counter() - started)
 
 
-def _head_template(topic: str, queue_id: int, body: bytes) -> bytes:
-    """A frame up to its body, with `%d` for the key, the unique key and the request number."""
+def _head_template(topic: str, queue_id: int, body: bytes, is_binary: bool) -> bytes:
+    """A frame up to its body, with gaps for the key, the unique key and the request number."""
     properties = {
         "KEYS": f"order-{_SERIAL_STAND_IN}",
         "UNIQ_KEY": f"7F00000100000000000000{_SERIAL_STAND_IN}",
@@ -78,7 +85,10 @@ def _head_template(topic: str, queue_id: int, body: bytes) -> bytes:
         "m": "false",
     }
     frame = probe.encode_request(_SEND_MESSAGE_V2, fields, body, opaque=_SERIAL_STAND_IN)
-    return frame[: -len(body)].replace(b"%", b"%%").replace(b"%d" % _SERIAL_STAND_IN, b"%d")
+    if is_binary:
+        frame = encode_frame(replace(FrameDecoder().feed(frame)[0], binary=True))
+    head = frame[: -len(body)].replace(b"%", b"%%").replace(b"%d" % _SERIAL_STAND_IN, b"%d")
+    return head.replace(_SERIAL_STAND_IN.to_bytes(4, "big"), b"%b")
 
 
 def _take_response_codes(unread: bytearray) -> list[int]:
@@ -91,7 +101,10 @@ def _take_response_codes(unread: bytearray) -> list[int]:
         if end > len(unread):
             break
         header_start = start + _LENGTHS.size
-        codes.append(_decode_header(unread[header_start : header_start + header_length]).code)
+        if header_length >> 24:  # the mark of a binary header, which begins with the code
+            codes.append(unread[header_start] << 8 | unread[header_start + 1])
+        else:
+            codes.append(_decode_header(unread[header_start : header_start + header_length]).code)
         start = end
     del unread[:start]
     return codes

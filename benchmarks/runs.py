@@ -1,138 +1,140 @@
 """Taking the measurements of the servers."""
 
-import statistics
+import os
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks import usage
-from benchmarks.loads import LOADS, Load, Target
-from benchmarks.setups import PLAIN, Setup
+from benchmarks.loads import LOADS, Load, Run, Target
+from benchmarks.setups import APACHE, OURS, PLAIN, Contender
+from benchmarks.workload import Outcome
 from interop.harness.driver import Driver
-from interop.harness.kinds import Kind, Txrocket
 from interop.harness.lab import Lab
 from interop.harness.process import Process
-from interop.harness.servers import Broker
-
-# Values by row title and unit.
-Figures = dict[tuple[str, str], float]
-
-
-RATE = "messages/s"
-PURE = "pure"
 
 
 @dataclass(frozen=True)
-class Durations:
+class Plan:
+    contenders: Sequence[Contender]
+    runs: int
     warm_up_s: float
     measured_s: float
+    scratch: Path
 
-    def row_warm_up_s(self, kind: Kind) -> float:
-        return self.warm_up_s / (20 if isinstance(kind, Txrocket) else 5)
-
-
-def medians(samples: Sequence[Figures]) -> Figures:
-    return {key: statistics.median(sample[key] for sample in samples) for key in samples[0]}
+    def row_warm_up_s(self, contender: Contender) -> float:
+        return self.warm_up_s / (5 if contender is APACHE else 20)
 
 
-def measure_launch(kind: Kind, launches: int, scratch: Path) -> Figures:
-    """Medians for `txrocket up`, or for Apache's two JVMs, started on an empty store."""
-    title = "Launch to ready"
-    samples: list[Figures] = []
-    for _ in range(launches):
-        _announce(kind, title)
-        with _disposable_lab(scratch) as lab:
-            servers, elapsed_s = _launch(kind, lab)
-            samples.append({(title, "s"): elapsed_s, **_memory(title, *servers)})
-    return medians(samples)
+class Sample(NamedTuple):
+    """One run of one load. CPU times are in µs a message."""
+
+    outcome: Outcome
+    broker_us: float
+    broker_kernel_us: float
+    client_us: float
+
+    @property
+    def rate(self) -> float:
+        return self.outcome.messages / self.outcome.elapsed_s
 
 
-def measure_loads(
-    kinds: dict[str, Kind],
-    loads: Sequence[Load],
-    driver: Driver,
-    durations: Durations,
-    scratch: Path,
-) -> dict[str, Figures]:
-    """Each setup gets a new broker of each kind. They take each load in turn, so that the
-    machine's speed has little time to drift between them.
-    """
-    figures: dict[str, Figures] = {name: {} for name in kinds}
-    for setup in dict.fromkeys(load.setup for load in loads):
-        its_loads = [load for load in loads if load.setup == setup]
-        with _disposable_lab(scratch) as lab:
-            brokers = {
-                name: _warmed(setup.start(lab, kind), setup, driver, durations)
-                for name, kind in kinds.items()
-                if name != PURE or any(load.also_pure for load in its_loads)
-            }
-            for load, (name, broker) in product(its_loads, brokers.items()):
-                if name != PURE or load.also_pure:
-                    _announce(broker.kind, load.title)
-                    figures[name] |= _measure_load(load, Target(broker, driver, setup), durations)
-            for name, broker in brokers.items() if setup == PLAIN else ():
-                title = "Name server and broker, after the loads"
-                figures[name] |= _memory(title, *broker.namesrvs, broker) if name != PURE else {}
-    return figures
+class Results:
+    def __init__(self) -> None:
+        self.samples: dict[Load, dict[Contender, list[Sample]]] = defaultdict(dict)
+        # By title. Each has a value for each launch, or for each group of loads.
+        self.footprints: dict[str, dict[Contender, list[float]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
 
 
-def _warmed(broker: Broker, setup: Setup, driver: Driver, durations: Durations) -> Broker:
-    if not isinstance(broker.kind, Txrocket):
-        _announce(broker.kind, f"warming up with {setup}")
-        with LOADS["sync"].prepare(Target(broker, driver, setup)) as run:
-            run(durations.warm_up_s)
-    return broker
+def measure_launches(plan: Plan, results: Results) -> None:
+    """`txrocket up`, or Apache's two JVMs, started on an empty store."""
+    for _ in range(plan.runs):
+        for contender in (each for each in plan.contenders if each in (APACHE, OURS)):
+            _announce(contender, "launch")
+            with _disposable_lab(plan.scratch) as lab:
+                servers, elapsed_s = _launch(contender, lab)
+                memory_mib = usage.anonymous_mib(*servers)
+            results.footprints["Launch to ready, s"][contender].append(elapsed_s)
+            results.footprints["Anonymous memory then, MiB"][contender].append(memory_mib)
 
 
-def _launch(kind: Kind, lab: Lab) -> tuple[list[Process], float]:
-    if isinstance(kind, Txrocket):
+def measure_group(loads: Sequence[Load], driver: Driver, plan: Plan, results: Results) -> None:
+    """On new brokers, which take each run in turn so that the machine has little time to drift."""
+    setup = loads[0].setup
+    wanted = [each for each in plan.contenders if any(each in load.contenders for load in loads)]
+    with _disposable_lab(plan.scratch) as lab:
+        brokers = {contender: setup.start(lab, contender) for contender in wanted}
+        if APACHE in brokers:
+            _announce(APACHE, f"warming up with {setup}")
+            with LOADS["sync"].prepare(Target(brokers[APACHE], driver, setup)) as run:
+                run(plan.warm_up_s)
+        for load in loads:
+            its = [each for each in wanted if each in load.contenders]
+            targets = {each: Target(brokers[each], driver, setup) for each in its}
+            results.samples[load] = _measure_load(load, targets, plan)
+        for contender in (each for each in wanted if setup == PLAIN and each in (APACHE, OURS)):
+            memory_mib = usage.anonymous_mib(brokers[contender], *brokers[contender].namesrvs)
+            title = "Anonymous memory of name server and broker after load, MiB"
+            results.footprints[title][contender].append(memory_mib)
+
+
+def _measure_load(
+    load: Load, targets: dict[Contender, Target], plan: Plan
+) -> dict[Contender, list[Sample]]:
+    samples: dict[Contender, list[Sample]] = {contender: [] for contender in targets}
+    with ExitStack() as stack:
+        runs = {each: stack.enter_context(load.prepare(target)) for each, target in targets.items()}
+        for contender, run in runs.items():
+            _announce(contender, load.title)
+            run(plan.row_warm_up_s(contender))
+        for _ in range(plan.runs):
+            for contender, run in runs.items():
+                os.sync()  # or one broker's write-back would slow the next
+                samples[contender].append(_sample(load, run, targets[contender], plan.measured_s))
+    return samples
+
+
+def _sample(load: Load, run: Run, target: Target, seconds: float) -> Sample:
+    def cpu_times_s() -> tuple[float, float, float]:
+        user_s, kernel_s = usage.user_and_kernel_s(target.broker)
+        return user_s + kernel_s, kernel_s, usage.cpu_s(target.driver) + time.process_time()
+
+    stored, before = target.stored(), cpu_times_s()
+    outcome = run(seconds)
+    after = cpu_times_s()
+    if not outcome.messages:
+        raise RuntimeError(f"{load.title}: all {outcome.failed_requests} requests failed")
+    if load.is_checked:
+        target.check_growth(stored, outcome.messages)
+    costs_us = ((b - a) / outcome.messages * 1e6 for a, b in zip(before, after, strict=True))
+    return Sample(outcome, *costs_us)
+
+
+def _launch(contender: Contender, lab: Lab) -> tuple[list[Process], float]:
+    if contender is OURS:
         started = time.perf_counter()
-        return [lab.standalone(kind)], time.perf_counter() - started
-    namesrv = lab.namesrv(kind, start=False)
-    broker = lab.broker(kind, namesrv, start=False)
+        return [lab.standalone(contender.kind)], time.perf_counter() - started
+    namesrv = lab.namesrv(contender.kind, start=False)
+    broker = lab.broker(contender.kind, namesrv, start=False)
     started = time.perf_counter()
     namesrv.launch()
     broker.start()
     return [namesrv, broker], time.perf_counter() - started
 
 
-def _measure_load(load: Load, target: Target, durations: Durations) -> Figures:
-    with load.prepare(target) as run:
-        run(durations.row_warm_up_s(target.broker.kind))
-        cpu_before_s = usage.cpu_s(target.broker)
-        outcome = run(durations.measured_s)
-        cpu_s = usage.cpu_s(target.broker) - cpu_before_s
-    if not outcome.messages:
-        raise RuntimeError(f"{load.title}: all {outcome.failed_requests} requests failed")
-    values = {
-        RATE: None if load.is_paced else outcome.messages / outcome.elapsed_s,
-        "broker CPU µs/message": cpu_s / outcome.messages * 1e6,
-        "p50 ms": outcome.p50_ms,
-        "p99 ms": outcome.p99_ms,
-        "p99.9 ms": outcome.p999_ms,
-        "failed requests": outcome.failed_requests,
-    }
-    return {(load.title, unit): value for unit, value in values.items() if value is not None}
-
-
-def _memory(title: str, *servers: Process) -> Figures:
-    return {
-        (title, "anonymous MiB"): usage.anonymous_mib(*servers),
-        (title, "resident MiB"): usage.resident_mib(*servers),
-    }
-
-
 @contextmanager
 def _disposable_lab(scratch: Path) -> Iterator[Lab]:
-    """Deleting a store at once also keeps its write-back from slowing the next broker."""
     with tempfile.TemporaryDirectory(dir=scratch) as folder, Lab(Path(folder)) as lab:
         yield lab
 
 
-def _announce(kind: Kind, step: str) -> None:
-    print(f"{kind.name}: {step}", file=sys.stderr, flush=True)
+def _announce(contender: Contender, step: str) -> None:
+    print(f"{contender.name}: {step}", file=sys.stderr, flush=True)

@@ -7,19 +7,18 @@ from interop.harness.process import Process
 
 
 def cpu_s(process: Process) -> float:
-    """User and system time of all its threads so far."""
+    return sum(user_and_kernel_s(process))
+
+
+def user_and_kernel_s(process: Process) -> tuple[float, float]:
+    """The CPU time of all its threads so far."""
     fields_after_name = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()
     user_ticks, system_ticks = map(int, fields_after_name[11:13])
-    return (user_ticks + system_ticks) / os.sysconf("SC_CLK_TCK")
+    return user_ticks / os.sysconf("SC_CLK_TCK"), system_ticks / os.sysconf("SC_CLK_TCK")
 
 
 def anonymous_mib(*processes: Process) -> float:
     return sum(_status_mib(process, "RssAnon") for process in processes)
-
-
-def resident_mib(*processes: Process) -> float:
-    """Includes mapped pages of the store's files, which the kernel can take back."""
-    return sum(_status_mib(process, "VmRSS") for process in processes)
 
 
 def proc_field(path: str, name: str) -> str | None:
