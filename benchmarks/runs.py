@@ -1,5 +1,6 @@
 """Taking the measurements of the servers."""
 
+import mmap
 import os
 import sys
 import tempfile
@@ -18,6 +19,8 @@ from benchmarks.workload import Outcome
 from interop.harness.driver import Driver
 from interop.harness.lab import Lab
 from interop.harness.process import Process
+
+_MOST_WRITTEN_BYTES = 3 * 2**30
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,6 @@ def _measure_load(
             run(plan.row_warm_up_s(contender))
         for _ in range(plan.runs):
             for contender, run in runs.items():
-                os.sync()  # or one broker's write-back would slow the next
                 samples[contender].append(_sample(load, run, targets[contender], plan.measured_s))
     return samples
 
@@ -107,6 +109,7 @@ def _sample(load: Load, run: Run, target: Target, seconds: float) -> Sample:
         user_s, kernel_s = usage.user_and_kernel_s(target.broker)
         return user_s + kernel_s, kernel_s, usage.cpu_s(target.driver) + time.process_time()
 
+    _level_the_ground()
     stored, before = target.stored(), cpu_times_s()
     outcome = run(seconds)
     after = cpu_times_s()
@@ -116,6 +119,17 @@ def _sample(load: Load, run: Run, target: Target, seconds: float) -> Sample:
         target.check_growth(stored, outcome.messages)
     costs_us = ((b - a) / outcome.messages * 1e6 for a, b in zip(before, after, strict=True))
     return Sample(outcome, *costs_us)
+
+
+def _level_the_ground() -> None:
+    """One broker's write-back must not slow the next. And a virtual machine's host may take free
+    memory back, after which a new page of the log costs several times a send, in some runs and not
+    in others. So as much as a run can write is used and freed just before it.
+    """
+    os.sync()
+    with mmap.mmap(-1, _MOST_WRITTEN_BYTES, flags=mmap.MAP_PRIVATE) as memory:
+        memory.madvise(mmap.MADV_HUGEPAGE)
+        memory[:: mmap.PAGESIZE] = bytes(len(memory) // mmap.PAGESIZE)
 
 
 def _launch(contender: Contender, lab: Lab) -> tuple[list[Process], float]:

@@ -78,7 +78,7 @@ def test_a_held_pull_gets_a_message_that_is_then_given_up(rig, writes, session, 
     failure = FailedMessage("billing", sent.log_offset, delay_level=-1)
     rig.machine.wait(writes.retries.send_back(session, failure))
     dead = rig.core.pulls.pull(session, Pull("billing", "%DLQ%billing", 0, 0, expression="*"))
-    assert bodies(rig.machine.wait(dead)) == [b"hello"]
+    assert bodies(dead) == [b"hello"]
 
 
 def test_a_transaction_is_checked_through_its_producers_channel(rig, writes, session, send):
@@ -99,7 +99,7 @@ def test_the_services_themselves_check_rights(rig, writes):
     with pytest.raises(AccessDenied):
         writes.admission.message(sender, message(topic="Other"), SendOptions())
     with pytest.raises(AccessDenied):
-        rig.machine.wait(rig.core.pulls.pull(sender, Pull("billing", "Orders", 0, 0)))
+        rig.core.pulls.pull(sender, Pull("billing", "Orders", 0, 0))
     with pytest.raises(AccessDenied):
         rig.machine.wait(rig.broker.current_term().table_admin().delete_topic(sender, "Orders"))
     assert "Other" not in rig.core.topics.by_name

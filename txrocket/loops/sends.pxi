@@ -35,7 +35,7 @@ cdef bint read_send(const Header *header, Head *head, Sent *sent) noexcept:
     cdef int at, field, seen = 0
     for field in range(SEND_FIELDS):
         numbers[field] = 0
-    sent[0] = Sent(Text(NULL, 0), False, False)
+    sent.properties.at, sent.properties.size, sent.is_forwarded = NULL, 0, False
     for at in range(header.fields.count):
         row = &header.fields.rows[at]
         field = field_number(row.name, header.code == SEND)
@@ -126,7 +126,8 @@ cdef tuple take_usual_sends(bytes data, Py_ssize_t start, rules, born_host, stor
             break
         elif not add_batch(records, topic, head, body, &properties, cluster, unusual_properties):
             return None
-        ticket = put32(put32(grow(tickets, TICKET_BYTES), header.opaque), len(records.topics) - before)
+        ticket = put32(grow(tickets, TICKET_BYTES), header.opaque)
+        ticket = put32(ticket, len(records.topics) - before)
         ticket[0], ticket[1] = header.flag & ONEWAY != 0, rest.at[4]
         rest = Text(rest.at + size, rest.size - size)
     return len(data) - rest.size, records, bytes(tickets)

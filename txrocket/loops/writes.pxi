@@ -11,6 +11,38 @@ cdef extern from *:
     void prefetch(const void *address)
 
 
+cdef enum:
+    RECENT_QUEUES = 16
+
+cdef struct Growing:  # a queue's counts, kept here while it grows; `queues` keeps it alive
+    PyObject *topic
+    PyObject *queue
+    PyObject *tail
+    int32_t queue_id
+    bint is_timed
+    int64_t end, added_bytes
+
+
+cdef int put_back(Growing *growing) except -1:
+    if growing.topic != NULL:
+        growing.topic, queue = NULL, <object>growing.queue
+        queue.end = growing.end
+        queue.added_bytes += growing.added_bytes
+    return 0
+
+
+cdef Growing *growing_queue(Growing *recent, queues, topic, int32_t queue_id) except NULL:
+    cdef Growing *growing = &recent[<uint32_t>queue_id % RECENT_QUEUES]
+    if growing.topic != <PyObject *>topic or growing.queue_id != queue_id:
+        put_back(growing)
+        queue = queues[topic, queue_id]
+        tail = <bytearray?>queue.tail
+        growing.queue, growing.tail = <PyObject *>queue, <PyObject *>tail
+        growing.is_timed, growing.end = topic in queues.timed_topics, queue.end
+        growing.topic, growing.queue_id, growing.added_bytes = <PyObject *>topic, queue_id, 0
+    return growing
+
+
 def lay_out(
     records,
     Py_ssize_t start,
@@ -20,36 +52,39 @@ def lay_out(
     int64_t room,
     now_ms,
 ):
-    cdef bint were_packed = type(records) is Packed, is_timed = False
+    cdef bint were_packed = type(records) is Packed
     cdef Packed packed = records if were_packed else pack(records, start, room)
     cdef Py_ssize_t first = start if were_packed else 0, number, size, total = 0
-    cdef int64_t stored_ms = now_ms, queue_offset, code
-    cdef int32_t queue_id = 0
+    cdef int64_t stored_ms = now_ms, code
+    cdef Growing[RECENT_QUEUES] recent
+    cdef Growing *queue
     cdef byte *at
-    topic = queue = None
-    timed_topics = queues.timed_topics
-    for number in range(first, len(packed.topics)):
-        at = packed.record_at(number)
-        size = get32(at)
-        if total + size > room:
-            break
-        if packed.topics[number] is not topic or <int32_t>get32(at + 12) != queue_id:
-            topic, queue_id = packed.topics[number], get32(at + 12)
-            queue, is_timed = queues[topic, queue_id], topic in timed_topics
-        queue_offset, code = queue.end, packed.item(number).tag_code
-        put64(put64(at + 20, queue_offset), position + total)
-        put64(store_time_in(at), stored_ms)
-        if is_timed or not were_packed:
-            record = records[start + number - first]
-            record.queue_offset, record.log_offset = queue_offset, position + total
-            record.store_timestamp_ms = now_ms
-            if is_timed:
-                code = queues.entry_code(record)
-        put64(put32(put64(grow(<bytearray?>queue.tail, ENTRY_BYTES), position + total), size), code)
-        queue.end = queue_offset + 1
-        queue.added_bytes += size
-        grown.append(queue)
-        total += size
+    for number in range(RECENT_QUEUES):
+        recent[number].topic = NULL
+    try:
+        for number in range(first, len(packed.topics)):
+            at = packed.record_at(number)
+            size, code = get32(at), packed.item(number).tag_code
+            if total + size > room:
+                break
+            queue = growing_queue(recent, queues, packed.topics[number], get32(at + 12))
+            put64(put64(at + 20, queue.end), position + total)
+            put64(store_time_in(at), stored_ms)
+            if queue.is_timed or not were_packed:
+                record = records[start + number - first]
+                record.queue_offset, record.log_offset = queue.end, position + total
+                record.store_timestamp_ms = now_ms
+                if queue.is_timed:
+                    code = queues.entry_code(record)
+            at = grow(<bytearray>queue.tail, ENTRY_BYTES)
+            put64(put32(put64(at, position + total), size), code)
+            queue.end += 1
+            queue.added_bytes += size
+            grown.append(<object>queue.queue)
+            total += size
+    finally:
+        for number in range(RECENT_QUEUES):
+            put_back(&recent[number])
     return packed.laid_out(packed.item(first).start, total) if total else b""
 
 

@@ -157,6 +157,37 @@ class Lookup:
         """Selected records from `offset` on: within both limits, yet never none for their sake."""
         return await self.load(await self.plan(queue, offset, max_count, max_bytes, selection))
 
+    def read_cached(
+        self,
+        queue: ConsumeQueue,
+        offset: int,
+        max_count: int,
+        max_bytes: int,
+        selection: Selection,
+        may_take: Callable[[int], bool],
+    ) -> Slice | None:
+        """`read` in one step, for an offset that can be read, if `may_take` allows it the memory.
+
+        None if it would have to wait, to test properties or to report damage.
+        """
+        codes, test, max_scanned = selection
+        scan_count = max_count if selection is EVERYTHING else max_scanned
+        if test or not (entries := queue.cached_entries(self._reader, offset, scan_count)):
+            return None
+        log, size = self._log, 0
+        damaged: list[tuple[int, int]] = []
+        places, next_offset = loops.pick_entries(
+            entries, offset, codes, max_count, max_bytes, log.end, damaged
+        )
+        for span in (spans := loops.join_places(places, log.files.file_bytes, _MAX_GAP_BYTES)):
+            size += span[1]
+        if not may_take(size):
+            return None
+        if len(read := self._reader.read_cached(log.files, spans)) < len(spans):
+            return None
+        data, count = loops.gather_records(places, spans, read, damaged)
+        return None if damaged else Slice(data, count, next_offset)
+
     async def plan(
         self, queue: ConsumeQueue, offset: int, max_count: int, max_bytes: int, selection: Selection
     ) -> ReadPlan:

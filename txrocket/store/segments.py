@@ -92,13 +92,22 @@ class Reader:
         self, segments: Segments, spans: Sequence[tuple[int, int]]
     ) -> Sequence[bytes | bytearray]:
         """The bytes at each (position, size), which come short where the file is short or gone."""
-        cached: list[bytes | bytearray] = []
+        cached = self.read_cached(segments, spans)
+        if len(cached) == len(spans):
+            return cached
+        return cached + await self._read_cold(segments, spans[len(cached) :])
+
+    def read_cached(
+        self, segments: Segments, spans: Sequence[tuple[int, int]]
+    ) -> list[bytes | bytearray]:
+        """Those before the first that cannot be had whole and at once."""
+        cached = []
         for position, size in spans:
             within = position % segments.file_bytes
             key = segments, position - within
             file = self._open.get(key)
             if file is None or (data := file.read_cached(within, size)) is None:
-                return cached + await self._read_cold(segments, spans[len(cached) :])
+                break
             self._open.move_to_end(key)
             cached.append(data)
         return cached

@@ -41,7 +41,7 @@ def is_signed_with(command: Command, secret_key: str) -> bool:
 
 
 def voucher(access_key: str, secret_key: str) -> Callable[[str, bytes, str], bool]:
-    """Checks one account's signatures, at half the cost of starting from its secret each time."""
+    """Checks one account's signatures, given the access key, the bytes and the signature."""
     keyed = hmac.new(secret_key.encode(), digestmod="sha1")
 
     def vouch(key: str, signed: bytes, claimed: str) -> bool:

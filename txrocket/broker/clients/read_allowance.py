@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 
 # Of reads under way at once. A larger one goes alone.
 MAX_READING_BYTES: Final = 1024 * 1024
+# Above this a read is shared. It is also what a connection needs of its own to send one.
+SHARED_BYTES: Final = 256 * 1024
 
 
 class ReadAllowance:
@@ -37,12 +39,21 @@ class ReadAllowance:
     def _has_room_for(self, size: int) -> bool:
         return not self._reserved or self._reserved + size <= MAX_READING_BYTES
 
+    def may_read_now(self, size: int) -> bool:
+        """For a read that is answered in this turn, and so needs no reservation."""
+        return size <= SHARED_BYTES and self._is_its_turn(size)
+
+    def _is_its_turn(self, size: int) -> bool:
+        return (
+            not self._line.locked
+            and self._channel.has_room
+            and (not self._reserved or self._has_room_for(size))
+            and self._budget.fits(size)
+            and (size <= SMALL_BYTES or self._budget.pace.try_spend(size))
+        )
+
     def try_reserve(self, size: int) -> bool:
-        if self._line.locked or not (
-            self._channel.has_room and self._has_room_for(size) and self._budget.fits(size)
-        ):
-            return False
-        if size > SMALL_BYTES and not self._budget.pace.try_spend(size):
+        if not self._is_its_turn(size):
             return False
         self._reserved += size
         self._budget.charge(size)

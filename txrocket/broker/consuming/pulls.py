@@ -1,6 +1,7 @@
 """Pulls: stored bytes go out as they lie."""
 
-from typing import Final
+from collections.abc import Coroutine
+from typing import Any, Final
 
 import msgspec
 from twisted.logger import Logger
@@ -8,18 +9,20 @@ from twisted.logger import Logger
 from txrocket._errors import Refusal
 from txrocket.access.accounts import SUB
 from txrocket.broker.clients.members import Members
+from txrocket.broker.clients.read_allowance import SHARED_BYTES
 from txrocket.broker.clients.session import Channel, ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.filters import Filters
 from txrocket.broker.consuming.holds import Holds
 from txrocket.broker.consuming.read_checks import ReadChecks, forbidden
-from txrocket.broker.consuming.shared_reads import SHARED_BYTES, SharedReads
+from txrocket.broker.consuming.shared_reads import SharedReads
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.tables.groups import Groups
 from txrocket.broker.term import CurrentTerm
 from txrocket.runtime.errors import QueueFileMissing
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
-from txrocket.store.lookup import Lookup, Selection
+from txrocket.store.derived.queues import ConsumeQueue
+from txrocket.store.lookup import Lookup, Selection, Slice
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
@@ -59,6 +62,9 @@ class PullResult(msgspec.Struct, gc=False):
     suggested_broker_id: int = 0
 
 
+_Later = Coroutine[Any, Any, PullResult]
+
+
 class Pulls:
     """Reads a queue for a group, up to the commit point, and holds a pull that finds nothing."""
 
@@ -86,25 +92,30 @@ class Pulls:
         self._term = term
         self.warnings = RepeatedWarnings(statistics.clock, _log)
 
-    async def pull(self, session: ClientSession, pull: Pull) -> PullResult:
+    def pull(self, session: ClientSession, pull: Pull) -> PullResult | _Later:
+        """The result, or a coroutine for one that may have to wait for a disk or a message."""
         if session.account:
             session.require_group(pull.group)
             session.require_topic(pull.topic, SUB)
-        selection, statistics = self._admit(pull), self._statistics
+        selection, channel = self._admit(pull), session.channel
         key = pull.topic, pull.queue_id
         corrected = self._term().admit_pull(pull.group, key, pull.offset, pull.commit_offset)
         if corrected is not None:
-            result = PullResult(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected)
-        else:
-            began_s = statistics.clock.seconds()
-            result = await self._read(session.channel, pull, pull.offset, selection)
-            statistics.note_read(began_s)
+            return self._conclude(pull, PullResult(_MOVED, "OFFSET_OVERFLOW_BADLY", corrected))
+        result = self._read(channel, pull, pull.offset, selection)
+        if isinstance(result, PullResult) and (result.code != _NOTHING_YET or pull.hold_ms is None):
+            return self._conclude(pull, result)
+        return self._wait(channel, pull, result)
+
+    async def _wait(self, channel: Channel, pull: Pull, first: PullResult | _Later) -> PullResult:
+        result = first if isinstance(first, PullResult) else await first
         if result.code == _NOTHING_YET and pull.hold_ms is not None:
-            result = await self._hold(pull, pull.hold_ms, session.channel)
+            result = await self._hold(pull, pull.hold_ms, channel)
+        return self._conclude(pull, result)
+
+    def _conclude(self, pull: Pull, result: PullResult) -> PullResult:
         if pull.group in self._groups.by_name:  # a slave serves any number of others
-            statistics.note_pull(pull.topic, pull.group, result.count, len(result.records))
-        if selection.test:
-            session.channel.yield_turn()
+            self._statistics.note_pull(pull.topic, pull.group, result.count, len(result.records))
         if result.code == _MOVED:
             self.warnings.warn(
                 "Group {pull.group} asked for offset {pull.offset} of {pull.topic} "
@@ -164,9 +175,9 @@ class Pulls:
             return self._filters.for_retries(group.subscriptions)
         return self._filters.compile(subscription.expression_type, subscription.sub_string)
 
-    async def _read(
+    def _read(
         self, channel: Channel, pull: Pull, offset: int, selection: Selection
-    ) -> PullResult:
+    ) -> PullResult | _Later:
         queue = self._lookup.queue(pull.topic, pull.queue_id)
         if pull.known_at is not None and self._lookup.was_deleted_after(pull.topic, pull.known_at):
             return PullResult(_MOVED, TOPIC_IS_NEW, queue.start if queue else 0)
@@ -184,6 +195,23 @@ class Pulls:
             return PullResult(_NOTHING_YET, "OFFSET_OVERFLOW_ONE", offset)
         max_count = max(min(pull.max_count, self._config.max_pull_count), 1)
         max_bytes = min(pull.max_bytes, self._config.max_pull_bytes)
+        found = self._lookup.read_cached(
+            queue, offset, max_count, max_bytes, selection, channel.allowance.may_read_now
+        )
+        if found is None:
+            return self._read_in_turn(channel, queue, offset, max_count, max_bytes, selection)
+        return _result_of(found, queue, offset)
+
+    async def _read_in_turn(
+        self,
+        channel: Channel,
+        queue: ConsumeQueue,
+        offset: int,
+        max_count: int,
+        max_bytes: int,
+        selection: Selection,
+    ) -> PullResult:
+        began_s = self._statistics.clock.seconds()
         try:
             plan = await self._lookup.plan(queue, offset, max_count, max_bytes, selection)
         except QueueFileMissing:
@@ -198,12 +226,10 @@ class Pulls:
                 found = await self._lookup.load(plan)
             finally:
                 allowance.release(size)
-        if found.count:
-            return PullResult(_FOUND, "FOUND", found.next_offset, found.data, found.count)
-        if offset < queue.start:
-            next_offset = max(found.next_offset, queue.start)
-            return PullResult(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", next_offset)
-        return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)
+        self._statistics.note_read(began_s)
+        if selection.test:
+            channel.yield_turn()
+        return _result_of(found, queue, offset)
 
     def _beyond_the_end(self, offset: int, end: int, status: str) -> PullResult:
         if self._term().has_whole_log:
@@ -221,7 +247,8 @@ class Pulls:
                 if self._term() is not term:  # the new one has not seen this offset
                     return PullResult(_ASK_AGAIN, "OFFSET_FOUND_NULL", pull.offset)
                 # Admitted anew, as the subscription or a permission may have changed.
-                result = await self._read(channel, pull, offset, self._admit(pull))
+                read = self._read(channel, pull, offset, self._admit(pull))
+                result = read if isinstance(read, PullResult) else await read
                 end = self._lookup.offsets(*key).stop
                 is_caught_up = result.code == _ASK_AGAIN and result.next_offset == end
                 if not (has_grown and (is_caught_up or result.code == _NOTHING_YET)):
@@ -232,3 +259,11 @@ class Pulls:
         if result.code == _NOTHING_YET and offset != pull.offset:
             return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", offset)
         return result
+
+
+def _result_of(found: Slice, queue: ConsumeQueue, offset: int) -> PullResult:
+    if found.count:
+        return PullResult(_FOUND, "FOUND", found.next_offset, found.data, found.count)
+    if offset < queue.start:
+        return PullResult(_ASK_AGAIN, "MESSAGE_WAS_REMOVING", max(found.next_offset, queue.start))
+    return PullResult(_ASK_AGAIN, "NO_MATCHED_MESSAGE", found.next_offset)

@@ -5,14 +5,12 @@ from typing import Final
 from twisted.internet.defer import DeferredSemaphore
 from twisted.internet.interfaces import IReactorTime
 
-from txrocket.broker.clients.read_allowance import ReadAllowance
+from txrocket.broker.clients.read_allowance import SHARED_BYTES, ReadAllowance
 from txrocket.runtime.slices import next_turn
 from txrocket.runtime.timing import Alarm
 from txrocket.runtime.waiters import Waiters
 from txrocket.store.lookup import Lookup, ReadPlan, Slice
 
-# Above this a read is shared. It is also what a connection needs of its own to send one.
-SHARED_BYTES: Final = 256 * 1024
 _MAX_KEPT_BYTES: Final = 16 * 1024 * 1024
 _KEPT_S: Final = 2
 # A read is in memory twice until it has been checked, and those that end together share a turn.

@@ -86,6 +86,17 @@ class ConsumeQueue:
         del self.tail[-QUEUE_ENTRY_BYTES:]
         self.end -= 1
 
+    def cached_entries(self, reader: Reader, offset: int, limit: int) -> bytes | bytearray:
+        """As `entries`, if they lie together in memory or in the page cache, and else none."""
+        end = min(offset + limit, self.visible_end)
+        size, first_byte = (end - offset) * QUEUE_ENTRY_BYTES, offset * QUEUE_ENTRY_BYTES
+        if offset >= self.saved_end:
+            first_byte -= self.saved_end * QUEUE_ENTRY_BYTES
+            return self.tail[first_byte : first_byte + size]
+        if end > self.saved_end:
+            return b""
+        return b"".join(reader.read_cached(self.files, ((first_byte, size),)))
+
     async def entries(self, reader: Reader, offset: int, limit: int) -> bytes | bytearray:
         """Up to `limit` packed entries from `offset` on. None come back if their file is gone."""
         end = min(offset + limit, self.visible_end)

@@ -1,9 +1,10 @@
 """A consumer's requests about messages: pulls, offsets and retries."""
 
+from collections.abc import Awaitable
 from typing import Final
 
 from txrocket.broker.clients.session import ClientSession
-from txrocket.broker.consuming.pulls import TOPIC_IS_NEW, Pull
+from txrocket.broker.consuming.pulls import TOPIC_IS_NEW, Pull, PullResult
 from txrocket.broker.consuming.retries import FailedMessage
 from txrocket.broker.core import Core
 from txrocket.broker.frontends.remoting.routes import Routes
@@ -58,10 +59,15 @@ class ConsumingRequests:
         )
         if (known_at := request.known_at) is not None:
             pull.known_at = known_at if known_at >= 0 else max(self._lookup.committed_end - 1, 0)
-        return self._answer_pull(session, pull)  # so that a held one does not keep its frame
+        result = self._pulls.pull(session, pull)
+        if isinstance(result, PullResult):
+            return self._answer(pull, result)
+        return self._answer_later(pull, result)  # so that a held one does not keep its frame
 
-    async def _answer_pull(self, session: ClientSession, pull: Pull) -> Command:
-        result = await self._pulls.pull(session, pull)
+    async def _answer_later(self, pull: Pull, result: Awaitable[PullResult]) -> Command:
+        return self._answer(pull, await result)
+
+    def _answer(self, pull: Pull, result: PullResult) -> Command:
         offsets = self._lookup.offsets(pull.topic, pull.queue_id)
         fields = {
             "nextBeginOffset": str(result.next_offset),
