@@ -1,8 +1,15 @@
+import random
+from contextlib import suppress
+from itertools import product
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from txrocket.filter.sql import SqlError, compile_sql
+from txrocket.loops import loops
+from txrocket.wire.addresses import NO_HOST
+from txrocket.wire.records import Record, encode_record
 
 PROPERTIES = {
     "a": "5",
@@ -140,3 +147,31 @@ def test_any_text_is_a_filter_or_a_clear_error(expression):
         outcome = "is not an SQL92 filter" in str(error)
         assert outcome
     assert isinstance(outcome, bool)
+
+
+def test_the_loops_turn_away_only_what_the_filter_would():
+    chance = random.Random(0)
+    texts = ["5", "05", "6", "0", "-5", "+5", "5.0", "٥", "abc", "999999999", "3000000000", ""]
+    values = ["5", "0", "-5", "5.5", "'5'", "'abc'", "2147483647", "3000000000", "b", "TRUE"]
+
+    def condition(depth):
+        name = chance.choice("ab")
+        if not depth:
+            symbol = chance.choice(["=", "<>", "<", "<=", ">", ">="])
+            others = [f"({name}) IN ('5', 'abc')", f"{name} BETWEEN 1 AND 5", f"{name} IS NULL"]
+            return chance.choice([f"{name} {symbol} {chance.choice(values)}"] * 6 + others)
+        one, other = condition(depth - 1), condition(chance.randrange(depth))
+        forms = ["{} AND {}", "({}) AND ({})", "{} OR {}", "NOT ({}) AND {}", "({}) = ({})"]
+        return chance.choice(forms).format(one, other)
+
+    labels = [{n: t for n, t in zip("ab", two, strict=True) if t} for two in product(texts, texts)]
+    records = [encode_record(Record("T", 0, b"", its, 0, 0, 0, NO_HOST, NO_HOST)) for its in labels]
+    with_requirements = 0
+    for _ in range(400):
+        with suppress(SqlError):
+            sql = compile_sql(condition(chance.randrange(3)))
+            passed = loops.sift_records(b"".join(records), sql.test, len(records), 2**30)[0]
+            expected = [its for its in labels if sql.matches(its)]
+            assert [record.properties for record in loops.decode_records(passed)] == expected
+            with_requirements += bool(sql.test.requirements)
+    assert with_requirements > 100

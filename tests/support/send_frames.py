@@ -12,7 +12,10 @@ from txrocket.wire.signing import sign
 
 ACCOUNT = Credentials("shop-key", "shop-secret")
 
-_TEXTS = ["paid", "a b", "é钥", "\U0001f680", "\0", '"\\/', "\n\t\r", "\x7f\u07ff\u0800", ""]
+_TEXTS = [
+    *("077", "1234567890", "a b", "", "\0", '"\\/', "\n\t\r"),
+    *("é钥", "\U0001f680", "\x7f\x80\u07ff\u0800"),
+]
 _NAMES = ["TAGS", "KEYS", "UNIQ_KEY", "WAIT", "CLUSTER", "own", "é"]
 _NUMBERS = [
     *("0", "1", "-1", "-0", "01", "+1", "1.0", "1e0", " 1", "", "-", "null", "true", "True"),

@@ -18,6 +18,7 @@ from txrocket.wire.addresses import NO_HOST, pack_host
 from txrocket.wire.codes import MessageFlag
 from txrocket.wire.names import is_topic_name
 from txrocket.wire.plain_sends import TICKET, PlainRules, ReceiptForm
+from txrocket.wire.property_tests import PropertyTest
 from txrocket.wire.records import Record
 from txrocket.wire.signing import voucher
 
@@ -85,7 +86,9 @@ def on_sifting(data, max_count, max_bytes):
             seen.append(properties)
             return len(properties) != 1
 
-        return loops.sift_records(data, ("KEYS", "TAGS", "é"), test, max_count, max_bytes), seen
+        needs = (), (("TAGS", frozenset({"v", "a", "é"})),), (("KEYS", range(7, 78)),)
+        tests = [PropertyTest(test, ("KEYS", "TAGS", "é"), its) for its in needs]
+        return [loops.sift_records(data, each, max_count, max_bytes) for each in tests], seen
 
     return agree(use)
 

@@ -9,6 +9,7 @@ from txrocket.filter import sql_terms as terms
 from txrocket.filter.sql_terms import SqlError, Term
 from txrocket.filter.sql_values import Incomparable
 from txrocket.wire.errors import quoted
+from txrocket.wire.property_tests import PropertyTest
 
 if TYPE_CHECKING:
     from lark import Lark
@@ -83,7 +84,7 @@ _BUILDERS: Final = SimpleNamespace(
 class SqlFilter:
     def __init__(self, term: Term) -> None:
         self._evaluate = term.evaluate
-        self.names = tuple(sorted(term.names))  # of the properties that it reads
+        self.test = PropertyTest(self.matches, tuple(sorted(term.names)), term.requirements)
         self.size = term.size  # operators and operands, as a measure of what matching costs
 
     def matches(self, properties: Mapping[str, str]) -> bool:

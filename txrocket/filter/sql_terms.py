@@ -7,10 +7,10 @@ from typing import Final, Literal, NamedTuple
 
 from txrocket._errors import RocketError
 from txrocket.filter.sql_values import INT32, INT64, Long, Value, compare
+from txrocket.wire.property_tests import Requirement
 
 MAX_DEPTH: Final = 64
 MAX_TERMS: Final = 2000
-_INT32_DIGITS: Final = 10
 
 Evaluate = Callable[[Mapping[str, str]], Value]
 
@@ -26,7 +26,8 @@ class Term(NamedTuple):
     kind: Literal["literal", "property", "condition", "negation"]
     depth: int = 1
     size: int = 1
-    names: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()  # of the properties that it reads
+    requirements: tuple[Requirement, ...] = ()  # without which it is not true
 
     @property
     def value(self) -> Value:
@@ -80,7 +81,7 @@ def property_named(name: str) -> Term:
 
 
 def bracketed(term: Term) -> Term:
-    return _over((term,), term.evaluate, term.kind)
+    return _over((term,), term.evaluate, term.kind)._replace(requirements=term.requirements)
 
 
 def condition(term: Term) -> Term:
@@ -128,7 +129,8 @@ def any_of(*terms: Term) -> Term:
 
 
 def all_of(*terms: Term) -> Term:
-    return _junction(False, terms)
+    requirements = tuple(each for term in terms for each in term.requirements)
+    return _junction(False, terms)._replace(requirements=requirements)
 
 
 def is_null(term: Term) -> Term:
@@ -154,24 +156,21 @@ def equal(left: Term, right: Term) -> Term:
             return one == other
         return compare(one, other) == 0
 
-    return _over((left, right), _with_short_cut(left, operator.eq, right, evaluate))
+    return _comparison(left, "=", right, evaluate)
 
 
-def _with_short_cut(
-    left: Term, holds: Callable[[int, int], bool], right: Term, evaluate: Evaluate
-) -> Evaluate:
-    """For the commonest comparison, of a property in plain digits with a whole number."""
-    if left.kind != "property" or right.kind != "literal" or type(right.value) is not int:
-        return evaluate
-    (name,), number = left.names, right.value
-
-    def evaluate_digits(properties: Mapping[str, str]) -> Value:
-        text = properties.get(name, "")
-        if len(text) < _INT32_DIGITS and text.isdecimal():
-            return holds(int(text), number)
-        return evaluate(properties)
-
-    return evaluate_digits
+def _comparison(left: Term, symbol: str, right: Term, evaluate: Evaluate) -> Term:
+    term = _over((left, right), evaluate)
+    if left.kind != "property" or right.kind != "literal":
+        return term
+    (name,), value = left.names, right.value
+    if isinstance(value, str):
+        return term._replace(requirements=((name, frozenset({value})),))
+    if type(value) is not int:
+        return term
+    start = {">": value + 1, ">=": value, "=": value}.get(symbol, INT32.start)
+    stop = {"<": value, "<=": value + 1, "=": value + 1}.get(symbol, INT32.stop)
+    return term._replace(requirements=((name, range(start, stop)),))
 
 
 def ordered(left: Term, symbol: str, right: Term) -> Term:
@@ -184,7 +183,7 @@ def ordered(left: Term, symbol: str, right: Term) -> Term:
         one, other = get_left(properties), get_right(properties)
         return None if one is None or other is None else bool(holds(compare(one, other), 0))
 
-    return _over((left, right), _with_short_cut(left, holds, right, evaluate))
+    return _comparison(left, symbol, right, evaluate)
 
 
 def between(term: Term, low: Term, high: Term) -> Term:
@@ -202,4 +201,5 @@ def among(term: Term, *quoted_texts: str) -> Term:
     if term.kind != "property":
         raise SqlError("IN needs a property on its left")
     get, texts = term.evaluate, frozenset(map(unquote, quoted_texts))
-    return _over((term,), lambda properties: None if (v := get(properties)) is None else v in texts)
+    test = _over((term,), lambda properties: None if (v := get(properties)) is None else v in texts)
+    return test._replace(requirements=tuple((name, texts) for name in term.names))

@@ -11,11 +11,14 @@ import msgspec
 
 from txrocket.loops import plain
 from txrocket.wire.frames import (
+    LANGUAGES,
+    Command,
     bad_prefix,
     read_binary_header,
     read_json_header,
     read_loose_json_header,
 )
+from txrocket.wire.property_tests import PropertyTest
 from txrocket.wire.records import bad_record
 
 NAME = "compiled"
@@ -30,6 +33,7 @@ cdef enum:
     SEND_V2 = 310
     SEND_BATCH = 320
     TICKET_BYTES = 10
+    INT32_DIGITS = 10
     BORN_HOST_V6 = 0x10
     STORE_HOST_V6 = 0x20
     ENTRY_BYTES = 20
@@ -38,8 +42,8 @@ cdef enum:
 
 cdef uint32_t MAGIC = 0xDAA320A7
 
-include "frames.pxi"
 include "headers.pxi"
+include "frames.pxi"
 include "packed.pxi"
 include "sends.pxi"
 include "writes.pxi"

@@ -39,6 +39,22 @@ cdef inline bint is_sound_prefix(const byte *frame) noexcept:
     return header_length + 4 <= length <= MAX_FRAME_BYTES - 4
 
 
+cdef object binary_command(Text text):
+    cdef Header header
+    cdef Property *row
+    cdef int number
+    if not read_usual_binary(text, &header) or get32(text.at + 13) or text.at[2] >= len(LANGUAGES):
+        return read_binary_header(copy_of(text.at, text.size))  # for a remark too
+    fields = {}
+    for number in range(header.fields.count):
+        row = &header.fields.rows[number]
+        fields[text_of(row.name.at, row.name.size)] = text_of(row.value.at, row.value.size)
+    version, language = get16(text.at + 3), LANGUAGES[text.at[2]]
+    return Command(
+        header.code, fields, b"", None, header.opaque, header.flag, version, language, True
+    )
+
+
 def cut_frames(
     bytes data not None, list commands not None, Py_ssize_t start=0, bint until_send=False
 ):
@@ -50,10 +66,10 @@ def cut_frames(
         size, header_length = 4 + get32(rest.at), get32(rest.at + 4) & 0xFFFFFF
         if size > rest.size:
             break
-        header = copy_of(rest.at + 8, header_length)
         if rest.at[4]:
-            command = read_binary_header(header)
+            command = binary_command(Text(rest.at + 8, header_length))
         else:
+            header = copy_of(rest.at + 8, header_length)
             try:
                 command = read_json_header(header)
             except (msgspec.MsgspecError, ValueError, RecursionError):

@@ -169,29 +169,53 @@ def decode_records(bytes data not None):
     return records
 
 
-def sift_records(
-    bytes data not None, tuple names not None, test, Py_ssize_t max_count, int64_t max_bytes
-):
-    cdef Text rest = bytes_of(data), text
+cdef bint meets(Text properties, str name, allowed) except -1:
+    cdef Text wanted = utf8_of(name), value = Text(NULL, 0)
+    cdef Property taken
+    cdef Py_ssize_t at
+    cdef int32_t number = 0
+    while take_property(&properties, &taken):
+        if is_same(taken.name, wanted):
+            value = taken.value
+    if value.at == NULL:
+        return False
+    if type(allowed) is not range:
+        return text_of(value.at, value.size) in allowed
+    for at in range(value.size):
+        if at == INT32_DIGITS - 1 or not ord("0") <= value.at[at] <= ord("9"):
+            return True
+        number = number * 10 + (value.at[at] - ord("0"))
+    return <int64_t>allowed.start <= number < <int64_t>allowed.stop
+
+
+cdef bint passes(Text properties, tuple test) except -1:
+    cdef Property taken
+    ask, names, requirements = test
+    if not is_utf8(properties):
+        return plain.pulls.passes(PropertyTest(*test), read_properties(properties))
+    for name, allowed in <tuple?>requirements:
+        if not meets(properties, name, allowed):
+            return False
+    named = {}
+    while take_property(&properties, &taken):
+        for name in <tuple?>names:
+            if is_same(taken.name, utf8_of(name)):
+                named[name] = text_of(taken.value.at, taken.value.size)
+    return ask(named)
+
+
+def sift_records(bytes data not None, test, Py_ssize_t max_count, int64_t max_bytes):
+    cdef Text rest = bytes_of(data)
     cdef Py_ssize_t size
     cdef Parts parts
-    cdef Property taken
-    cdef dict properties
+    cdef tuple parts_of_test = tuple(test)
     cdef list passed = []
     left_out = None
     while rest.size:
         size = min(<Py_ssize_t>get32(rest.at), rest.size) if rest.size >= 4 else rest.size
         if not find_parts(rest.at, size, &parts):
             raise bad_record()
-        properties, text = {}, Text(rest.at + parts.properties_at, size - parts.properties_at)
-        if is_utf8(text):
-            while take_property(&text, &taken):
-                for name in names:
-                    if is_same(taken.name, utf8_of(name)):
-                        properties[name] = text_of(taken.value.at, taken.value.size)
-        else:
-            properties = {name: its for name, its in read_properties(text).items() if name in names}
-        if test(properties):
+        if passes(Text(rest.at + parts.properties_at, size - parts.properties_at), parts_of_test):
             max_bytes -= size
             if passed and (max_bytes < 0 or len(passed) == max_count):
                 left_out = get64(rest.at + 20)

@@ -88,7 +88,7 @@ class Connection(Protocol):
         self._held_back: dict[int, tuple[Command, bytes]] = {}  # until the peer reads
         self._backlog: deque[Command] = deque()
         self._pauses: set[Hashable] = set()
-        self._unanswered_count = self._unanswered_bytes = 0
+        self.unanswered_count = self._unanswered_bytes = 0
         self._output: list[bytes] = []
         self._output_bytes = 0
         self._awaiting_room: dict[Deferred[None], None] = {}
@@ -224,7 +224,7 @@ class Connection(Protocol):
 
     def _write_request(self, command: Command, frame: bytes) -> None:
         if len(self._open) > 1:
-            self._write_soon(frame)
+            self.write_soon(frame)
         else:
             self.write(frame)
         if command.flag & ONEWAY:
@@ -364,11 +364,11 @@ class Connection(Protocol):
         """Note requests that have begun to wait or, with negative figures, have ended."""
         if not self.is_open:
             return
-        self._unanswered_count += count
+        self.unanswered_count += count
         self._unanswered_bytes += size
         self.budget.charge(size)
         if (
-            self._unanswered_count >= MAX_OPEN_REQUESTS
+            self.unanswered_count >= MAX_OPEN_REQUESTS
             or self._unanswered_bytes >= MAX_UNANSWERED_BYTES
             or (self._unanswered_bytes > SMALL_BYTES and self.budget.is_tight)
         ):
@@ -406,8 +406,8 @@ class Connection(Protocol):
         if self.is_open:
             self._unsent.write(body)
 
-    def _write_soon(self, frames: bytes) -> None:
-        """With the other requests of this turn of the reactor, in one system call."""
+    def write_soon(self, frames: bytes) -> None:
+        """With the other frames of this turn of the reactor, in one system call."""
         if not self._output:
             self._flush_alarm.set_by(0)
         self._output.append(frames)

@@ -18,6 +18,7 @@ from txrocket.store.segments import Reader
 from txrocket.wire.addresses import log_offset_of_id, offset_message_id
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.properties import lookup_keys
+from txrocket.wire.property_tests import PropertyTest
 from txrocket.wire.records import Record
 
 _log = Logger()
@@ -28,11 +29,6 @@ MAX_TESTED_BYTES: Final = 1024 * 1024
 # Reading across a gap this small is cheaper than another system call.
 _MAX_GAP_BYTES: Final = 8 * 1024
 _MAX_REMEMBERED_TIMES: Final = 32_768
-
-
-class PropertyTest(NamedTuple):
-    names: tuple[str, ...]  # of all that it looks at
-    passes: Callable[[dict[str, str]], bool]
 
 
 class Selection(NamedTuple):
@@ -220,7 +216,7 @@ class Lookup:
         if plan.test is None:
             return found
         data, count, left_out = loops.sift_records(
-            found.data, *plan.test, plan.max_count, plan.max_bytes
+            found.data, plan.test, plan.max_count, plan.max_bytes
         )
         return Slice(data, count, plan.next_offset if left_out is None else left_out)
 

@@ -148,3 +148,5 @@ class _Recoding:
     def write(self, frames: bytes, at_once: bool = False) -> None:
         for reply in FrameDecoder().feed(frames):
             self._connection.write(encode_frame(replace(reply, code=reply.code or self._code)))
+
+    write_soon = write

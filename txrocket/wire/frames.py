@@ -17,7 +17,7 @@ RESPONSE: Final = 1
 ONEWAY: Final = 2
 
 # A language's position is its number in a binary header.
-_LANGUAGES: Final = (
+LANGUAGES: Final = (
     *("JAVA", "CPP", "DOTNET", "PYTHON", "DELPHI", "ERLANG", "RUBY"),
     *("OTHER", "HTTP", "GO", "PHP", "OMS", "RUST", "NODE_JS"),
 )
@@ -147,7 +147,7 @@ def read_loose_json_header(header: bytes) -> Command:
 
 
 def _language(number: int) -> str:
-    return _LANGUAGES[number] if 0 <= number < len(_LANGUAGES) else "OTHER"
+    return LANGUAGES[number] if 0 <= number < len(LANGUAGES) else "OTHER"
 
 
 def read_binary_header(header: bytes) -> Command:
@@ -193,7 +193,7 @@ def _json_header(command: Command) -> bytes:
 
 
 def _binary_header(command: Command) -> bytes:
-    language = _LANGUAGES.index(command.language if command.language in _LANGUAGES else "OTHER")
+    language = LANGUAGES.index(command.language if command.language in LANGUAGES else "OTHER")
     fields = binary_fields(command.fields) if command.fields else b""
     start = _BINARY_START.pack(
         command.code, language, command.version, command.opaque, command.flag

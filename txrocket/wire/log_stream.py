@@ -74,8 +74,8 @@ class Progress(NamedTuple):
     is_ready: bool = False  # it has the tables, and the log as far as it went at the greeting
     is_leaving: bool = False
 
-    def encode(self) -> bytes:
-        return _PROGRESS.pack(*self)
+    def encode(self, heard_ms: int = 0) -> bytes:
+        return _PROGRESS.pack(self.durable_end, self.received_end, heard_ms, *self[3:])
 
 
 def decode_progress(body: bytes) -> Progress:

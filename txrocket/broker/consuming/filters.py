@@ -8,11 +8,12 @@ from txrocket._errors import Refusal
 from txrocket.broker.config import BrokerConfig
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import tag_codes
-from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, PropertyTest, Selection
+from txrocket.store.lookup import EVERYTHING, MAX_SCANNED_ENTRIES, Selection
 from txrocket.wire.bodies import Subscription
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.properties import RETRY_TOPIC
+from txrocket.wire.property_tests import PropertyTest
 
 MAX_TAGS_LENGTH: Final = 32767
 _SQL: Final = "SQL92"
@@ -50,7 +51,7 @@ class Filters:
             return test is None or test.passes(properties)
 
         names = {RETRY_TOPIC}.union(*[test.names for test in tests.values() if test])
-        return Selection(None, PropertyTest(tuple(names), passes), 32) if tests else EVERYTHING
+        return Selection(None, PropertyTest(passes, tuple(names)), 32) if tests else EVERYTHING
 
 
 # These return a complaint rather than raise it, so that it is remembered too.
@@ -72,5 +73,4 @@ def _by_sql(expression: str) -> Selection | str:
         sql = compile_sql(expression)
     except SqlError as error:
         return str(error)
-    test = PropertyTest(sql.names, sql.matches)
-    return Selection(None, test, min(MAX_SCANNED_ENTRIES, _TERMS_A_SCAN // sql.size))
+    return Selection(None, sql.test, min(MAX_SCANNED_ENTRIES, _TERMS_A_SCAN // sql.size))

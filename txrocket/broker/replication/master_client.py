@@ -13,7 +13,7 @@ from txrocket.broker.config import BrokerConfig
 from txrocket.broker.registrar import Registrar
 from txrocket.broker.replication.stream_link import StreamLink
 from txrocket.remoting.connection import Connection
-from txrocket.remoting.dispatch import Call, Handlers
+from txrocket.remoting.dispatch import Handlers
 from txrocket.remoting.errors import Unreachable
 from txrocket.remoting.pool import server_pool, successful
 from txrocket.wire import fastjson, log_stream, requests
@@ -21,7 +21,7 @@ from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import KvTable
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import Malformed, quoted
-from txrocket.wire.frames import Command, response
+from txrocket.wire.frames import Command
 from txrocket.wire.log_stream import Greeting
 from txrocket.wire.signing import sign
 
@@ -40,7 +40,7 @@ class MasterClient:
         self._access = access
         self._clock = network
         handlers = Handlers()
-        handlers.add(requests.TakeNews, self._take_news)
+        handlers.add_run([requests.TakeNews], self._take_news)
         self._pool = server_pool(network, config, handlers)
         self._dialling: Deferred[Connection] | None = None
         self._link: StreamLink | None = None
@@ -97,10 +97,9 @@ class MasterClient:
         self.close_link()
         self._link = None
 
-    def _take_news(self, _: requests.TakeNews, call: Call) -> Command:
-        if self._link and self._link.connection is call.connection:
-            self._link.take_news(call.command.body)
-        return response()
+    def _take_news(self, connection: Connection, commands: list[Command]) -> None:
+        if self._link and self._link.connection is connection:
+            self._link.take_news([command.body for command in commands])
 
     async def greeting(self, request: requests.Follow) -> Greeting:
         return fastjson.decode((await self.ask(request)).body, Greeting)

@@ -10,7 +10,8 @@ from txrocket.remoting.connection import Connection
 from txrocket.remoting.errors import Disconnected
 from txrocket.runtime.timing import Repeater
 from txrocket.wire import requests
-from txrocket.wire.frames import ONEWAY, Command, encode_frame
+from txrocket.wire.errors import Malformed
+from txrocket.wire.frames import ONEWAY, Command, encode_frame, encode_notice
 from txrocket.wire.log_stream import News, Progress, decode_news
 
 Chunk = tuple[int, bytes]  # with its log offset
@@ -51,16 +52,24 @@ class StreamLink:
     def on_news(self, observer: Callable[[News], None]) -> None:
         self._on_news = observer
 
-    def take_news(self, body: bytes) -> None:
-        if self._loss:
+    def take_news(self, bodies: list[bytes]) -> None:
+        """All that one read has brought, so that it is written and confirmed together."""
+        for body in bodies:
+            if self._loss:
+                return
+            try:
+                self.news, data = decode_news(body)
+            except Malformed as error:
+                self.close(str(error))
+                return
+            self.heard_s, self._silent_looks = self._clock.seconds(), 0
+            self._on_news(self.news)
+            if data:
+                self._unread.append((self.news.log_offset, data))
+            else:
+                self.report(self.progress)
+        if not self._unread:
             return
-        self.news, data = decode_news(body)
-        self.heard_s, self._silent_looks = self._clock.seconds(), 0
-        self._on_news(self.news)
-        if not data:
-            self.report(self.progress)
-            return
-        self._unread.append((self.news.log_offset, data))
         reader, self._reader = self._reader, None
         if reader and not reader.called:
             reader.callback(self._take_unread())
@@ -81,9 +90,11 @@ class StreamLink:
     def report(self, progress: Progress) -> None:
         self.progress = progress
         if self._loss is None:
-            body = progress._replace(heard_ms=self.news.sent_ms if self.news else 0).encode()
-            frame = Command(requests.TakeProgress.code, {}, body, flag=ONEWAY, binary=True)
-            self.connection.write(encode_frame(self._sign(frame)), at_once=True)
+            body = progress.encode(heard_ms=self.news.sent_ms if self.news else 0)
+            code = requests.TakeProgress.code
+            signed = self._sign(Command(code, {}, body, flag=ONEWAY, binary=True))
+            frame = encode_frame(signed) if signed.fields else encode_notice(code, body)
+            self.connection.write(frame, at_once=True)
 
     def _look(self) -> None:
         self._silent_looks += 1

@@ -1,9 +1,10 @@
 """From queue entries to checked records, and from those to values."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Container, Sequence
 
 from txrocket.wire.entries import QUEUE_ENTRY
 from txrocket.wire.frames import MAX_FRAME_BYTES
+from txrocket.wire.property_tests import INT32_DIGITS, PropertyTest, Requirement
 from txrocket.wire.records import Record, decode_record, is_intact
 
 
@@ -79,13 +80,9 @@ def decode_records(data: bytes) -> list[Record]:
 
 
 def sift_records(
-    data: bytes,
-    names: tuple[str, ...],
-    test: Callable[[dict[str, str]], bool],
-    max_count: int,
-    max_bytes: int,
+    data: bytes, test: PropertyTest, max_count: int, max_bytes: int
 ) -> tuple[bytes, int, int | None]:
-    """Those that pass `test`, which is given the properties with these `names`, and their count.
+    """Those that pass `test`, and their count.
 
     If a limit has left one out, its queue offset comes third.
     """
@@ -94,10 +91,25 @@ def sift_records(
     while (start := end) < len(data):
         end += int.from_bytes(data[start : start + 4], "big")
         record = decode_record(data[start:end])
-        if test({name: text for name, text in record.properties.items() if name in names}):
+        if passes(test, record.properties):
             max_bytes -= end - start
             if passed and (max_bytes < 0 or len(passed) == max_count):
                 left_out = record.queue_offset
                 break
             passed.append(data[start:end])
     return b"".join(passed), len(passed), left_out
+
+
+def passes(test: PropertyTest, properties: dict[str, str]) -> bool:
+    for requirement in test.requirements:
+        if not _meets(properties, requirement):
+            return False
+    return test.passes({name: text for name, text in properties.items() if name in test.names})
+
+
+def _meets(properties: dict[str, str], requirement: Requirement) -> bool:
+    name, allowed = requirement
+    if (text := properties.get(name)) is None or not isinstance(allowed, range):
+        return text is not None and text in allowed
+    is_plain = len(text) < INT32_DIGITS and text.isascii() and text.isdecimal()
+    return not is_plain or int(text) in allowed

@@ -148,12 +148,17 @@ class Sends:
         began_s: float,
         outcome: SendStatus | Failure,
     ) -> None:
+        size = accepted.note_answered()
         if isinstance(outcome, Failure):
             self._refuse(connection, accepted.commands(), outcome)
         else:
-            connection.write(self._receipts.encode(outcome, accepted), at_once=True)
+            receipts = self._receipts.encode(outcome, accepted)
+            if size and connection.unanswered_count > accepted.count:
+                connection.write_soon(receipts)  # one sync or confirmation often ends several waits
+            else:
+                connection.write(receipts, at_once=True)
             self._statistics.note_sends(accepted.count, began_s)
-        if size := accepted.note_answered():
+        if size:
             connection.count_unanswered(-accepted.count, -size)
 
     def _refuse(
