@@ -43,7 +43,7 @@ def rerun_with_sanitizers() -> int:
 
     folder, runtime = (WORK / "sanitized").resolve(), f"{atheris.path()}/asan_with_fuzzer.so"
     if shutil.which("clang"):
-        sanitized.build(folder, "clang", "-fsanitize=fuzzer-no-link")
+        sanitized.build(folder, "clang -fsanitize=fuzzer-no-link")
     else:
         sanitized.build(folder)
     return sanitized.run(folder, runtime, "fuzz", *sys.argv[1:])
@@ -52,7 +52,7 @@ def rerun_with_sanitizers() -> int:
 def fuzz(name: str, seconds: int, replay: str | None) -> None:
     import atheris
 
-    with atheris.instrument_imports(include=["txrocket"]):
+    with atheris.instrument_imports(include=["txrocket.loops" if name == "loops" else "txrocket"]):
         from fuzz import targets
 
     globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)

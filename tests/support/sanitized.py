@@ -7,15 +7,15 @@ import sys
 from pathlib import Path
 
 PROJECT = Path(__file__).parent.parent.parent
-_FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer -O1"
+_FLAGS = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
 
 
-def build(folder: Path, compiler: str = "gcc", more_flags: str = "") -> None:
+def build(folder: Path, compiler: str = "gcc") -> None:
     ignored = shutil.ignore_patterns("*.so", "__pycache__")
     shutil.copytree(PROJECT / "txrocket", folder / "txrocket", ignore=ignored, dirs_exist_ok=True)
     shutil.copy(PROJECT / "setup.py", folder)
     # Linked without the sanitizers' own code, which is loaded ahead of the interpreter.
-    settings = {"CC": compiler, "CFLAGS": f"{_FLAGS} {more_flags}", "LDFLAGS": "-fno-sanitize=all"}
+    settings = {"CC": f"{compiler} {_FLAGS}", "CFLAGS": "-O1", "LDSHARED": "cc -shared"}
     command = [sys.executable, "setup.py", "--quiet", "build_ext", "--force", "--build-lib=."]
     subprocess.run(command, cwd=folder, env=os.environ | settings, check=True, capture_output=True)
 
@@ -29,7 +29,8 @@ def run(folder: Path, runtime: str, module: str, *arguments: str) -> int:
     """Run `module` of this project on the copy in `folder`, and return its exit status."""
     settings = {
         "LD_PRELOAD": runtime,
-        "ASAN_OPTIONS": "detect_leaks=0",  # the interpreter frees little at its exit
+        # The interpreter frees little at its exit, and allocates too often to note where each time.
+        "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=0:quarantine_size_mb=16",
         "PYTHONMALLOC": "malloc",
     }
     start = (

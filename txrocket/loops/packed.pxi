@@ -18,6 +18,7 @@ cdef struct Place:
 
 
 @cython.final
+@cython.internal
 @cython.no_gc
 cdef class Packed:
     """A sequence of records that is only read. Indexing decodes one."""
@@ -25,9 +26,6 @@ cdef class Packed:
     cdef bytearray data, items, keys
     cdef list topics
     cdef Py_ssize_t used
-
-    def __cinit__(self):
-        self.data, self.items, self.keys, self.topics = bytearray(), bytearray(), bytearray(), []
 
     def __len__(self):
         return len(self.topics)
@@ -104,6 +102,13 @@ cdef class Packed:
         return self.data
 
 
+cdef Packed new_packed():
+    # Not in `__cinit__`, for which Cython's own code does arithmetic on a null pointer.
+    cdef Packed new = Packed.__new__(Packed)
+    new.data, new.items, new.keys, new.topics = bytearray(), bytearray(), bytearray(), []
+    return new
+
+
 cdef int read_head(Head *head, record) except -1:
     """It points into the record, and is good until that changes."""
     head.queue_id, head.flag = QUEUE_ID.of(record), FLAG.of(record)
@@ -118,7 +123,7 @@ cdef int read_head(Head *head, record) except -1:
 
 cdef Packed pack(records, Py_ssize_t start, int64_t room):
     """Those from `start` on, up to the first that passes `room`. Their keys are left out."""
-    cdef Packed packed = Packed.__new__(Packed)
+    cdef Packed packed = new_packed()
     cdef Head head
     cdef Text body
     cdef Py_ssize_t number

@@ -75,7 +75,7 @@ cdef tuple take_usual_sends(bytes data, Py_ssize_t start, rules, born_host, stor
     cdef frozenset unusual_properties = <frozenset?>rules.unusual_properties
     cluster_name, topic = rules.cluster, None
     cdef Text cluster = utf8_of(cluster_name)
-    cdef Packed records = Packed.__new__(Packed)
+    cdef Packed records = new_packed()
     cdef bytearray tickets = bytearray()
     cdef dict queue_counts = {}
     cdef byte[MAX_USUAL_HEADER_BYTES] room
@@ -140,7 +140,7 @@ def unpack_batch(batch, frozenset unusual_properties not None):
 
 cdef Packed pack_batch(batch, frozenset unusual_properties):
     """None if anything about it is wrong or rare."""
-    cdef Packed records = Packed.__new__(Packed)
+    cdef Packed records = new_packed()
     cdef dict properties = <dict?>batch.properties
     cdef Text body = bytes_of(batch.body), cluster = utf8_of(properties[CLUSTER])
     cdef Head head
