@@ -1,6 +1,7 @@
 """The keys of broker.conf, beyond those of the store."""
 
 import os
+import re
 import socket
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -35,7 +36,7 @@ _LIVE_KEYS = """
     maxTransferBytesOnMessageInMemory slaveReadEnable slaveTimeout haSlaveFallbehindMax
     haTransferBatchSize fileReservedTime deleteWhen cleanFileForciblyEnable diskMaxUsedSpaceRatio
     diskSpaceCleanForciblyRatio diskSpaceWarningLevelRatio diskMinFreeBytes maxInFlightPerGroup
-    maxInFlight
+    maxInFlight topicSendQuotas topicByteQuotas accountSendQuotas accountByteQuotas
 """
 
 
@@ -48,6 +49,20 @@ def _port(text: str) -> int:
     if port in (1, 2):
         raise ValueError("above 2, as the broker also listens on the port two below")
     return port
+
+
+def _quotas(text: str) -> dict[str, int]:
+    quotas = {}
+    for part in filter(str.strip, text.split(";")):
+        name, _, limit = map(str.strip, part.rpartition(":"))
+        if not re.fullmatch(r"[^\s,]+", name) or name in quotas:
+            raise ValueError("NAME:LIMIT, or several with different names joined by ;")
+        quotas[name] = values.integer(1, 10**12)(limit)
+    return quotas
+
+
+def _quota_setting(key: str) -> dict[str, int]:
+    return setting(key, _quotas, "", lambda its: ";".join(f"{n}:{its[n]}" for n in its))
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -147,6 +162,11 @@ class BrokerConfig(ServerConfig, StoreConfig):
     trace_on: bool = setting("traceOn", values.boolean, "true")
     max_body_bytes: int = setting("maxMessageSize", values.integer(1, _LARGEST_BODY), "4194304")
 
+    topic_send_quotas: dict[str, int] = _quota_setting("topicSendQuotas")
+    topic_byte_quotas: dict[str, int] = _quota_setting("topicByteQuotas")
+    account_send_quotas: dict[str, int] = _quota_setting("accountSendQuotas")
+    account_byte_quotas: dict[str, int] = _quota_setting("accountByteQuotas")
+
     auto_create_groups: bool = setting("autoCreateSubscriptionGroup", values.boolean, "true")
     notify_members: bool = setting("notifyConsumerIdsChangedEnable", values.boolean, "true")
     offset_save_interval_ms: int = setting("flushConsumerOffsetInterval", values.integer(1), "5000")
@@ -182,6 +202,8 @@ class BrokerConfig(ServerConfig, StoreConfig):
             self.broker_id = 0
 
     def conflicts(self) -> Iterator[str]:
+        if (self.account_send_quotas or self.account_byte_quotas) and not self.acl_enabled:
+            yield "a quota for an account needs aclEnable=true, as no sender has an account without"
         wanted = f"inSyncReplicas is {self.copies_wanted}"
         if self.etcd_endpoints:
             if self.copies_wanted > self.min_in_sync:

@@ -11,6 +11,7 @@ from txrocket.broker.popping.ledgers import Ledgers
 from txrocket.broker.popping.services import PopServices
 from txrocket.broker.publishing.admission import Admission
 from txrocket.broker.publishing.publisher import Publisher
+from txrocket.broker.publishing.quotas import Quotas
 from txrocket.broker.publishing.request_reply import RequestReply
 from txrocket.broker.publishing.transaction_checks import TransactionChecks
 from txrocket.broker.publishing.transactions import Transactions
@@ -40,7 +41,8 @@ class WriteServices:
         config, topics, members, snapshots = core.config, core.topics, core.members, core.snapshots
         parking = Parking(log.clock, config, topics, log.lookup)
         self.retries = Retries(config, log, topics, core.groups, parking, core.statistics.sent_back)
-        self.admission = Admission(config, topics, parking, self.retries)
+        self.quotas = Quotas(log.clock, config, core.statistics)
+        self.admission = Admission(config, topics, parking, self.retries, self.quotas)
         self.publisher = Publisher(log, topics, core.changes)
         self.request_reply = RequestReply(config, log, members, self.admission)
 
@@ -77,6 +79,7 @@ class WriteServices:
 
     async def stop(self) -> None:
         self._saver.stop()
+        self.quotas.stop()
         await self.transaction_checks.stop()  # first, as it may be waiting on a journal
         await self.popping.stop()
         for journal in self._journals:

@@ -234,6 +234,15 @@ def pack_batch(entries: list[tuple[int, bytes, str]]) -> bytes:
     return b"".join(parts)
 
 
+def count_batch_entries(body: bytes) -> int:
+    """By their sizes alone, so it says nothing of whether the batch is well formed."""
+    count = start = 0
+    while start < len(body) and count < MAX_BATCH_ENTRIES:
+        start += max(int.from_bytes(body[start : start + 4], "big"), MIN_BATCH_ENTRY_BYTES)
+        count += 1
+    return count
+
+
 def decode_batch(data: bytes) -> list[BatchEntry]:
     entries: list[BatchEntry] = []
     start = 0

@@ -34,6 +34,7 @@ def collect(
         ("stored_messages", "Records stored, with the broker's own.", counts.stored.ever.messages),
         ("pulled_messages", "Messages given to consumers.", counts.pulled.ever.messages),
         ("failed_sends", "Sends that were refused.", counts.failed_sends),
+        ("throttled_sends", "Sends that a quota held back or refused.", counts.throttled_sends),
     ]:
         yield CounterMetricFamily(f"txrocket_{name}", text, count)
     for name, text, count in [

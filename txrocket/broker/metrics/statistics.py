@@ -46,7 +46,7 @@ class Statistics:
         self.pulled = Rates()  # these three by topic and group
         self.sent_back = Rates()
         self.missed = Rates()
-        self.failed_sends = 0
+        self.failed_sends = self.throttled_sends = 0
         self.send_times = Histogram()
         self.slowest_send_ms = self.slowest_pull_ms = 0.0
         self._latencies = [[0] * len(_BOUNDS_MS)]  # the newest slot's come last
@@ -70,6 +70,9 @@ class Statistics:
 
     def note_failed_sends(self, count: int) -> None:
         self.failed_sends += count
+
+    def note_throttled_send(self) -> None:
+        self.throttled_sends += 1
 
     def note_read(self, began_s: float) -> None:
         self.slowest_pull_ms = max(self.slowest_pull_ms, (self.clock.seconds() - began_s) * 1000)

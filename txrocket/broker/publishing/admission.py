@@ -12,6 +12,7 @@ from txrocket.access.accounts import PUB, Account
 from txrocket.broker.clients.session import ClientSession
 from txrocket.broker.config import BrokerConfig
 from txrocket.broker.consuming.retries import Retries
+from txrocket.broker.publishing.quotas import Quotas
 from txrocket.broker.scheduling.parking import PARKING_PROPERTIES, Parking, asks_to_wait
 from txrocket.broker.tables.topics import USUAL_QUEUES, Topics
 from txrocket.loops import loops
@@ -46,12 +47,18 @@ class Admission:
     """
 
     def __init__(
-        self, config: BrokerConfig, topics: Topics, parking: Parking, retries: Retries
+        self,
+        config: BrokerConfig,
+        topics: Topics,
+        parking: Parking,
+        retries: Retries,
+        quotas: Quotas,
     ) -> None:
         self._config = config
         self._topics = topics
         self._parking = parking
         self._retries = retries
+        self._quotas = quotas
         self._trace_topics = trace_topics(config)
         self._reply_topics = reply_topics(config)
 
@@ -71,6 +78,7 @@ class Admission:
             or name in self._topics.closed_to_senders
             or name.startswith(names.RETRY_PREFIX)
             or (account and not account.may(name, PUB))
+            or self._quotas.apply_to(account, name)
         ):
             return 0
         return topic.write_queue_nums

@@ -57,6 +57,7 @@ class Producing:
         return [reply]
 
     async def _store(self, call: Call) -> list[Record]:
+        await self._wait_for_quota(call)
         if (writer := self._term().writes().log.writer).is_congested:
             await writer.room()
         if not call.is_wanted:
@@ -71,6 +72,14 @@ class Producing:
         if records[0].topic == HALF_TOPIC:
             await self._offer_checks(call, topic.topic_name)
         return records
+
+    async def _wait_for_quota(self, call: Call) -> None:
+        quotas, account = self._term().writes().quotas, call.session.account
+        sent = call.request.messages
+        if sent and quotas.apply_to(account, topic := sent[0].topic.name):
+            size = sum(len(message.body) for message in sent)
+            if turn := quotas.turn(account, topic, len(sent), size):
+                await turn
 
     def _topic_of(self, call: Call) -> TopicConfig:
         sent = call.request.messages

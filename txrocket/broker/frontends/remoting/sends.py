@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from txrocket._values import SendStatus
@@ -15,6 +16,7 @@ from txrocket.broker.frontends.remoting.sessions import born_host_of
 from txrocket.broker.metrics.statistics import Statistics
 from txrocket.broker.publishing.admission import Admission, SendOptions
 from txrocket.broker.publishing.publisher import Publisher
+from txrocket.broker.publishing.quotas import Quotas
 from txrocket.broker.term import CurrentTerm
 from txrocket.loops import loops
 from txrocket.remoting.connection import Connection
@@ -22,10 +24,10 @@ from txrocket.remoting.dispatch import Call, answer, error_response
 from txrocket.runtime.errors import StoreUnavailable
 from txrocket.wire import requests
 from txrocket.wire.errors import IllegalMessage
-from txrocket.wire.frames import Command, response
+from txrocket.wire.frames import Command, memory_size, response
 from txrocket.wire.plain_sends import SEND_KINDS, Vouch
 from txrocket.wire.properties import parse_properties
-from txrocket.wire.records import Record
+from txrocket.wire.records import Record, count_batch_entries
 from txrocket.wire.requests import Send, read_request
 
 StoreHost = Callable[[Connection], bytes]
@@ -78,14 +80,24 @@ class Sends:
         return end
 
     def _send(self, connection: Connection, commands: list[Command]) -> None:
+        self._store(connection, self._sessions[connection], commands, have_had_turn=False)
+
+    def _store(
+        self,
+        connection: Connection,
+        session: ClientSession,
+        commands: list[Command],
+        have_had_turn: bool,
+    ) -> None:
         began_s = self._statistics.clock.seconds()
         try:
             writes = self._term().writes()
         except StoreUnavailable as error:
             self._refuse(connection, commands, error)
             return
-        accepted = self._admit(writes.admission, self._sessions[connection], connection, commands)
-        size = sum([len(command.body) for command in commands])
+        quotas = None if have_had_turn else writes.quotas
+        accepted = self._admit(writes.admission, quotas, session, connection, commands)
+        size = sum([len(command.body) for command, _, _ in accepted.others])
         try:
             self._publish(writes.publisher, connection, accepted, size, began_s)
         except IllegalMessage as error:
@@ -93,7 +105,7 @@ class Sends:
                 self._refuse(connection, accepted.commands(), error)
                 return
             for command in accepted.commands():  # one misfit must not cost the others
-                self._send(connection, [command])
+                self._store(connection, session, [command], have_had_turn=True)
 
     def _publish(
         self,
@@ -122,6 +134,7 @@ class Sends:
     def _admit(
         self,
         admission: Admission,
+        quotas: Quotas | None,
         session: ClientSession,
         connection: Connection,
         commands: list[Command],
@@ -131,6 +144,11 @@ class Sends:
         for command in commands:
             try:
                 send = read_request(command, SEND_KINDS[command.code])
+                if quotas and quotas.apply_to(session.account, send.topic):
+                    count = count_batch_entries(command.body) if send.batch else 1
+                    if turn := quotas.turn(session.account, send.topic, count, len(command.body)):
+                        self._store_in_turn(turn, connection, session, command)
+                        continue
                 record, options = _read_send(send, command, *hosts)
                 if send.batch:
                     records = admission.batch(session, record, options)
@@ -140,6 +158,16 @@ class Sends:
             except Exception as error:
                 self._refuse(connection, [command], error)
         return accepted
+
+    def _store_in_turn(
+        self, turn: Deferred[None], connection: Connection, session: ClientSession, send: Command
+    ) -> None:
+        def go_on(_: None) -> None:
+            self._store(connection, session, [send], have_had_turn=True)
+            connection.count_unanswered(-1, -size)
+
+        connection.count_unanswered(1, size := memory_size(send))
+        turn.addCallback(go_on)
 
     def _answer(
         self,
