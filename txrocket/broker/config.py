@@ -9,6 +9,7 @@ from typing import ClassVar
 
 import attrs
 
+from txrocket._errors import StartError
 from txrocket.broker.inert_keys import INERT_KEYS
 from txrocket.broker.inert_keys_of_5 import INERT_KEYS_OF_5
 from txrocket.settings import values
@@ -61,8 +62,8 @@ def _quotas(text: str) -> dict[str, int]:
     return quotas
 
 
-def _quota_setting(key: str) -> dict[str, int]:
-    return setting(key, _quotas, "", lambda its: ";".join(f"{n}:{its[n]}" for n in its))
+def _show_quotas(quotas: dict[str, int]) -> str:
+    return ";".join(f"{name}:{limit}" for name, limit in quotas.items())
 
 
 @attrs.define(kw_only=True, slots=False)
@@ -162,10 +163,10 @@ class BrokerConfig(ServerConfig, StoreConfig):
     trace_on: bool = setting("traceOn", values.boolean, "true")
     max_body_bytes: int = setting("maxMessageSize", values.integer(1, _LARGEST_BODY), "4194304")
 
-    topic_send_quotas: dict[str, int] = _quota_setting("topicSendQuotas")
-    topic_byte_quotas: dict[str, int] = _quota_setting("topicByteQuotas")
-    account_send_quotas: dict[str, int] = _quota_setting("accountSendQuotas")
-    account_byte_quotas: dict[str, int] = _quota_setting("accountByteQuotas")
+    topic_send_quotas: dict[str, int] = setting("topicSendQuotas", _quotas, "", _show_quotas)
+    topic_byte_quotas: dict[str, int] = setting("topicByteQuotas", _quotas, "", _show_quotas)
+    account_send_quotas: dict[str, int] = setting("accountSendQuotas", _quotas, "", _show_quotas)
+    account_byte_quotas: dict[str, int] = setting("accountByteQuotas", _quotas, "", _show_quotas)
 
     auto_create_groups: bool = setting("autoCreateSubscriptionGroup", values.boolean, "true")
     notify_members: bool = setting("notifyConsumerIdsChangedEnable", values.boolean, "true")
@@ -200,6 +201,11 @@ class BrokerConfig(ServerConfig, StoreConfig):
         if self.broker_id and self.role != "SLAVE" and not self.etcd_endpoints:
             self.warnings.append(f"brokerId is ignored, as a {self.role} always has the id 0")
             self.broker_id = 0
+
+    def assign(self, texts: dict[str, str]) -> None:
+        super().assign(texts)
+        for conflict in self.conflicts():  # or it would be saved, and stop the next start
+            raise StartError(conflict)
 
     def conflicts(self) -> Iterator[str]:
         if (self.account_send_quotas or self.account_byte_quotas) and not self.acl_enabled:

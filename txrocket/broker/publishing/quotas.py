@@ -108,7 +108,8 @@ class Quotas:
         if waiting:
             alarm.set(waiting[0][0] - self._clock.seconds())
         else:
-            del self._lines[sender]
+            alarm.clear()  # one that came meanwhile may have set it
+            self._lines.pop(sender, None)
 
     def stop(self) -> None:
         """Those who wait go on at once, and find that nothing is stored any more."""
