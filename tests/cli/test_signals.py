@@ -106,11 +106,11 @@ def test_a_command_stops_with_status_0(start, command, until, signals):
     [(NAMESRV, "Name server listening"), (BROKER, "listening on"), (BROKER, "No name server")],
     ids=["namesrv", "broker-starting", "broker"],
 )
-def test_a_plugin_stops_and_twistd_then_ends_by_the_signal(start, command, until, signals):
+def test_a_plugin_stops_with_status_0(start, command, until, signals):
     server = start(command, until)
     status = server.signal_until_it_ends(signals)
     assert "Server Shut Down" in server.check_stopped_quietly()
-    assert -status in signals
+    assert status == 0
 
 
 @pytest.mark.parametrize("number", [SIGTERM, SIGINT], ids=["term", "int"])

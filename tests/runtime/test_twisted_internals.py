@@ -1,7 +1,6 @@
 """Each use of Twisted's internals, on real objects. A failure here means that Twisted changed."""
 
 import os
-import signal
 import socket
 import threading
 
@@ -110,15 +109,6 @@ def test_close_inherited_sockets(reactor, link):
         parents.send(b"x")
         assert ours.recv(1) == b"x"
     assert ours.recv(1) == b""
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_stop_as_if_signalled(reactor, number):
-    overdue = reactor.callLater(PATIENCE_S, reactor.stop)
-    reactor.callWhenRunning(internals.stop_as_if_signalled, reactor, number)
-    reactor.run(installSignalHandlers=False)
-    assert overdue.active()
-    assert reactor._exitSignal == number  # which twistd reads
 
 
 def test_skip_log_context_of_socket_events(reactor, link, monkeypatch):

@@ -54,7 +54,7 @@ class Server:
             self._process.wait(second_signal_s)
         except subprocess.TimeoutExpired:
             self._process.terminate()
-        # twistd ends by the signal that stopped it.
+        # etcd and the released version end by the signal that stopped them.
         assert self._process.wait(PATIENCE_S) in (0, -signal.SIGTERM), self.log
 
     def kill(self):

@@ -1,6 +1,7 @@
 """`twistd rocket-broker`."""
 
 import os
+from collections.abc import Iterable
 from functools import partial
 from typing import ClassVar
 
@@ -16,8 +17,8 @@ class Options(ServerOptions):
         ["namesrv", "n", None, "The name servers: HOST:PORT, or several joined by semicolons."]
     ]
 
-    def entries(self) -> list[Entry]:
-        entries = super().entries()
+    def entries(self, keys: Iterable[str]) -> list[Entry]:
+        entries = super().entries(keys)
         if addresses := os.environ.get("NAMESRV_ADDR"):
             entries.insert(0, Entry("namesrvAddr", addresses, "NAMESRV_ADDR"))
         if self["namesrv"] is not None:
@@ -27,4 +28,4 @@ class Options(ServerOptions):
 
 def makeService(options: Options) -> ServerService:
     config = options.configure(BrokerConfig())
-    return ServerService(options, partial(BrokerServer, config=config))
+    return ServerService(options, config, partial(BrokerServer, config=config))

@@ -11,6 +11,7 @@ from txrocket.cli.running import run_until_stopped
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
 from txrocket.hosting.signals import hold_stop_signals
 from txrocket.ops.operator import Operator
+from txrocket.settings.environment import read_secret
 from txrocket.wire.addresses import LOOPBACK
 
 
@@ -31,8 +32,9 @@ def console(namesrv: str, port: int, bind: str, read_only: bool, **given: Any) -
     hold_stop_signals()
     from twisted.internet import reactor
 
-    options, password = client_options(given), os.environ.get(PASSWORD_VARIABLE)
+    options = client_options(given)
     try:
+        password = read_secret(os.environ, PASSWORD_VARIABLE)
         Operator(namesrv, reactor=reactor, **options)  # which checks them
         server = ConsoleServer(reactor, bind, port, password, read_only)
         server.show(namesrv, options)

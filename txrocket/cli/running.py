@@ -10,6 +10,7 @@ from txrocket.cli.logs import log_to_stderr
 from txrocket.hosting.signals import on_first_stop_signal
 from txrocket.hosting.tuning import tune_server_process
 from txrocket.hosting.watchdog import Watchdog
+from txrocket.settings.server import ServerConfig
 
 
 class Startable(Protocol):
@@ -18,7 +19,9 @@ class Startable(Protocol):
     async def stop(self) -> None: ...
 
 
-def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None]) -> None:
+def run_until_stopped(
+    reactor: Any, servers: Startable, ready: Callable[[], None], logs: ServerConfig | None = None
+) -> None:
     """Raises what the start or the stop raised. A start that is under way is finished first."""
     failures: list[Failure] = []
     signalled: Deferred[int] = Deferred()
@@ -39,7 +42,7 @@ def run_until_stopped(reactor: Any, servers: Startable, ready: Callable[[], None
         serving.addCallback(lambda _: reactor.stop())
 
     on_first_stop_signal(lambda number: reactor.callFromThread(signalled.callback, number))
-    log_to_stderr()
+    log_to_stderr(config=logs)
     tune_server_process(reactor)
     reactor.callWhenRunning(begin)
     reactor.run()

@@ -103,13 +103,14 @@ def up(
     from txrocket.settings.server import DATA_FOLDER
     from txrocket.settings.sources import Entry, read_assignment
     from txrocket.standalone import Standalone, configure
+    from txrocket.standalone.settings import environment_entries
 
     with ExitStack() as cleanup:
         if temp:
             data = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="txrocket-")))
         data = data or Path(DATA_FOLDER)
         try:
-            entries = [read_assignment(assignment) for assignment in assignments]
+            entries = [*environment_entries(), *map(read_assignment, assignments)]
             if bind is not None:
                 entries.append(Entry("bindAddress", bind, "--bind"))
             host, advertised_port = _split_advertised(advertise or "")
@@ -133,6 +134,7 @@ def up(
                 reactor,
                 servers,
                 lambda: click.echo(_ready_line(servers.addresses(), data, as_json)),
+                logs=configs[0],
             )
         except RocketError as error:
             raise SystemExit(f"txrocket: {error}") from None

@@ -8,6 +8,7 @@ from twisted.logger import Logger
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
+from txrocket.settings.environment import read_secret
 from txrocket.wire.addresses import LOOPBACK
 
 _log = Logger()
@@ -19,11 +20,12 @@ class WithConsole:
         self._servers = servers
         self._config = config
         self._port = port
+        self._password = read_secret(os.environ, PASSWORD_VARIABLE)
         self._console: ConsoleServer | None = None
 
     async def start(self) -> None:
         await self._servers.start()
-        config, password = self._config, os.environ.get(PASSWORD_VARIABLE)
+        config, password = self._config, self._password
         if config.acl_enabled:
             _log.info("No console, as it needs an account; run `txrocket console` with one")
             return

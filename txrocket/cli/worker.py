@@ -64,7 +64,7 @@ def supervised_broker() -> None:
         threading.Thread(target=obey, daemon=True).start()
 
     try:
-        run_until_stopped(reactor, broker, ready)
+        run_until_stopped(reactor, broker, ready, logs=config)
     except RocketError as error:
         click.echo(json.dumps({"error": str(error)}))
         raise SystemExit(1) from None

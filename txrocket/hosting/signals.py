@@ -35,11 +35,6 @@ def on_first_stop_signal(
     threading.Thread(target=listen, name="txrocket-signals", daemon=True).start()
 
 
-def release_signal(number: int) -> None:
-    """Let this signal reach the calling thread again."""
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
-
-
 def _stop_signals() -> set[signal.Signals]:
     """Without SIGINT if that is ignored, as in a shell's background job."""
     if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:

@@ -1,25 +1,32 @@
 """What the two twistd plugins share: their options, and how a server becomes a service."""
 
+import atexit
 import os
+import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar, runtime_checkable
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred
+from twisted.logger import ILogObserver, Logger
 from twisted.python import usage
+from twisted.python.failure import Failure
 
 from txrocket._errors import StartError
-from txrocket.hosting.signals import on_first_stop_signal, release_signal
+from txrocket.hosting.signals import on_first_stop_signal
 from txrocket.hosting.tuning import tune_server_process
+from txrocket.hosting.twistd_log import observer_for
 from txrocket.hosting.watchdog import Watchdog
-from txrocket.runtime import twisted_internals
-from txrocket.settings.schema import Config
+from txrocket.settings.environment import read_environment
+from txrocket.settings.server import ServerConfig
 from txrocket.settings.sources import Entry, read_assignment, read_conf_file
 
-_C = TypeVar("_C", bound=Config)
+_log = Logger()
+
+_C = TypeVar("_C", bound=ServerConfig)
 
 
 class ServerOptions(usage.Options):
@@ -33,7 +40,7 @@ class ServerOptions(usage.Options):
         self._assignments: list[str] = []
 
     def opt_set(self, assignment: str) -> None:
-        """KEY=VALUE, which wins over the conf file. May be repeated."""
+        """KEY=VALUE, which wins over the conf file and the environment. May be repeated."""
         self._assignments.append(assignment)
 
     def postOptions(self) -> None:
@@ -49,15 +56,16 @@ class ServerOptions(usage.Options):
     def is_debugged(self) -> bool:
         return self.parent is not None and bool(self.parent.get("debug"))
 
-    def entries(self) -> list[Entry]:
+    def entries(self, keys: Iterable[str]) -> list[Entry]:
         entries = read_conf_file(self["config"]) if self["config"] else []
+        entries += read_environment(os.environ, keys)
         if self["bind"] is not None:
             entries.append(Entry("bindAddress", self["bind"], "--bind"))
         return entries + [read_assignment(assignment) for assignment in self._assignments]
 
     def configure(self, config: _C) -> _C:
         try:
-            config.apply(self.entries())
+            config.apply(self.entries(config.known_keys()))
             config.source_file = Path(self["config"]).absolute() if self["config"] else None
         except StartError as error:
             raise _exit(error) from None
@@ -70,13 +78,18 @@ def _exit(error: StartError) -> SystemExit:
 
 
 def _stop_for_signal(reactor: Any, number: int) -> None:
-    """As Twisted's own handler would, so that twistd ends by raising that signal again."""
+    """After Twisted's own handler twistd would end by that signal, which reads as a failure."""
 
     def stop() -> None:
-        reactor.addSystemEventTrigger("after", "shutdown", release_signal, number)
-        twisted_internals.stop_as_if_signalled(reactor, number)
+        _log.info("Received {name}, shutting down.", name=signal.Signals(number).name)
+        reactor.stop()
 
     reactor.callFromThread(stop)
+
+
+def _note_failed_stop(failure: Failure) -> None:
+    _log.failure("The stop failed", failure)
+    atexit.register(os._exit, 1)  # twistd takes no exit status from a service
 
 
 class Startable(Protocol):
@@ -95,9 +108,22 @@ class Lingering(Protocol):
 class ServerService(Service):
     """Builds its server only when started, by when twistd has forked and shed its privileges."""
 
-    def __init__(self, options: ServerOptions, build: Callable[[object], Startable]) -> None:
+    def __init__(
+        self, options: ServerOptions, config: ServerConfig, build: Callable[[object], Startable]
+    ) -> None:
         self._options = options
+        self._config = config
         self._build = build
+
+    def setServiceParent(self, parent: Any) -> None:
+        """twistd logs to its application's observer, unless `--logger` names another."""
+        Service.setServiceParent(self, parent)
+        twistd_options = self._options.parent
+        if twistd_options is not None and not twistd_options.get("logger"):
+            try:
+                parent.setComponent(ILogObserver, observer_for(twistd_options, self._config))
+            except StartError as error:
+                raise _exit(error) from None
 
     def startService(self) -> None:
         from twisted.internet import reactor as global_reactor
@@ -128,4 +154,4 @@ class ServerService(Service):
     def stopService(self) -> Deferred[None]:
         Service.stopService(self)
         self._watchdog.stop()
-        return Deferred.fromCoroutine(self._server.stop())
+        return Deferred.fromCoroutine(self._server.stop()).addErrback(_note_failed_stop)

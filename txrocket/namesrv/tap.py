@@ -13,4 +13,4 @@ class Options(ServerOptions):
 
 def makeService(options: Options) -> ServerService:
     config = options.configure(NameServerConfig())
-    return ServerService(options, partial(NameServer, config=config))
+    return ServerService(options, config, partial(NameServer, config=config))

@@ -7,7 +7,6 @@ The one exception is `hosting/web.py`, whose request class overrides `gotLength`
 `handleContentChunk` and so needs twisted.web. The same tests cover those.
 """
 
-import signal
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -32,11 +31,6 @@ def close_inherited_sockets(reactor: Any) -> None:
     for selectable in {*reactor.getReaders(), *reactor.getWriters()}:
         with suppress(AttributeError, OSError):  # the waker has no socket
             selectable.socket.close()
-
-
-def stop_as_if_signalled(reactor: Any, number: int) -> None:
-    """Unlike `stop`, this logs the signal and notes it, and twistd ends by raising it again."""
-    (reactor.sigInt if number == signal.SIGINT else reactor.sigTerm)(number)
 
 
 def skip_log_context_of_socket_events() -> None:

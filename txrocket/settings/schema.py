@@ -65,6 +65,10 @@ class Config:
     def fields_by_key(cls) -> "dict[str, attrs.Attribute[Any]]":
         return {field.metadata["key"]: field for field in attrs.fields(cls) if field.metadata}
 
+    @classmethod
+    def known_keys(cls) -> list[str]:
+        return [*cls.fields_by_key(), *cls.UNSUPPORTED, *cls.INERT]
+
     def apply(self, entries: Iterable[Entry]) -> None:
         """Take the entries' values, a later one over an earlier.
 
@@ -72,9 +76,11 @@ class Config:
         """
         entries = list(entries)
         faults = [f"{entry.origin}: {entry.fault}" for entry in entries if entry.fault]
+        self.warnings += [entry.warning for entry in entries if entry.warning]
+        usable = {each.key.lower(): each for each in entries if not (each.fault or each.warning)}
         fields = self.fields_by_key()
-        spellings = {key.lower(): key for key in (*fields, *self.UNSUPPORTED, *self.INERT)}
-        for folded, entry in {each.key.lower(): each for each in entries if not each.fault}.items():
+        spellings = {key.lower(): key for key in self.known_keys()}
+        for folded, entry in usable.items():
             key = spellings.get(folded)
             try:
                 if key is None:
@@ -140,9 +146,15 @@ def _parse(field: "attrs.Attribute[Any]", entry: Entry) -> object:
         ) from None
 
 
-def _describe_unknown(entry: Entry, spellings: dict[str, str]) -> str:
+def nearest(folded: str, spellings: Mapping[str, str]) -> str | None:
+    """The key that may have been meant. `spellings` has each under its folded form."""
     import difflib
 
-    nearest = difflib.get_close_matches(entry.key[:100].lower(), spellings, n=1, cutoff=_NEAR)
-    hint = f"; the nearest is {spellings[nearest[0]]}" if nearest else ""
+    found = difflib.get_close_matches(folded[:100], spellings, n=1, cutoff=_NEAR)
+    return spellings[found[0]] if found else None
+
+
+def _describe_unknown(entry: Entry, spellings: dict[str, str]) -> str:
+    near = nearest(entry.key.lower(), spellings)
+    hint = f"; the nearest is {near}" if near else ""
     return f"{entry.origin}: the key {quoted(entry.key)} is unknown and is ignored{hint}"

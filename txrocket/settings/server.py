@@ -54,6 +54,10 @@ class ServerConfig(Config):
     metrics_port: int | None = setting("metricsPort", values.optional_port, "")
     home: Path | None = setting("rocketmqHome", values.optional_path, "")
     fixed_keys: tuple[str, ...] = setting("configBlackList", _key_list, "")
+    log_level: str = setting(
+        "logLevel", values.one_of("DEBUG", "INFO", "WARN", "ERROR"), "info", str.lower
+    )
+    log_format: str = setting("logFormat", values.one_of("TEXT", "JSON"), "text", str.lower)
 
     tls_file: Path | None = setting("tls.config.file", values.optional_path, "")
     tls_mode: str = setting(

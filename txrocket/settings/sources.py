@@ -26,6 +26,7 @@ class Entry(NamedTuple):
     text: str
     origin: str  # for messages, such as "broker.conf line 7"
     fault: str = ""  # why it cannot be read, which is told with the file's other faults
+    warning: str = ""  # why it is ignored
 
 
 def read_assignment(assignment: str) -> Entry:

@@ -9,6 +9,7 @@ from typing import Final
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
 from txrocket.namesrv.config import NameServerConfig
+from txrocket.settings.environment import read_environment
 from txrocket.settings.sources import Entry
 
 MIN_FREE_BYTES: Final = 256 * 1024 * 1024
@@ -28,6 +29,10 @@ def set_folder(root: Path) -> Path:
 
 def member_root(root: Path, number: int) -> Path:
     return set_folder(root) / f"store-{number}"
+
+
+def environment_entries() -> list[Entry]:
+    return read_environment(os.environ, BrokerConfig.known_keys() + NameServerConfig.known_keys())
 
 
 def configure(
