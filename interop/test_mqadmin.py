@@ -260,6 +260,13 @@ def test_settings_change_at_once_and_are_saved(mqadmin, shop):
     mqadmin("topicRoute -t Orders", '"perm":6')
 
 
+@pytest.mark.txrocket_only("Apache has no quotas")
+def test_a_quota_is_set_and_saved(mqadmin, shop):
+    mqadmin("updateBrokerConfig -b {broker} -k topicSendQuotas -v Slow:5;Slower:1", "success")
+    mqadmin("getBrokerConfig -c Interop", "topicSendQuotas += +Slow:5;Slower:1")
+    assert "topicSendQuotas=Slow:5;Slower:1" in (shop.broker.folder / "broker.conf").read_text()
+
+
 def test_the_key_value_config_orders_a_topic(mqadmin):
     mqadmin(
         "updateNamesrvConfig -k orderMessageEnable -v true", "update name server config success"
