@@ -34,6 +34,7 @@ from txrocket.client.threaded.clients import (
 )
 from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.client.threaded.shortcut import Shortcut
+from txrocket.runtime.platforms import SYSTEM
 
 __all__ = ["Admin", "Producer", "PullConsumer", "PushConsumer", "SimpleConsumer"]
 
@@ -53,7 +54,7 @@ if hasattr(os, "register_at_fork"):
 
 def _wait(future: Future[_T]) -> _T:
     try:
-        return future.result()
+        return SYSTEM.result_of(future)
     except BaseException:  # such as Ctrl-C
         future.cancel()
         raise
@@ -76,7 +77,7 @@ class _Blocking(ThreadedClient[_C]):
 
     def _finish(self, is_clean: bool) -> None:
         is_ours = self._reactor_thread is not None and not self._reactor_thread.is_inherited
-        if thread := self._end(is_clean).result():
+        if thread := SYSTEM.result_of(self._end(is_clean)):
             thread.join()
         if is_ours and self._callback_threads:
             # Not waited for: any that are still at work have outstayed the client's patience.

@@ -1,16 +1,11 @@
 """Where a broker listens, and the addresses that it gives out."""
 
-import fcntl
 import ipaddress
 import socket
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.wire.addresses import LOOPBACK, is_wildcard, plain_ip
-
-_GET_INTERFACE_ADDRESS = 0x8915  # SIOCGIFADDR
-_LOCAL_ONLY_INTERFACES = ("lo", "docker", "br-", "veth", "virbr")
 
 
 def default_bind_host(advertised_host: str | None) -> str:
@@ -27,21 +22,7 @@ def default_bind_host(advertised_host: str | None) -> str:
 
 
 def default_advertised_host(bound_ips: Sequence[str]) -> str:
-    return _local_ip() if is_wildcard(bound_ips[0]) else bound_ips[0]
-
-
-def _local_ip() -> str:
-    if sys.platform != "linux":
-        return resolve(socket.gethostname()) or LOOPBACK
-    with socket.socket() as probe:
-        for _, name in socket.if_nameindex():
-            if not name.startswith(_LOCAL_ONLY_INTERFACES):
-                with suppress(OSError):  # it has no IPv4 address
-                    answer = fcntl.ioctl(
-                        probe, _GET_INTERFACE_ADDRESS, name.encode().ljust(40, b"\0")
-                    )
-                    return socket.inet_ntoa(answer[20:24])
-    return LOOPBACK
+    return SYSTEM.local_ip() if is_wildcard(bound_ips[0]) else bound_ips[0]
 
 
 def resolve(host: str) -> str | None:

@@ -1,6 +1,5 @@
 """The keys of broker.conf, beyond those of the store."""
 
-import os
 import re
 import socket
 from collections.abc import Iterable, Iterator, Mapping
@@ -12,6 +11,7 @@ import attrs
 from txrocket._errors import StartError
 from txrocket.broker.inert_keys import INERT_KEYS
 from txrocket.broker.inert_keys_of_5 import INERT_KEYS_OF_5
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.settings import values
 from txrocket.settings.patterns import AddressList
 from txrocket.settings.schema import Unsupported, secret, setting
@@ -24,7 +24,7 @@ from txrocket.wire.replication import MAX_CHUNK_BYTES
 
 MAX_QUEUES = 65536
 MAX_MEMBERS = 16
-_MEMORY_BYTES = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+_MEMORY_BYTES = SYSTEM.memory_bytes()
 # A pull must have room for the body, the properties and its own header.
 _LARGEST_BODY = MAX_FRAME_BYTES - 256 * 1024
 # Each is read where it is used, and none is a path, an address or a matter of access.

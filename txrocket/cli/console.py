@@ -11,6 +11,7 @@ from txrocket.cli.running import run_until_stopped
 from txrocket.console.server import PASSWORD_VARIABLE, ConsoleServer
 from txrocket.hosting.signals import hold_stop_signals
 from txrocket.ops.operator import Operator
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.settings.environment import read_secret
 from txrocket.wire.addresses import LOOPBACK
 
@@ -30,7 +31,7 @@ from txrocket.wire.addresses import LOOPBACK
 def console(namesrv: str, port: int, bind: str, read_only: bool, **given: Any) -> None:
     """Serve a cluster's web console, and its /metrics."""
     hold_stop_signals()
-    from twisted.internet import reactor
+    reactor = SYSTEM.global_reactor()
 
     options = client_options(given)
     try:

@@ -19,6 +19,7 @@ from txrocket.client._deferreds import log, outcome_of
 from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.display.text import plain
 from txrocket.ops.operator import Operator
+from txrocket.runtime.platforms import SYSTEM
 
 _T = TypeVar("_T")
 _FILE: Final = click.Path(exists=True, dir_okay=False)
@@ -72,7 +73,7 @@ class Invocation(ExitStack):
             lambda: Deferred.fromCoroutine(outcome_of(action, *arguments))
         )
         try:
-            result: _T = future.result()
+            result: _T = SYSTEM.result_of(future)
         finally:
             future.cancel()  # after Ctrl-C
         return result
@@ -129,7 +130,7 @@ def on_cluster(command: Callable[..., int | None]) -> Callable[..., None]:
                 status = command(invocation, **given)
             except BrokenPipeError:  # as after `| head`
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-                status = 128 + signal.SIGPIPE
+                status = 141  # as if by SIGPIPE, which Windows lacks
             except (RocketError, OSError) as error:
                 invocation.output.note(f"txrocket: {error}")
                 status = 1

@@ -20,6 +20,7 @@ from txrocket.display.message_json import as_json
 from txrocket.display.text import counted, json_line
 from txrocket.ops.forward import Copy, Forwarder
 from txrocket.ops.transfer import MAX_LINE_BYTES, Span, copies_of, read_lines
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.wire.errors import quoted
 
 _CHUNK_COUNT: Final = 1024
@@ -69,7 +70,7 @@ def _writing(name: str) -> Iterator[IO[bytes]]:
         with draft.open("wb") as file:
             yield file
             file.flush()
-            os.fsync(file.fileno())
+            SYSTEM.sync(file.fileno())
         draft.replace(draft.with_suffix(""))
     finally:
         draft.unlink(missing_ok=True)

@@ -10,6 +10,7 @@ import click
 
 from txrocket._errors import RocketError
 from txrocket.hosting.signals import hold_stop_signals
+from txrocket.runtime.platforms import SYSTEM
 
 
 @click.command()
@@ -95,9 +96,8 @@ def up(
     if temp and data:
         raise click.UsageError("give --data or --temp, not both")
     hold_stop_signals()
+    reactor = SYSTEM.global_reactor()
     # Imported late, so that --help does not wait for Twisted.
-    from twisted.internet import reactor
-
     from txrocket.cli.running import run_until_stopped
     from txrocket.cli.with_console import WithConsole
     from txrocket.settings.server import DATA_FOLDER

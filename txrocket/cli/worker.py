@@ -12,11 +12,11 @@ from typing import Any
 import click
 
 from txrocket._errors import RocketError
+from txrocket.runtime.platforms import SYSTEM
 
 
 @click.command("supervised-broker", hidden=True)
 def supervised_broker() -> None:
-    from twisted.internet import reactor as global_reactor
     from twisted.internet.defer import Deferred
     from twisted.internet.threads import blockingCallFromThread
 
@@ -26,7 +26,7 @@ def supervised_broker() -> None:
     from txrocket.standalone.supervised import STATUS_ORDER
     from txrocket.wire import fastjson
 
-    reactor: Any = global_reactor
+    reactor: Any = SYSTEM.global_reactor()
     # Ctrl-C reaches the parent too, which stops the brokers before their name server.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # Not sys.stdin, whose lock a thread that still reads would hold at exit.
@@ -52,7 +52,7 @@ def supervised_broker() -> None:
             for line in orders:
                 click.echo(blockingCallFromThread(reactor, take, line.strip()))
         finally:
-            os.kill(os.getpid(), signal.SIGTERM)  # which `run_until_stopped` waits for
+            SYSTEM.ask_self_to_stop()  # which `run_until_stopped` waits for
 
     def ready() -> None:
         chosen = {

@@ -5,12 +5,12 @@ takes longest and finds nothing. Young objects are still collected as usual.
 """
 
 import gc
-import resource
 import sys
 from typing import Final
 
 from twisted.internet.interfaces import IReactorTime
 
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.runtime.timing import Repeater
 
 CHECK_S: Final = 1
@@ -38,7 +38,7 @@ class Heap:
 
     def peak_size(self) -> int:
         """Of the whole process, in the system's unit."""
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        return SYSTEM.peak_size()
 
     def collect(self) -> None:
         gc.collect()

@@ -9,6 +9,8 @@ import signal
 import threading
 from collections.abc import Callable
 
+from txrocket.runtime.platforms import SYSTEM
+
 
 def hold_stop_signals() -> None:
     """Keep them pending from now on. Call it before any thread is started.
@@ -16,7 +18,7 @@ def hold_stop_signals() -> None:
     Threads and child processes inherit this, so a child is safe while it is still importing, and
     has to call `on_first_stop_signal` to be stoppable.
     """
-    signal.pthread_sigmask(signal.SIG_BLOCK, _stop_signals())
+    SYSTEM.hold_signals(_stop_signals())
 
 
 def on_first_stop_signal(
@@ -27,9 +29,9 @@ def on_first_stop_signal(
     wanted = _stop_signals()
 
     def listen() -> None:
-        action(signal.sigwait(wanted))
+        action(SYSTEM.take_signal(wanted))
         if on_second:
-            signal.sigwait(wanted)
+            SYSTEM.take_signal(wanted)
             on_second()
 
     threading.Thread(target=listen, name="txrocket-signals", daemon=True).start()

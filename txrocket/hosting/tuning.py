@@ -1,20 +1,17 @@
 """Process-wide settings, for the entry points that own their process."""
 
 import gc
-import resource
-from contextlib import suppress
 
 from twisted.internet.interfaces import IReactorTime
 
 from txrocket.hosting.collector import Collector, Heap
 from txrocket.runtime import twisted_internals
+from txrocket.runtime.platforms import SYSTEM
 
 
 def tune_process() -> None:
     # As a JVM does. The usual soft limit would leave room for some 600 connections.
-    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    SYSTEM.raise_open_file_limit()
     twisted_internals.skip_log_context_of_socket_events()
     gc.freeze()  # all that was imported lives for good, so collections can leave it alone
     gc.set_threshold(10_000, 2)  # the 2 keeps the middle generation quick to collect

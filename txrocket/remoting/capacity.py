@@ -5,9 +5,9 @@ from typing import Final
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from txrocket.runtime.allocator import return_free_memory
 from txrocket.runtime.budget import Budget
 from txrocket.runtime.open_files import connections_allowed
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.runtime.repeated_warnings import RepeatedWarnings
 
 _log = Logger()
@@ -27,7 +27,7 @@ class Capacity:
         self._max_connections = max_connections or min(connections_allowed(), MAX_CONNECTIONS)
         self.connections = 0
         self._has_warned = False
-        self.memory = Budget(clock, budget_bytes, return_free_memory)
+        self.memory = Budget(clock, budget_bytes, SYSTEM.return_free_memory)
         self.warnings = RepeatedWarnings(clock, _log)  # about any of the connections
 
     def admit(self) -> bool:

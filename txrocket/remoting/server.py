@@ -14,6 +14,7 @@ from txrocket._errors import StartError
 from txrocket.remoting.connection import NO_GRPC_HINT, Connection
 from txrocket.remoting.dispatch import Dispatcher
 from txrocket.remoting.tls_server import ServerTls, Sniffer
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.wire.addresses import LOOPBACK, is_loopback, is_wildcard
 
 if TYPE_CHECKING:
@@ -53,8 +54,7 @@ def _listen(host: str, port: int) -> socket.socket:
         family, address = socket.AF_INET, (LOOPBACK, 0)
     listener = socket.socket(family)
     try:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind((address[0], port))
+        SYSTEM.bind(listener, str(address[0]), port)
         listener.listen(_BACKLOG)
     except BaseException:
         listener.close()

@@ -1,17 +1,12 @@
 """How the process's limit on open files is shared between connections and stores."""
 
-import resource
 from typing import Final
+
+from txrocket.runtime.platforms import SYSTEM
 
 MAX_READ_FILES: Final = 256
 # For listening sockets, the logs that are being written, and what threads open for a moment.
 _MAX_SPARE_FILES: Final = 128
-_UNLIMITED: Final = 2**20
-
-
-def _limit() -> int:
-    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return _UNLIMITED if limit == resource.RLIM_INFINITY else limit
 
 
 def _read_files(limit: int) -> int:
@@ -20,7 +15,7 @@ def _read_files(limit: int) -> int:
 
 def connections_allowed() -> int:
     """So few that no number of peers leaves a store unable to open a file."""
-    limit = _limit()
+    limit = SYSTEM.open_file_limit()
     return limit - _read_files(limit) - min(limit // 4, _MAX_SPARE_FILES)
 
 
@@ -44,7 +39,7 @@ class ReadFiles:
     @property
     def share(self) -> int:
         """At least one to read with and one to keep."""
-        total = self._total or _read_files(_limit())
+        total = self._total or _read_files(SYSTEM.open_file_limit())
         return max(total // max(len(self._stores), 1), 2)
 
 

@@ -6,7 +6,6 @@ outlive its parent.
 """
 
 import json
-import os
 import pickle
 import sys
 from collections import deque
@@ -20,6 +19,7 @@ from twisted.python.failure import Failure
 
 from txrocket._errors import StartError
 from txrocket.broker.config import BrokerConfig
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.runtime.timing import Alarm, within
 from txrocket.wire import fastjson
 from txrocket.wire.replica_status import ReplicaStatus
@@ -75,10 +75,7 @@ class SupervisedBroker:
     def _spawn(self) -> Deferred[bytes | None]:
         self._child, self._started_s = _Child(), self._reactor.seconds()
         self._child.ended.addCallback(self._ended)
-        command = [sys.executable, "-m", "txrocket", COMMAND]
-        self._reactor.spawnProcess(
-            self._child, sys.executable, command, os.environ, childFDs={0: "w", 1: "r", 2: 2}
-        )
+        SYSTEM.spawn(self._reactor, self._child, [sys.executable, "-m", "txrocket", COMMAND])
         settings = self.config, self._fixed_host, self._advertised_port, self._elections
         return self._child.ask(pickle.dumps(settings).hex())
 
@@ -145,6 +142,10 @@ class _Child(ProcessProtocol):
         *lines, self._partial = (self._partial + data).split(b"\n")
         for line in lines:
             self._answer(line)
+
+    def errReceived(self, data: bytes) -> None:
+        sys.stderr.buffer.write(data)
+        sys.stderr.buffer.flush()
 
     def _answer(self, line: bytes | None) -> None:
         if self._asked and not (answered := self._asked.popleft()).called:

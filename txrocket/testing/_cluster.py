@@ -16,6 +16,7 @@ from txrocket.broker.config import MAX_MEMBERS
 from txrocket.client._deferreds import outcome_of
 from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.runtime.disk import VolatileDisk
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.settings.sources import Entry
 from txrocket.standalone import configure
 from txrocket.testing._faults import Faults
@@ -28,6 +29,8 @@ from txrocket.wire.frames import field_texts
 WAIT_S: Final = 10
 
 _T = TypeVar("_T")
+# Both ends of each connection are in this process, and macOS begins with 256.
+_OPEN_FILES: Final = 4096
 _SMALL_STORE: Final = {
     "flushDiskType": "ASYNC_FLUSH",
     "mappedFileSizeCommitLog": 32 * 1024 * 1024,
@@ -63,6 +66,7 @@ class Cluster:
     def start(self) -> None:
         if self._running:
             raise NotRunning("this Cluster is running already")
+        SYSTEM.raise_open_file_limit(_OPEN_FILES)
         with ExitStack() as cleanup:
             data = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="txrocket-")))
             namesrv, brokers = configure(data, 0, 0, self._entries, *self._counts)
@@ -102,7 +106,7 @@ class Cluster:
         loop, stage = self._parts()
         future = loop.submit(lambda: Deferred.fromCoroutine(outcome_of(action, stage)))
         try:
-            return future.result()
+            return SYSTEM.result_of(future)
         except WaitTimedOut as error:
             raise WaitTimedOut(f"{error}{_hint_if_loop_is_blocked()}") from None
         finally:

@@ -1,7 +1,6 @@
 """Where a consumer is in each queue: kept by the brokers for a group, or by a broadcast reader."""
 
 import json
-import os
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +12,7 @@ from txrocket.client._deferreds import all_of, log
 from txrocket.client._following import following
 from txrocket.client._routes import Routes
 from txrocket.client._session import Session
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.runtime.timing import epoch_ms
 from txrocket.wire import fastjson, requests
 from txrocket.wire.codes import ResponseCode
@@ -156,6 +156,6 @@ class LocalPositions(GroupPositions):
             with draft.open("w") as file:
                 json.dump([[*queue, offset] for queue, offset in self._offsets.items()], file)
                 file.flush()
-                os.fsync(file.fileno())
+                SYSTEM.sync(file.fileno())
             draft.replace(self._path)
             self._saved = dict(self._offsets)

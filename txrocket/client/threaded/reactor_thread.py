@@ -4,7 +4,6 @@ It is never installed, so the program stays free to use the global one, or async
 """
 
 import os
-import select
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
@@ -15,6 +14,7 @@ from twisted.internet.defer import CancelledError, Deferred, maybeDeferred
 from twisted.python.failure import Failure
 
 from txrocket.runtime import twisted_internals
+from txrocket.runtime.platforms import SYSTEM
 
 _T = TypeVar("_T")
 
@@ -33,13 +33,7 @@ class ReactorThread:
     _inherited: "list[ReactorThread]" = []  # noqa: RUF012
 
     def __init__(self) -> None:
-        # Not epoll, whose set a forked child would share; nor select, which ends at 1024 files.
-        if hasattr(select, "poll"):
-            from twisted.internet.pollreactor import PollReactor as Reactor
-        else:
-            from twisted.internet.selectreactor import SelectReactor as Reactor
-
-        self.reactor: Any = Reactor()
+        self.reactor: Any = SYSTEM.new_reactor()
         twisted_internals.leave_io_thread_unclaimed(self.reactor)
         self._users = 0
         self.is_inherited = False

@@ -2,7 +2,6 @@
 
 import array
 import bisect
-import mmap
 import struct
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Final, NamedTuple
 import msgspec
 
 from txrocket.runtime.disk import IDisk, IFile
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.store.config import StoreConfig
 from txrocket.wire.entries import INDEX_ENTRY
 
@@ -59,8 +59,7 @@ class IndexFile:
         return self.header.next_entry >= self._config.index_entries
 
     def allocate_slots(self) -> memoryview:
-        # An anonymous mapping takes memory only for the pages that get written.
-        table = mmap.mmap(-1, self._config.index_slots * _SLOT_BYTES, flags=mmap.MAP_PRIVATE)
+        table = SYSTEM.zeroed_memory(self._config.index_slots * _SLOT_BYTES)
         self.slots = memoryview(table).cast("i")
         return self.slots
 

@@ -1,0 +1,96 @@
+"""Windows. pywin32 is imported where it is used, so that a client needs none of it."""
+
+import mmap
+import os
+import signal
+import socket
+import sys
+from collections.abc import Sequence, Set
+from concurrent.futures import Future, wait
+from queue import SimpleQueue
+from typing import Any, Final, TypeVar
+
+from txrocket.runtime.platforms.system import System
+
+assert sys.platform == "win32"  # for mypy
+
+_T = TypeVar("_T")
+
+_MOST_SOCKETS: Final = 512  # that Python's select takes
+_LOOK_S: Final = 0.1
+# Nothing can send SIGTERM here, so Ctrl-Break stands for it.
+_SIGNAL_OF_EVENT: Final = {
+    signal.CTRL_C_EVENT: signal.SIGINT,
+    signal.CTRL_BREAK_EVENT: signal.SIGTERM,
+}
+
+
+class Windows(System):
+    def __init__(self) -> None:
+        self._held: set[int] = set()
+        self._pending: SimpleQueue[int] = SimpleQueue()
+
+    def open_file_limit(self) -> int:
+        return _MOST_SOCKETS
+
+    def raise_open_file_limit(self, wanted: int | None = None) -> None:
+        """It is fixed when Python is built."""
+
+    def memory_bytes(self) -> int:
+        import win32api
+
+        return int(win32api.GlobalMemoryStatusEx()["TotalPhys"])
+
+    def peak_size(self) -> int:
+        import win32process
+
+        counters = win32process.GetProcessMemoryInfo(win32process.GetCurrentProcess())
+        return int(counters["PeakWorkingSetSize"])
+
+    def zeroed_memory(self, size: int) -> mmap.mmap:
+        return mmap.mmap(-1, size)
+
+    def bind(self, listener: socket.socket, ip: str, port: int) -> None:
+        """Without SO_REUSEADDR, which here lets two servers share a port."""
+        if port:  # loopback would be granted beside a server on every interface, as Docker is
+            with socket.socket(listener.family) as probe:
+                probe.bind(("", port))
+        listener.bind((ip, port))
+
+    def new_reactor(self) -> Any:
+        from twisted.internet.selectreactor import SelectReactor
+
+        return SelectReactor()
+
+    def spawn(self, reactor: Any, protocol: Any, command: Sequence[str]) -> None:
+        reactor.spawnProcess(protocol, command[0], command, os.environ)
+
+    def result_of(self, future: Future[_T]) -> _T:
+        while not future.done():  # Ctrl-C is noticed only between waits
+            wait([future], _LOOK_S)
+        return future.result()
+
+    def hold_signals(self, numbers: Set[int]) -> None:
+        import win32api
+
+        if not self._held:  # the newest handler is asked first, and so ahead of Python's
+            win32api.SetConsoleCtrlHandler(self._on_console_event, True)
+        self._held.update(numbers)
+
+    def _on_console_event(self, event: int) -> bool:
+        number = _SIGNAL_OF_EVENT.get(event)
+        if number is None or number not in self._held:
+            return False
+        self._pending.put(number)
+        return True
+
+    def take_signal(self, numbers: Set[int]) -> int:
+        while (number := self._pending.get()) not in numbers:
+            pass
+        return number
+
+    def release_signal(self, number: int) -> None:
+        self._held.discard(number)
+
+    def ask_self_to_stop(self) -> None:
+        self._pending.put(signal.SIGTERM)
