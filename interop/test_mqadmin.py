@@ -6,14 +6,13 @@ import json
 import re
 import shlex
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from interop.harness.clients import Clients, receive
 from interop.harness.driver import TOOLS_VERSION
 from interop.harness.lab import Lab
-from interop.harness.messages import Message
+from interop.harness.shop import open_shop
 from interop.harness.waiting import wait_until
 from tests.support.acl import RULES, write_rules
 
@@ -23,41 +22,14 @@ ENDLESS = {"startMonitoring", "clusterRT"}
 
 @pytest.fixture(scope="module")
 def shop(kind, tools, tmp_path_factory):
-    """Six orders in two queues, all read by `billing`, which is online; `audit` has read one."""
     with Lab(tmp_path_factory.mktemp("mqadmin")) as lab:
         namesrv = lab.namesrv(kind)
         broker = lab.broker(kind, namesrv, start=False, aclEnable=True, traceTopicEnable=True)
         write_rules(broker.folder, RULES.replace("Addresses:", "Addresses: [127.0.0.1]"))
         broker.start()
-        broker.create_topic("Orders", 2)
-        broker.create_topic("%RETRY%audit", 1)  # by which mqadmin finds a group's brokers
-        with Clients(tools, namesrv.address) as earlier:
-            audit = earlier.consumer("PullConsumer", "Orders", group="audit")
-            audit.commit(broker.queue("Orders"), 1)
-        java = lab.enter_context(Clients(tools, namesrv.address))
-        consumer = java.listener("Orders", "paid", group="billing")
-        producer = java.producer(producerGroup="shop", traced=True)
-        orders = [Message("Orders", b"order %d" % n, "paid", (f"key-{n}",)) for n in range(6)]
-        sent = [
-            producer.send(order, broker.queue("Orders", n % 2)) for n, order in enumerate(orders)
-        ]
-        receive(consumer, 6)
-        wait_until(
-            lambda: all(broker.committed_offset("billing", "Orders", q) == 3 for q in (0, 1)),
-            "commits",
-        )
-        names = {
-            "broker": broker.address,
-            "namesrv": namesrv.address,
-            "client": consumer.clientId(),
-        }
-        names |= {
-            "id": sent[0]["msgId"],
-            "offset_id": sent[0]["offsetMsgId"],
-            "folder": broker.folder,
-        }
-        tool = lab.driver(TOOLS_VERSION).open("Mqadmin")
-        yield SimpleNamespace(broker=broker, consumer=consumer, tool=tool, names=names)
+        shop = open_shop(lab, broker, tools)
+        shop.tool = lab.driver(TOOLS_VERSION).open("Mqadmin")
+        yield shop
         lab.check_logs()
 
 
