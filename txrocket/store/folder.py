@@ -17,6 +17,7 @@ from txrocket.wire.hashing import masked_crc
 
 FORMAT_VERSION: Final = 1
 REPAIR_MARK: Final = "txrocketRepaired"
+RESTORE_FOLDER: Final = "txrocketRestoring"
 
 # Apache's `checkpoint` file begins with three store times and ignores the rest. A copy of them
 # follows, which Apache does not keep up, so a difference shows that it has used the store.
@@ -97,6 +98,11 @@ class StoreFolder:
 
     def check_format(self) -> bool:
         """Whether the store says what its file sizes are. StartError if they are not ours."""
+        if RESTORE_FOLDER in self._disk.names(self._config.root):
+            raise StartError(
+                f"a restore to {self._config.root} has not finished; empty that folder and "
+                "run `txrocket restore` again"
+            )
         stated = read_json(self._disk, self._format_path, Format)
         if stated is None:
             return False
