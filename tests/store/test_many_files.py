@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from txrocket.runtime import syncfs
 from txrocket.runtime.disk import OsDisk, VolatileDisk
+from txrocket.runtime.platforms import syncfs
 
 
 @pytest.fixture(params=["many_files", "many_files_compiled"])

@@ -20,6 +20,14 @@ class Linux(Posix):
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
 
+    def try_lock(self, descriptor: int) -> bool:
+        """The call that portalocker makes, without the time that its import adds to a start."""
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
     def local_ip(self) -> str:
         with socket.socket() as probe:
             for _, name in socket.if_nameindex():

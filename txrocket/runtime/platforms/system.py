@@ -4,7 +4,7 @@ import mmap
 import os
 import socket
 from abc import ABC, abstractmethod
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, Final, TypeVar
@@ -47,6 +47,22 @@ class System(ABC):
     def sync(self, descriptor: int) -> None:
         """Make a file's content outlive a power cut."""
         os.fsync(descriptor)
+
+    def try_lock(self, descriptor: int) -> bool:
+        """Lock a file until it is closed. False if someone has it, in this process or another."""
+        import portalocker  # late, as it is slow to import and clients lock nothing
+
+        try:
+            portalocker.lock(descriptor, portalocker.LOCK_EX | portalocker.LOCK_NB)
+        except portalocker.AlreadyLocked:
+            return False
+        except portalocker.LockException as error:
+            raise OSError(f"its file system refuses locks: {error}") from None
+        return True
+
+    def patiently(self, action: Callable[[], _T]) -> _T:
+        """Open, rename or delete a file that another process may be using for a moment."""
+        return action()
 
     # The network
 

@@ -5,8 +5,10 @@ import os
 import signal
 import socket
 import sys
-from collections.abc import Sequence, Set
+import time
+from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, Final, TypeVar
 
@@ -18,6 +20,7 @@ _T = TypeVar("_T")
 
 _MOST_SOCKETS: Final = 512  # that Python's select takes
 _LOOK_S: Final = 0.1
+_PAUSES_S: Final = (0.001, 0.005, 0.02, 0.05, 0.1, 0.3, 0.5)
 # Nothing can send SIGTERM here, so Ctrl-Break stands for it.
 _SIGNAL_OF_EVENT: Final = {
     signal.CTRL_C_EVENT: signal.SIGINT,
@@ -49,6 +52,14 @@ class Windows(System):
 
     def zeroed_memory(self, size: int) -> mmap.mmap:
         return mmap.mmap(-1, size)
+
+    def patiently(self, action: Callable[[], _T]) -> _T:
+        """A virus scanner or another member that has the file open makes Windows refuse."""
+        for pause_s in _PAUSES_S:
+            with suppress(PermissionError):
+                return action()
+            time.sleep(pause_s)
+        return action()
 
     def bind(self, listener: socket.socket, ip: str, port: int) -> None:
         """Without SO_REUSEADDR, which here lets two servers share a port."""

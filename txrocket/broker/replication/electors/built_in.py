@@ -1,6 +1,5 @@
 """An elector for members on one machine, which share a folder in place of etcd."""
 
-import fcntl
 import struct
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from zope.interface import implementer
 
 from txrocket.broker.replication.electors.elector import ElectorUnavailable, IElector, Reading
 from txrocket.runtime.machine import IWorker, Machine
+from txrocket.runtime.platforms import SYSTEM
 from txrocket.runtime.state_file import parse_state, write_state
 from txrocket.wire import fastjson
 from txrocket.wire.errors import Malformed
@@ -34,7 +34,7 @@ def read_value(folder: Path) -> Reading:
     """It blocks, and raises ElectorUnavailable if the file is damaged."""
     path = folder / _VALUE_FILE
     try:
-        stored = parse_state(path, path.read_bytes(), _Stored)
+        stored = parse_state(path, SYSTEM.patiently(path.read_bytes), _Stored)
     except FileNotFoundError:
         return Reading(None, 0)
     except Malformed as error:
@@ -45,9 +45,7 @@ def read_value(folder: Path) -> Reading:
 def lock_value(folder: Path) -> BinaryIO | None:
     """No swap lands until the file that this returns is closed. None if another has the lock."""
     file = (folder / "lock").open("ab")
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
+    if not SYSTEM.try_lock(file.fileno()):
         file.close()
         return None
     return file
@@ -114,14 +112,14 @@ class BuiltInElector:
     def _length_s(self, path: Path) -> float | None:
         """None if that lease has ended."""
         with suppress(FileNotFoundError, struct.error):
-            length_s, end_s = _LEASE.unpack(path.read_bytes())
+            length_s, end_s = _LEASE.unpack(SYSTEM.patiently(path.read_bytes))
             return float(length_s) if end_s > self._clock.seconds() else None
         return None
 
     def _extend(self, lease: int, length_s: float) -> None:
         draft = self._folder / f"draft-{lease}"
         draft.write_bytes(_LEASE.pack(length_s, self._clock.seconds() + length_s))
-        draft.replace(self._path_of(lease))
+        SYSTEM.patiently(lambda: draft.replace(self._path_of(lease)))
 
     async def grant_lease(self, seconds: int) -> int:
         lease = 1 + self._machine.random.getrandbits(62)

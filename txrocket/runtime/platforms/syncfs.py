@@ -3,7 +3,6 @@
 import ctypes
 import os
 import re
-import sys
 from typing import Final
 
 # Older kernels report success even if a write to the drive failed.
@@ -17,7 +16,7 @@ _libc: Final = ctypes.CDLL(None, use_errno=True)
 
 def is_trusted(descriptor: int) -> bool:
     kernel = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    if sys.platform != "linux" or kernel < _FIRST_KERNEL:
+    if kernel < _FIRST_KERNEL:
         return False
     status = (ctypes.c_ulong * _STATFS_WORDS)()
     return _libc.fstatfs(descriptor, status) == 0 and status[0] in _TRUSTED_KINDS
