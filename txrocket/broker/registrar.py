@@ -88,6 +88,18 @@ class Registrar:
         for link in self._links:
             link.register_all()
 
+    @property
+    def complaint(self) -> str | None:
+        """Why no name server sends clients here, if none does."""
+        listing = [link for link in self._links if link.is_registered]
+        if any(link.rival is None for link in listing):
+            return None
+        if listing:
+            return f"routes leave this broker out, as {listing[0].rival} is the master of its name"
+        if not self._config.name_servers:
+            return "no name server is set, so clients cannot find this broker"
+        return "no name server knows this broker"
+
     def _topic_changed(self, name: str, is_new: bool) -> None:
         for link in self._links:
             link.register_topic(name)
@@ -154,6 +166,8 @@ class _Link:
         self._is_stopped = False
         self.attempts = Coalesced(lambda: Deferred.fromCoroutine(self._attempt()))
         self.is_failing = False
+        self.is_registered = False
+        self.rival: str | None = None  # the master that routes give in this broker's place
 
     def register_all(self) -> None:
         self._changed = None
@@ -183,6 +197,7 @@ class _Link:
             if is_new or self.is_failing:
                 _log.info("Registered with the name server at {address}", address=self.address)
             self.is_failing, self._retry_s = False, FIRST_RETRY_S
+            self.is_registered, self.rival = True, reply.fields.get("rivalAddr")
 
     def _read_answer(self, reply: Command) -> Registration:
         master = reply.fields.get("masterAddr")
@@ -199,13 +214,17 @@ class _Link:
         if connection is self._connection:
             return False
         self._connection = connection
-        connection.closed.addCallback(lambda _: self._retry_soon())
+        connection.closed.addCallback(lambda _: self._note_closed())
         return True
+
+    def _note_closed(self) -> None:
+        self.is_registered = False
+        self._retry_soon()
 
     def _note_failure(self, error: RocketError) -> None:
         if not (self.is_failing or self._is_stopped):
             _log.warn("Cannot register, and will keep trying: {error}", error=error)
-        self.is_failing, self._changed = True, None
+        self.is_failing, self.is_registered, self._changed = True, False, None
         if isinstance(error, RequestTimedOut) and self._connection:
             self._connection.close()
         self._retry_soon()

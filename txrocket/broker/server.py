@@ -65,6 +65,7 @@ class BrokerServer:
         self._machine = machine or Machine.real(reactor)
         self._front = front
         self._elector = elector
+        self._is_stopping = False
 
     def start(self) -> None:
         """Open the store and listen, or raise StartError. `config` then holds what was chosen."""
@@ -122,11 +123,13 @@ class BrokerServer:
         self.broker.start()
         if self._monitor:
             from txrocket.broker.metrics import prometheus
+            from txrocket.broker.metrics.readiness import unreadiness
 
             broker = self.broker
             self._monitor.start(
                 partial(prometheus.collect, broker, self._grpc.figures if self._grpc else None),
                 partial(prometheus.complaint, broker),
+                lambda: "this broker is stopping" if self._is_stopping else unreadiness(broker),
                 lambda: broker.roles.is_serving,
             )
 
@@ -171,6 +174,7 @@ class BrokerServer:
 
         Without `hands_over` it does neither, which suits stopping all members together.
         """
+        self._is_stopping = True
         if self._forwarder and hands_over:
             await self._forwarder.step_down()
         if self._monitor:

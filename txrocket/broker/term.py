@@ -82,6 +82,11 @@ class Term(Keeper):
         """What keeps it from doing its job, if anything."""
         return None
 
+    @property
+    def unreadiness(self) -> str | None:
+        """What keeps it from serving clients in its role, if anything."""
+        return self.complaint or (None if self.takes_writes else self._refusal)
+
     def replica_lags(self) -> dict[str, int]:
         """The bytes of the log that each slave has not confirmed, by its address."""
         return {}

@@ -1,4 +1,4 @@
-"""A server's own `/metrics` and `/health`, and a broker's `/master`."""
+"""A server's own `/metrics`, `/health`, `/live` and `/ready`, and a broker's `/master`."""
 
 import itertools
 from collections import deque
@@ -78,10 +78,13 @@ class Monitor(Resource):
         self,
         collect: Callable[[], Iterable[Metric]],
         complaint: Callable[[], str | None],
+        unreadiness: Callable[[], str | None],
         is_master: Callable[[], bool] | None = None,
     ) -> None:
         self._collect, self._complaint = collect, complaint
-        self._checks = {b"/health": complaint}
+        self._unreadiness = unreadiness
+        # To answer is to be alive: a restart cures nothing else that can go wrong.
+        self._checks = {b"/health": complaint, b"/live": lambda: None, b"/ready": unreadiness}
         if is_master:
             self._checks[b"/master"] = lambda: None if is_master() else "not the serving master"
         self._ports = adopt(self._reactor, self.sockets, site_of(self._reactor, self))
@@ -110,6 +113,7 @@ class Monitor(Resource):
         )
         yield gauge("connections", "Open now.", self._capacity.connections)
         yield gauge("healthy", "As /health says.", self._complaint() is None)
+        yield gauge("ready", "As /ready says.", self._unreadiness() is None)
         yield from self._collect()
 
     def render_GET(self, request: Request) -> bytes:
@@ -119,7 +123,7 @@ class Monitor(Resource):
             return exposition(self._metrics())
         if (check := self._checks.get(request.path or b"")) is None:
             request.setResponseCode(404)
-            return b"there are only /metrics and %s\n" % b" and ".join(self._checks)
+            return b"there are only /metrics, %s\n" % b", ".join(self._checks)
         complaint = check()
         request.setResponseCode(503 if complaint else 200)
         return f"{complaint or 'ok'}\n".encode()

@@ -68,18 +68,20 @@ class Registry:
         self._connections[broker.address] = call.connection
         self._note_succession(broker.name, incumbent)
         master = table.master(broker.name) if broker.broker_id != MASTER_ID else None
-        if incumbent and table.is_rival(broker) and not was_rival:
+        rival = incumbent if table.is_rival(broker) else None
+        if rival and not was_rival:
             _log.warn(
                 "{broker} is left out of routes, as {address} is the master of that name and "
                 "its epoch is no lower; two masters cannot share a brokerName",
                 broker=_describe(broker),
-                address=quoted(incumbent.address),
+                address=quoted(rival.address),
             )
         return response(
             self._kv.encode_namespace(ORDER_NAMESPACE),
             masterAddr=master and master.address,
             haServerAddr=master and master.replication_address,
             highestEpoch=table.highest_epoch(broker.name) or None,
+            rivalAddr=rival and rival.address,
         )
 
     def _note_succession(self, name: str, former: LiveBroker | None) -> None:

@@ -1,7 +1,7 @@
 """Wires the parts of a name server together."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 from twisted.logger import Logger
 
@@ -32,6 +32,9 @@ if TYPE_CHECKING:
 
 _log = Logger()
 
+# Brokers register again within 4 s. Until then it would tell clients that topics do not exist.
+WARM_UP_S: Final = 5
+
 
 class NameServer:
     def __init__(
@@ -46,6 +49,7 @@ class NameServer:
         self.config = config
         self._machine = machine or Machine.real(reactor)
         self._reactor, self._capacity = reactor, capacity or Capacity(reactor)
+        self._began_s = self._machine.clock.seconds()
         self._table = table = RouteTable()
         self._monitor: Monitor | None = None
         self._kv = KvStore(self._machine, config.kv_path)
@@ -113,7 +117,12 @@ class NameServer:
             yield monitor.gauge("routed_topics", "Topics with a route.", len(self._table.topics()))
 
         self._monitor = monitor.Monitor(self._reactor, self.config, self._capacity)
-        self._monitor.start(collect, complaint=lambda: None)
+        self._monitor.start(collect, complaint=lambda: None, unreadiness=self.unreadiness)
+
+    def unreadiness(self) -> str | None:
+        """It waits for no broker, as brokers are not ready without it."""
+        is_new = 0 <= self._machine.clock.seconds() - self._began_s < WARM_UP_S
+        return f"brokers get {WARM_UP_S} s from its start to register" if is_new else None
 
     async def stop(self) -> None:
         if self._monitor:

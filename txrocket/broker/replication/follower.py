@@ -82,6 +82,17 @@ class Follower:
         self._complaint = ""
         self._halted_until_s = 0.0
         self._link: Link | None = None
+        self._has_caught_up = False  # with what the master had when copying last began
+        self._may_have_master = True
+
+    @property
+    def shortfall(self) -> str | None:
+        """Why it lacks what a master that is still there has had for some time, if it does."""
+        if self.state is State.HALTED:
+            return self._complaint
+        if self._has_caught_up or not (self._may_have_master or self.state is State.FOLLOWING):
+            return None
+        return "this slave has not yet caught up with its master"
 
     def start(self) -> None:
         self._running = Deferred.fromCoroutine(self._run())
@@ -96,6 +107,7 @@ class Follower:
 
     def registered(self, registration: Registration) -> None:
         self._hear_of(registration.highest_epoch)
+        self._may_have_master = registration.master is not None
         if registration.master and self._master.move_to(*registration.master):
             self._halted_until_s = 0
             self._master.close_link(reason := f"the master is now {quoted(registration.master[0])}")
@@ -170,12 +182,14 @@ class Follower:
         snapshot = await fetch_tables(core, master, greeting.notes_end, delays)
         await own_offsets.hand_back(snapshot.offsets)
         self._hand_backer.start()
+        self._has_caught_up = False
         self._note_following(master.address)
         await StreamCopy(
             core, self._copy, link, greeting, snapshot, self._note_ready, own_offsets.queues
         ).run()
 
     async def _note_ready(self) -> None:
+        self._has_caught_up = True
         self._on_offsets()
 
     async def _hand_back(self) -> None:
@@ -194,6 +208,7 @@ class Follower:
             with self._tables.running():
                 while True:
                     await self._copy.add(decoder.feed(await link.read()))
+                    self._has_caught_up = self._copy.received_end >= self._master.stated_log_end
                     self._note_following(self._master.feed_address)
         except Exception:  # the only way in which copying ends
             self._link = None

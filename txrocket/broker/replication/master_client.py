@@ -1,5 +1,6 @@
 """A slave's questions to its master, which may be txrocket's broker or Apache's."""
 
+from contextlib import suppress
 from functools import partial
 from typing import Any, Final
 
@@ -46,6 +47,7 @@ class MasterClient:
         self._link: StreamLink | None = None
         self.look_for_master = registrar.refresh
         self.address: str | None = None
+        self.stated_log_end = 0  # as of the last `has_streams`
         self.feed_address = config.ha_master_address
         if self.feed_address:
             host, port = split_address(self.feed_address)
@@ -74,9 +76,12 @@ class MasterClient:
     async def has_streams(self) -> bool:
         """Not for a slave that has no account, and is let in only by its address."""
         try:
-            return log_stream.FEATURE in await self._runtime_table()
+            table = await self._runtime_table()
         except Refusal:
             return False
+        with suppress(KeyError, ValueError):
+            self.stated_log_end = int(table["commitLogMaxOffset"])
+        return log_stream.FEATURE in table
 
     async def open_link(self, silence_s: float) -> StreamLink:
         """Until `close_link`, all questions go over it, so that one master answers them all."""

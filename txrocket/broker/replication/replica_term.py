@@ -109,6 +109,15 @@ class ReplicaTerm(CopyingTerm):
         return is_following and await self._master.has_deleted(stretch.start)
 
     @property
+    def unreadiness(self) -> str | None:
+        """It may well be without its master, as it is then that consumers need it."""
+        if divergence := self._role_file.history.divergence:
+            return f"this slave's log is not its master's: {divergence}"
+        if self._core.offsets.are_unknown:
+            return self._follower.shortfall or "this slave has never had its master's offsets"
+        return self._follower.shortfall
+
+    @property
     def complaint(self) -> str | None:
         is_following = self._follower.state is State.FOLLOWING
         return None if is_following else "this slave is not copying from its master"

@@ -56,6 +56,10 @@ class ElectedReplicaTerm(CopyingTerm):
         return await self._core.changes.may_delete(stretch.stop)
 
     @property
+    def unreadiness(self) -> str | None:
+        return self.complaint
+
+    @property
     def complaint(self) -> str | None:
         follower = self.follower
         if news := follower.news if follower.is_copying else None:
