@@ -30,6 +30,8 @@ _COMMANDS: Final = {
     "import": "transfer:import_",
     "replay": "transfer:replay",
     "store": "store:store",
+    "backup": "backups:backup",
+    "restore": "backups:restore",
     "completion": "completion:completion",
     "supervised-broker": "worker:supervised_broker",
 }
@@ -50,4 +52,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="txrocket")
 def main() -> None:
-    """RocketMQ 4.x in Python. Every command but up and store also works on Apache's clusters."""
+    """RocketMQ 4.x in Python.
+
+    Every command but up, store, backup and restore also works on Apache's clusters.
+    """
