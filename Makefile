@@ -3,8 +3,12 @@ BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses=2 --dist=loadfile
 # What rests on the inner loops is tested again without their compiled twin.
 ON_BOTH_LOOPS := $(addprefix tests/,access broker client filter loops remoting store wire)
+# What has to pass on macOS and Windows too.
+ON_LAPTOPS := tests/client tests/testing tests/platforms/test_any_system.py
+LIKE := PYTHONPATH=$(CURDIR)/tests/platforms/stand_ins STAND_IN
+PYTHONS ?= build/python-3.10/bin/python build/python-3.15/bin/python
 
-.PHONY: up test lint unit interop interop-apache bench bench-pop bench-grpc overload scale failover simulate kills faults faults-elected soak fuzz clean
+.PHONY: up test lint unit platforms wine installs interop interop-apache bench bench-pop bench-grpc overload scale failover simulate kills faults faults-elected soak fuzz clean
 
 up: .venv/installed
 	$(BIN)/txrocket up
@@ -21,6 +25,19 @@ lint: .venv/installed
 
 unit: .venv/installed
 	$(PYTEST) tests
+
+platforms: .venv/installed
+	$(LIKE)=macos $(PYTEST) $(ON_LAPTOPS) tests/platforms/macos_checks.py
+	$(LIKE)=windows $(PYTEST) $(ON_LAPTOPS)
+
+wine: .venv/installed
+	tests/platforms/wine.sh $(ON_LAPTOPS)
+
+installs: .venv/installed $(PYTHONS)
+	PYTHONS="$(PYTHONS)" $(BIN)/pytest --verbose tests/platforms/install_checks.py
+
+build/python-%/bin/python:
+	micromamba create -yq -p $(CURDIR)/build/python-$* -c conda-forge python=$*
 
 interop: .venv/installed
 	$(BIN)/pytest interop

@@ -2,13 +2,12 @@
 
 import math
 import os
-import signal
-import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.processes import CAN_FORK, press_ctrl_c
 from txrocket import Message, Refusal, SendStatus, Unanswered, blocking
 from txrocket.client.threaded import shortcut
 from txrocket.wire.codes import ResponseCode
@@ -115,7 +114,7 @@ def test_an_interrupted_send_leaves_no_answer_for_the_next(rocketmq, producer):
     def interrupt():
         while not fault.hits:
             rocketmq.messages("Orders")
-        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        press_ctrl_c()
 
     fault = rocketmq.faults.drop_replies(1)
     with ThreadPoolExecutor(1) as thread, pytest.raises(KeyboardInterrupt):
@@ -155,6 +154,7 @@ def test_its_socket_is_closed_when_sends_pause(producer, monkeypatch):
     assert (line.socket.fileno(), taken(producer)) == (-1, 1)
 
 
+@pytest.mark.skipif(not CAN_FORK, reason="Windows has no fork")
 def test_a_forked_child_leaves_the_parents_socket_alone(rocketmq, producer):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of forking beside threads

@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import resource
 import select
 import socket
 import ssl
@@ -52,6 +51,8 @@ class LiveBroker(ExitStack):
 
     def _limit(self):
         if self._max_open_files:
+            import resource  # which Windows lacks, where other tests import this module
+
             resource.setrlimit(resource.RLIMIT_NOFILE, (self._max_open_files,) * 2)
 
     def connect(self):

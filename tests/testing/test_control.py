@@ -2,12 +2,12 @@
 
 import http.client
 import json
-import subprocess
 from contextlib import closing, contextmanager
 
 import pytest
 
-from tests.support.live import PATIENCE_S, TXROCKET
+from tests.support.live import PATIENCE_S
+from tests.support.processes import ask_to_stop, start
 from txrocket import Message, Refusal, blocking
 
 
@@ -33,13 +33,13 @@ class Up:
 
 @contextmanager
 def started(*options):
-    command = [TXROCKET, "up", "--json", "--port=0", "--broker-port=0", "--control-port=0"]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen([*command, *options], **pipes) as process:
+    with start(
+        "up", "--json", "--port=0", "--broker-port=0", "--control-port=0", *options
+    ) as process:
         try:
             yield Up(json.loads(process.stdout.readline()))
         finally:
-            process.terminate()
+            ask_to_stop(process)
         assert "Traceback" not in process.stderr.read()
         assert process.wait() == 0
 

@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Runs pytest, with these arguments, in a Windows CPython under Wine. It needs wine and micromamba.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+folder=$PWD/build/wine
+packages=$folder/python/Lib/site-packages
+
+if [[ ! $folder/installed -nt setup.cfg ]]; then
+    rm -rf "$folder"
+    micromamba create -yq -p "$folder/python" --platform win-64 -c conda-forge python=3.11
+    # pip judges markers by this system, so they are cut off, and colorama is named for pytest.
+    mapfile -t needed < <(sed -n '/^install_requires/,/^$/ s/^ \+\([^;]*\).*/\1/p' setup.cfg)
+    .venv/bin/pip install --quiet --target "$packages" --only-binary :all: \
+        --platform win_amd64 --python-version 3.11 "${needed[@]}" \
+        colorama grpcio hypothesis opentelemetry-sdk pydantic pytest pytest-twisted \
+        rocketmq-python-client==5.1.2
+    echo "Z:$PWD" >"$packages/txrocket.pth"
+    touch "$folder/installed"
+fi
+
+export WINEPREFIX=$folder/prefix WINEDEBUG=-all PYTHONPYCACHEPREFIX=Z:$folder/bytecode
+# Under Wine, Python takes only pipes as its standard streams.
+: | wine "$folder/python/python.exe" -m pytest -p no:cacheprovider "$@" 2>&1 | cat
