@@ -18,6 +18,7 @@ class Server(Process, ABC):
         self, kind: Kind, role: Role, folder: Path, port: int, conf: Mapping[str, object]
     ) -> None:
         self.kind = kind
+        self._role = role
         self.port = port
         self.address = f"{LOOPBACK}:{port}"
         conf_file = self._conf_file = folder / f"{role}.conf"
@@ -32,6 +33,11 @@ class Server(Process, ABC):
     def reconfigure(self, **conf: object) -> None:
         """For the next start."""
         self._conf_file.write_text(self._conf_file.read_text() + _as_properties(conf))
+
+    def install(self, kind: Kind) -> None:
+        """Another make or version, for the next start."""
+        self.kind = kind
+        self._command = kind.command(self._role, self._conf_file)
 
     def launch(self) -> None:
         """Start without waiting."""
