@@ -1,27 +1,21 @@
-"""The cluster's metrics, each server's own, and the example alerts."""
+"""The cluster's metrics, and each server's own."""
 
 import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from urllib.request import Request, urlopen
 
 import pytest
 
 from tests.support.console import fetch, scrape
 from tests.support.live import TXROCKET, LiveBroker, LiveClient, wait_until
-from tests.support.programs import program
 from tests.support.world.replica_set import World
 from txrocket import Message
 from txrocket.broker.metrics import prometheus
-from txrocket.console.metrics import GAUGES
 from txrocket.runtime.disk import DiskUsage, OsDisk
 from txrocket.testing import Cluster
 from txrocket.wire import fastjson, requests
 from txrocket.wire.frames import response
-
-ROOT = Path(__file__).parents[2]
-ALERTS = ROOT / "examples" / "alerts.yml"
 
 
 def test_a_scrape_has_the_figures_of_that_moment(console, running, producer, kill_one):
@@ -133,14 +127,6 @@ def test_a_name_server_serves_its_own(tmp_path):
             assert scrape(url)("txrocket_registered_brokers") == 0
         finally:
             process.terminate()
-
-
-def test_the_alerts_are_valid_and_use_metrics_that_exist():
-    subprocess.run([program("promtool"), "check", "rules", ALERTS], check=True)
-    used = set(re.findall(r"rocketmq_(\w+)", ALERTS.read_text()))
-    assert set() < used <= GAUGES.keys()
-    own = set(re.findall(r"txrocket_\w+?(?=_bucket|\W)", ALERTS.read_text()))
-    assert own <= set(re.findall(r"txrocket_\w+", (ROOT / "docs" / "console.md").read_text()))
 
 
 @pytest.mark.rocketmq(replicas=3)

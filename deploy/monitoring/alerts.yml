@@ -51,6 +51,24 @@ groups:
           summary: "See `txrocket dlq list {{ $labels.group }}`."
   - name: txrocket-servers
     rules:
+      - alert: ServerDown
+        expr: up == 0 and on (job, instance) last_over_time(txrocket_healthy[1h])
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer."
+      - alert: ServerNotReady
+        expr: txrocket_ready == 0 and txrocket_healthy == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "/ready on {{ $labels.instance }} says why."
+      - alert: SendsRefused
+        expr: rate(txrocket_failed_sends_total[5m]) > 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refuses more than one send a second."
       - alert: ServerUnhealthy
         expr: txrocket_healthy == 0
         for: 1m
