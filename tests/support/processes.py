@@ -10,18 +10,27 @@ from txrocket.runtime.platforms import SYSTEM
 IS_WINDOWS = sys.platform == "win32"
 _IS_LIKE_WINDOWS = type(SYSTEM).__name__ == "Windows"  # also under its stand-in
 CAN_FORK = not _IS_LIKE_WINDOWS
+_CTRL_C_AT_ITS_CONSOLE = """
+import sys, win32api, win32console
+win32console.AttachConsole(int(sys.argv[1]))
+win32api.SetConsoleCtrlHandler(None, True)
+win32console.GenerateConsoleCtrlEvent(win32console.CTRL_C_EVENT, 0)
+"""
 
 
 def start(*arguments, **keywords):
-    # Windows sends Ctrl-Break to a whole group, so the command gets one of its own.
-    flags = subprocess.CREATE_NEW_PROCESS_GROUP if IS_WINDOWS else 0
+    flags = subprocess.CREATE_NO_WINDOW if IS_WINDOWS else 0  # a console of its own
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, "-m", "txrocket", *map(str, arguments)]
     return subprocess.Popen(command, creationflags=flags, **pipes, **keywords)
 
 
 def ask_to_stop(process):
-    process.send_signal(signal.CTRL_BREAK_EVENT if IS_WINDOWS else signal.SIGTERM)
+    if IS_WINDOWS:
+        command = [sys.executable, "-c", _CTRL_C_AT_ITS_CONSOLE, str(process.pid)]
+        subprocess.run(command, creationflags=subprocess.DETACHED_PROCESS, check=True)
+    else:
+        process.terminate()
 
 
 def press_ctrl_c():

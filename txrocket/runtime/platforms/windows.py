@@ -22,7 +22,7 @@ _MOST_SOCKETS: Final = 512  # that Python's select takes
 _LOOK_S: Final = 0.1
 _PAUSES_S: Final = (0.001, 0.005, 0.02, 0.05, 0.1, 0.3, 0.5)
 # Nothing can send SIGTERM here, so Ctrl-Break stands for it.
-_SIGNAL_OF_EVENT: Final = {
+_SIGNAL_OF_EVENT: Final[dict[int, int]] = {
     signal.CTRL_C_EVENT: signal.SIGINT,
     signal.CTRL_BREAK_EVENT: signal.SIGTERM,
 }
