@@ -161,6 +161,13 @@ def test_ctrl_c_ends_a_wait(rocketmq):
         assert producer.stats().sent_messages == 0
 
 
+def test_a_command_prints_any_text_into_a_pipe(producer):
+    producer.send(Message("Orders", "张三"))
+    with start("tail", "Orders", "--from=first", "--count=1", encoding="utf-8") as tail:
+        out, err = tail.communicate()
+    assert "张三" in out, err
+
+
 # `txrocket up`
 
 

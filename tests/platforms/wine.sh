@@ -12,7 +12,7 @@ if [[ ! $folder/installed -nt setup.cfg ]]; then
     micromamba create -yq -p "$folder/python" --platform win-64 -c conda-forge python=3.11
     # pip judges markers by this system, so they are cut off, and colorama is named for pytest.
     mapfile -t needed < <(sed -n '/^install_requires/,/^$/ s/^ \+\([^;]*\).*/\1/p' setup.cfg)
-    .venv/bin/pip install --quiet --target "$packages" --only-binary :all: \
+    .venv/bin/pip install --quiet --no-compile --target "$packages" --only-binary :all: \
         --platform win_amd64 --python-version 3.11 "${needed[@]}" \
         colorama grpcio hypothesis opentelemetry-sdk pydantic pytest pytest-twisted \
         rocketmq-python-client==5.1.2

@@ -6,6 +6,7 @@ from typing import Final
 import click
 
 from txrocket import __version__
+from txrocket.runtime.platforms import SYSTEM
 
 # Each command's module and name there. Only the one that is run is imported.
 _COMMANDS: Final = {
@@ -56,3 +57,4 @@ def main() -> None:
 
     Every command but up, store, backup and restore also works on Apache's clusters.
     """
+    SYSTEM.print_any_text()

@@ -80,6 +80,9 @@ os.mkdir = _mkdir
 for _name in ("rename", "replace", "unlink", "remove"):
     setattr(os, _name, _refusing_open_files(getattr(os, _name)))
 
+if "txrocket" in sys.orig_argv:
+    sys.stdout.reconfigure(encoding="cp1252")
+
 MODULES = {
     **dict.fromkeys(["fcntl", "resource", "pwd", "grp", "termios"]),
     "txrocket.runtime.many_files_compiled": None,

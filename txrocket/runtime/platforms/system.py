@@ -92,6 +92,9 @@ class System(ABC):
     def spawn(self, reactor: Any, protocol: Any, command: Sequence[str]) -> None:
         """The child's standard error is either ours, or comes to `protocol.errReceived`."""
 
+    def print_any_text(self) -> None:  # noqa: B027 (most locales can)
+        """Let standard output and error carry every character."""
+
     def result_of(self, future: Future[_T]) -> _T:
         """Wait for it in a way that Ctrl-C ends."""
         return future.result()

@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence, Set
 from concurrent.futures import Future, wait
 from contextlib import suppress
+from io import TextIOWrapper
 from queue import SimpleQueue
 from typing import Any, Final, TypeVar
 
@@ -75,6 +76,12 @@ class Windows(System):
 
     def spawn(self, reactor: Any, protocol: Any, command: Sequence[str]) -> None:
         reactor.spawnProcess(protocol, command[0], command, os.environ)
+
+    def print_any_text(self) -> None:
+        """A pipe or a file would get the local code page, which lacks most characters."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors=stream.errors)
 
     def result_of(self, future: Future[_T]) -> _T:
         while not future.done():  # Ctrl-C is noticed only between waits
