@@ -1,5 +1,6 @@
 """An offset alone does not name a record: after a promotion another may lie there."""
 
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -99,6 +100,7 @@ def test_an_offset_id_of_another_store_host_finds_nothing(rocketmq, producer, ru
     assert "no such message" in complaint("message", former_id)
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="its only loopback address is 127.0.0.1")
 def test_an_offset_id_is_found_through_another_address_than_it_holds():
     with Cluster(settings={"bindAddress": "127.0.0.1,127.0.0.2"}) as cluster:
         other_side = f"127.0.0.2:{split_address(cluster.namesrv)[1]}"

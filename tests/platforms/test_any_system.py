@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import pkgutil
+import runpy
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import pytest
 
+import pytest_txrocket
 import txrocket
 from tests.support.command import run, value
 from tests.support.processes import ask_to_stop, press_ctrl_c, start
@@ -50,6 +52,12 @@ def test_a_test_run_that_does_not_use_the_fixture_imports_none_of_txrocket(tmp_p
     environment = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     ran = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert "1 passed" in ran.stdout, ran
+
+
+def test_the_plugin_loads_without_the_names_that_pytest_7_added(monkeypatch):
+    for name in ("Config", "StashKey"):
+        monkeypatch.delattr(pytest, name)
+    assert "rocketmq" in runpy.run_path(pytest_txrocket.__file__)
 
 
 # Files

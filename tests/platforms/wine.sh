@@ -14,7 +14,7 @@ if [[ ! $folder/installed -nt setup.cfg ]]; then
     mapfile -t needed < <(sed -n '/^install_requires/,/^$/ s/^ \+\([^;]*\).*/\1/p' setup.cfg)
     .venv/bin/pip install --quiet --no-compile --target "$packages" --only-binary :all: \
         --platform win_amd64 --python-version 3.11 "${needed[@]}" \
-        colorama grpcio hypothesis opentelemetry-sdk pydantic pytest pytest-twisted \
+        colorama grpcio hypothesis opentelemetry-sdk pydantic pytest pytest-twisted pytest-xdist \
         rocketmq-python-client==5.1.2
     # Packages written in Rust take random bytes from this library, which Wine 8 lacks.
     printf 'EXPORTS\nProcessPrng = advapi32.SystemFunction036\n' >"$folder/random.def"

@@ -1,6 +1,10 @@
 """Starting, stopping and interrupting processes, on any system."""
 
+import gc
+import io
+import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -39,3 +43,13 @@ def press_ctrl_c():
         signal.raise_signal(signal.SIGINT)
     else:
         signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def open_file_count():
+    """Of this process, sockets included."""
+    if not IS_WINDOWS:
+        return len(os.listdir("/dev/fd"))
+    # Windows lists neither, so the objects that hold them are counted.
+    objects = gc.get_objects()
+    files = sum(not each.closed for each in objects if type(each) is io.FileIO)
+    return files + sum(each.fileno() >= 0 for each in objects if type(each) is socket.socket)

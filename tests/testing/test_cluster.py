@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ import pytest
 import pytest_twisted
 from twisted.internet.threads import deferToThread
 
+from tests.support.processes import open_file_count
 from txrocket import InvalidArgument, Message, NotRunning, RocketError, aio, blocking, client
 from txrocket.testing import Cluster, WaitTimedOut
 
@@ -96,7 +96,7 @@ def test_clusters_leave_nothing_behind(tmp_path, monkeypatch):
             cluster.messages("Orders")
 
     def in_use():
-        return threading.active_count(), len(os.listdir("/dev/fd")), list(tmp_path.iterdir())
+        return threading.active_count(), open_file_count(), list(tmp_path.iterdir())
 
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     use_one()

@@ -100,6 +100,7 @@ def up(
     # Imported late, so that --help does not wait for Twisted.
     from txrocket.cli.running import run_until_stopped
     from txrocket.cli.with_console import WithConsole
+    from txrocket.runtime.disk import OsDisk
     from txrocket.settings.server import DATA_FOLDER
     from txrocket.settings.sources import Entry, read_assignment
     from txrocket.standalone import Standalone, configure
@@ -108,6 +109,7 @@ def up(
     with ExitStack() as cleanup:
         if temp:
             data = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="txrocket-")))
+            cleanup.callback(OsDisk().remove, data)  # which also copes with files left open
         data = data or Path(DATA_FOLDER)
         try:
             entries = [*environment_entries(), *map(read_assignment, assignments)]

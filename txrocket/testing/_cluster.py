@@ -15,7 +15,7 @@ from txrocket._received import ReceivedMessage
 from txrocket.broker.config import MAX_MEMBERS
 from txrocket.client._deferreds import outcome_of
 from txrocket.client.threaded.reactor_thread import ReactorThread
-from txrocket.runtime.disk import VolatileDisk
+from txrocket.runtime.disk import OsDisk, VolatileDisk
 from txrocket.runtime.platforms import SYSTEM
 from txrocket.settings.sources import Entry
 from txrocket.standalone import configure
@@ -69,6 +69,7 @@ class Cluster:
         SYSTEM.raise_open_file_limit(_OPEN_FILES)
         with ExitStack() as cleanup:
             data = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="txrocket-")))
+            cleanup.callback(OsDisk().remove, data)  # which also copes with files left open
             namesrv, brokers = configure(data, 0, 0, self._entries, *self._counts)
             if warnings := brokers[0].warnings:
                 raise InvalidArgument(warnings[0].replace(" and is ignored", ""))

@@ -8,15 +8,14 @@ import socket
 import sys
 from typing import Any, Final
 
+from txrocket.runtime.platforms.port_probe import refuse_if_served
 from txrocket.runtime.platforms.posix import Posix
-from txrocket.wire.addresses import LOOPBACK, is_wildcard
 
 assert sys.platform == "darwin"  # for mypy
 
 # OPEN_MAX. The hard limit reads "unlimited", but more than this can be refused.
 _MOST_FILES: Final = 10_240
 _NO_FULL_SYNC: Final = (errno.ENOTSUP, errno.ENOTTY, errno.EINVAL)
-_PROBE_S: Final = 0.2
 
 
 class MacOs(Posix):
@@ -33,9 +32,7 @@ class MacOs(Posix):
             os.fsync(descriptor)
 
     def bind(self, listener: socket.socket, ip: str, port: int) -> None:
-        # Here SO_REUSEADDR also allows loopback beside a server on every interface, as Docker is.
-        if port and _is_served(listener.family, ip, port):
-            raise OSError(errno.EADDRINUSE, os.strerror(errno.EADDRINUSE))
+        refuse_if_served(listener.family, ip, port)
         super().bind(listener, ip, port)
 
     def new_reactor(self) -> Any:
@@ -52,10 +49,3 @@ class MacOs(Posix):
         if "twisted.internet.reactor" not in sys.modules:
             installReactor(self.new_reactor())
         return super().global_reactor()
-
-
-def _is_served(family: int, ip: str, port: int) -> bool:
-    loopback = LOOPBACK if family == socket.AF_INET else "::1"
-    with socket.socket(family) as probe:
-        probe.settimeout(_PROBE_S)
-        return probe.connect_ex((loopback if is_wildcard(ip) else ip, port)) == 0

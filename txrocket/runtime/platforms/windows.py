@@ -13,6 +13,7 @@ from io import TextIOWrapper
 from queue import SimpleQueue
 from typing import Any, Final, TypeVar
 
+from txrocket.runtime.platforms.port_probe import refuse_if_served
 from txrocket.runtime.platforms.system import System
 
 assert sys.platform == "win32"  # for mypy
@@ -64,9 +65,7 @@ class Windows(System):
 
     def bind(self, listener: socket.socket, ip: str, port: int) -> None:
         """Without SO_REUSEADDR, which here lets two servers share a port."""
-        if port:  # loopback would be granted beside a server on every interface, as Docker is
-            with socket.socket(listener.family) as probe:
-                probe.bind(("", port))
+        refuse_if_served(listener.family, ip, port)
         listener.bind((ip, port))
 
     def new_reactor(self) -> Any:
