@@ -2,10 +2,12 @@
 
 import os
 import socket
+from contextlib import suppress
 
 import pytest
 
 from tests.support.certificates import Authority
+from tests.support.processes import IS_WINDOWS
 from txrocket import InvalidArgument, Message, Tls, Unanswered, blocking
 from txrocket._errors import StartError
 from txrocket.testing import Cluster
@@ -125,8 +127,9 @@ def test_rubbish_and_silence_cost_only_their_own_connections(rocketmq):
             pass
         assert round_trip(rocketmq, None)
         rocketmq.stop()
-        with pytest.raises(ConnectionResetError):
-            silent.recv(1)
+        # Wine turns a reset into a plain end.
+        with (suppress if IS_WINDOWS else pytest.raises)(ConnectionResetError):
+            assert silent.recv(1) == b""
 
 
 @pytest.mark.parametrize(

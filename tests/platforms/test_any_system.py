@@ -1,7 +1,6 @@
 """What must hold on Linux, macOS and Windows alike. `test_stand_ins.py` runs this again."""
 
 import importlib
-import json
 import os
 import pkgutil
 import runpy
@@ -9,7 +8,6 @@ import socket
 import subprocess
 import sys
 import threading
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -17,7 +15,7 @@ import pytest
 import pytest_txrocket
 import txrocket
 from tests.support.command import run, value
-from tests.support.processes import ask_to_stop, press_ctrl_c, start
+from tests.support.processes import press_ctrl_c, running_up, start
 from txrocket import Message, blocking
 from txrocket._errors import StartError
 from txrocket.remoting.server import bind, close_all, port_of
@@ -179,32 +177,19 @@ def test_a_command_prints_any_text_into_a_pipe(producer):
 # `txrocket up`
 
 
-@contextmanager
-def up(*options):
-    with start("up", "--json", "--port=0", "--broker-port=0", *options) as process:
-        try:
-            line = process.stdout.readline()
-            assert line, process.stderr.read()
-            yield json.loads(line)
-        finally:
-            ask_to_stop(process)
-        log = process.stderr.read()
-        assert (process.wait(), "Traceback" in log) == (0, False), log
-
-
 def first_body(namesrv, topic):
     return value("tail --from=first --count=1", topic, "-n", namesrv)["body"]
 
 
 def test_up_keeps_awkward_topics_and_its_store_to_itself(tmp_path):
-    with up("--data", tmp_path) as first:
+    with running_up("--data", tmp_path) as first:
         with blocking.Producer(first["namesrv"]) as producer:
             for topic in AWKWARD_TOPICS:
                 producer.send(Message(topic, AWKWARD_BYTES, keys="key"))
         assert "locked by another broker" in run("store check", str(tmp_path / "store")).err
     checked = run("store check", str(tmp_path / "store"))
     assert checked.status == 0, checked
-    with up("--data", tmp_path) as second:
+    with running_up("--data", tmp_path) as second:
         for topic in AWKWARD_TOPICS:
             assert first_body(second["namesrv"], topic) == AWKWARD_BYTES.decode()
             assert run("topic delete --yes", topic, "-n", second["namesrv"]).status == 0
@@ -212,7 +197,7 @@ def test_up_keeps_awkward_topics_and_its_store_to_itself(tmp_path):
 
 
 def test_up_runs_replicas_as_processes_and_leaves_no_temporary_folder():
-    with up("--temp", "--replicas=2", "--no-console") as ready:
+    with running_up("--temp", "--replicas=2", "--no-console") as ready:
         with blocking.Producer(ready["namesrv"]) as producer:
             producer.send(Message("Orders", "copied"))
         assert (len(ready["pids"]), first_body(ready["namesrv"], "Orders")) == (2, "copied")

@@ -11,7 +11,8 @@ from urllib.parse import urlencode, urlsplit
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support.live import PATIENCE_S, TXROCKET
+from tests.support.live import PATIENCE_S
+from tests.support.processes import ask_to_stop, start
 from tests.support.programs import program
 
 # It must reach nothing but the console.
@@ -28,15 +29,14 @@ CHROMIUM_FLAGS = [
 @contextmanager
 def running_console(namesrv, *options, password=""):
     """Gives its URL."""
-    command = [TXROCKET, "console", "-n", namesrv, "--port", "0", *options]
+    arguments = ["console", "-n", namesrv, "--port", "0", *options]
     environment = os.environ | {"TXROCKET_CONSOLE_PASSWORD": password}
     with tempfile.TemporaryFile("w+") as log:
-        pipes = {"stdout": subprocess.PIPE, "stderr": log, "text": True}
-        with subprocess.Popen(command, env=environment, **pipes) as process:
+        with start(*arguments, env=environment, stderr=log) as process:
             try:
                 yield process.stdout.readline().split()[-1]
             finally:
-                process.terminate()
+                ask_to_stop(process)
         log.seek(0)
         assert ("Traceback" in (text := log.read()), process.returncode) == (False, 0), text
 

@@ -2,12 +2,15 @@
 
 import gc
 import io
+import json
 import os
 import signal
 import socket
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from txrocket.runtime.platforms import SYSTEM
 
@@ -26,7 +29,22 @@ def start(*arguments, **keywords):
     flags = subprocess.CREATE_NO_WINDOW if IS_WINDOWS else 0  # a console of its own
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     command = [sys.executable, "-m", "txrocket", *map(str, arguments)]
-    return subprocess.Popen(command, creationflags=flags, **pipes, **keywords)
+    return subprocess.Popen(command, creationflags=flags, **pipes | keywords)
+
+
+@contextmanager
+def running_up(*options):
+    """Gives the ready line of `txrocket up` on free ports, and checks that it ends cleanly."""
+    process = start("up", "--json", "--port=0", "--broker-port=0", *options)
+    with process, ThreadPoolExecutor(1) as thread:
+        log = thread.submit(process.stderr.read)  # or it would fill its pipe, of 4 KiB on Windows
+        line = process.stdout.readline()
+        assert line, log.result()
+        try:
+            yield json.loads(line)
+        finally:
+            ask_to_stop(process)
+        assert (process.wait(), "Traceback" in log.result()) == (0, False), log.result()
 
 
 def ask_to_stop(process):

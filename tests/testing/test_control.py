@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from tests.support.live import PATIENCE_S
-from tests.support.processes import ask_to_stop, start
+from tests.support.processes import running_up
 from txrocket import Message, Refusal, blocking
 
 
@@ -33,15 +33,8 @@ class Up:
 
 @contextmanager
 def started(*options):
-    with start(
-        "up", "--json", "--port=0", "--broker-port=0", "--control-port=0", *options
-    ) as process:
-        try:
-            yield Up(json.loads(process.stdout.readline()))
-        finally:
-            ask_to_stop(process)
-        assert "Traceback" not in process.stderr.read()
-        assert process.wait() == 0
+    with running_up("--control-port=0", *options) as ready:
+        yield Up(ready)
 
 
 @pytest.fixture(scope="module")

@@ -190,4 +190,4 @@ def test_a_start_loads_neither_protobuf_nor_http2():
         with Cluster() as cluster:
             assert cluster.grpc
         print([name for name in sys.modules if name.startswith(("google.protobuf", "jh2"))])"""
-    assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"[]\n"
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60).strip() == b"[]"
