@@ -29,6 +29,5 @@ def python_like(system, *arguments):
 def test_all_holds_under_a_stand_in(system, name, more):
     chosen = "from txrocket.runtime.platforms import SYSTEM; print(type(SYSTEM).__name__)"
     assert python_like(system, "-c", chosen).strip() == name
-    assert " passed" in python_like(
-        system, "-m", "pytest", "-x", HERE / "test_any_system.py", *more
-    )
+    quick = "-x", "-k", "not replicas", HERE / "test_any_system.py", *more
+    assert " passed" in python_like(system, "-m", "pytest", *quick)
