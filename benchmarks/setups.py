@@ -10,11 +10,8 @@ from interop.harness.servers import Broker
 from interop.harness.waiting import wait_until
 from tests.support.acl import ADMIN, write_rules
 from tests.support.etcd import Etcd
-from tests.support.live import LiveClient
+from tests.support.live import replica_status
 from txrocket import Credentials
-from txrocket.wire import fastjson
-from txrocket.wire.replica_status import ReplicaStatus
-from txrocket.wire.requests import GetReplicaStatus
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,8 +67,7 @@ class Setup:
 
 def _start_set(lab: Lab, contender: Contender, conf: dict[str, object]) -> Broker:
     def whole_master(member: Broker) -> bool:
-        with LiveClient(member.address) as client:
-            status = fastjson.decode(client.ok(GetReplicaStatus()).body, ReplicaStatus)
+        status = replica_status(member.address)
         in_sync = sum(each.is_in_sync for each in status.members)
         return status.is_serving and in_sync == contender.members
 

@@ -11,6 +11,7 @@ from interop.harness.messages import Message, bodies, contents, numbered
 from interop.harness.release import Released
 from interop.harness.waiting import now_ms, wait_until
 from tests.support.etcd import Etcd
+from tests.support.live import replica_status
 from txrocket import blocking
 
 pytestmark = pytest.mark.txrocket_only("it runs both kinds itself")
@@ -47,7 +48,8 @@ class Store:
         paths = {"storePathRootDir": self.folder, "storePathCommitLog": self.folder / "commitlog"}
         broker = self._lab.broker(kind, self.namesrv, **paths, **CONF, **keys)
         if not self.sent:
-            broker.wait_for_route("TBW102")  # which an elected broker has once it is the master
+            if "etcdEndpoints" in keys:
+                wait_until(lambda: replica_status(broker.address).is_serving, "its election")
             for topic in ("Orders", "Later"):
                 broker.create_topic(topic, queues=1)
         return broker

@@ -14,8 +14,11 @@ from pathlib import Path
 from tests.support.broker import Operations
 from txrocket.remoting.dispatch import answer
 from txrocket.remoting.frame_decoder import FrameDecoder
+from txrocket.wire import fastjson
 from txrocket.wire.addresses import split_address
 from txrocket.wire.frames import RESPONSE, encode_frame
+from txrocket.wire.replica_status import ReplicaStatus
+from txrocket.wire.requests import GetReplicaStatus
 from txrocket.wire.signing import sign
 
 TXROCKET = Path(sys.executable).parent / "txrocket"
@@ -136,3 +139,8 @@ def wait_until(condition):
     while not condition():
         assert time.monotonic() < deadline, "it never happened"
         time.sleep(0.05)
+
+
+def replica_status(address):
+    with LiveClient(address) as client:
+        return fastjson.decode(client.ok(GetReplicaStatus()).body, ReplicaStatus)
