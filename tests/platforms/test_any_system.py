@@ -18,6 +18,7 @@ from tests.support.command import run, value
 from tests.support.processes import press_ctrl_c, running_up, start
 from txrocket import Message, blocking
 from txrocket._errors import StartError
+from txrocket.client.threaded.reactor_thread import ReactorThread
 from txrocket.remoting.server import bind, close_all, port_of
 from txrocket.runtime.disk import OsDisk, make_folders, rewrite_users_file, zero_from
 
@@ -165,6 +166,12 @@ def test_ctrl_c_ends_a_wait(rocketmq):
         with pytest.raises(KeyboardInterrupt):
             producer.send(Message("Orders", "x"))
         assert producer.stats().sent_messages == 0
+
+
+def test_waking_a_reactor_that_has_ended_is_harmless():
+    (thread := ReactorThread()).close()
+    thread.reactor.callFromThread((calls := []).append, "late")
+    assert calls == []
 
 
 def test_a_command_prints_any_text_into_a_pipe(producer):

@@ -69,9 +69,9 @@ class Windows(System):
         listener.bind((ip, port))
 
     def new_reactor(self) -> Any:
-        from twisted.internet.selectreactor import SelectReactor
+        from txrocket.runtime.platforms.windows_reactor import WindowsReactor
 
-        return SelectReactor()
+        return WindowsReactor()
 
     def spawn(self, reactor: Any, protocol: Any, command: Sequence[str]) -> None:
         reactor.spawnProcess(protocol, command[0], command, os.environ)
