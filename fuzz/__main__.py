@@ -52,7 +52,7 @@ def rerun_with_sanitizers() -> int:
 def fuzz(name: str, seconds: int, replay: str | None) -> None:
     import atheris
 
-    with atheris.instrument_imports(include=["txrocket.loops" if name == "loops" else "txrocket"]):
+    with atheris.instrument_imports(include=["txrocket"]):
         from fuzz import targets
 
     globalLogBeginner.beginLoggingTo([], redirectStandardIO=False)
