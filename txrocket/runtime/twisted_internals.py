@@ -23,7 +23,8 @@ def leave_io_thread_unclaimed(reactor: Any) -> None:
 
 def close_waker(reactor: Any) -> None:
     """A reactor that has stopped leaves open the pipe by which other threads wake it."""
-    reactor.waker.connectionLost(None)
+    waker, reactor.waker = reactor.waker, None  # the thread that stopped it may yet try to wake it
+    waker.connectionLost(None)
 
 
 def close_inherited_sockets(reactor: Any) -> None:
