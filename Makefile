@@ -44,8 +44,10 @@ interop: .venv/installed
 
 interop-apache: .venv/installed
 	$(BIN)/pytest interop --servers=apache
-	unshare --net --map-root-user $(BIN)/python -m interop.harness.own_network \
-		-m pytest interop/sdks --servers=apache-5
+	for folder in pop tools_5 sdks; do \
+		unshare --net --map-root-user $(BIN)/python -m interop.harness.own_network \
+			-m pytest interop/$$folder --servers=apache-5 || exit; \
+	done
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks --plot docs/performance.svg

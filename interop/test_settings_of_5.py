@@ -1,11 +1,8 @@
 """Message types and FIFO groups, beside servers that came before them and after."""
 
-import subprocess
-from pathlib import Path
-
 import pytest
 
-from interop.harness import own_network, probe, release
+from interop.harness import probe, release
 from interop.harness.kinds import Apache, Txrocket
 from interop.harness.release import Released
 from txrocket import RocketError, blocking
@@ -34,16 +31,3 @@ def test_an_older_broker_opens_a_store_that_has_them(lab, tmp_path, older):
             admin.create_group("billing", fifo=True)
     assert "Refunds" not in probe.topics(theirs.address)
     assert probe.groups(theirs.address)["billing"]["retryMaxTimes"] == 5
-
-
-def test_the_scenarios_of_the_tools_pass_against_apache_5(kind, tmp_path):
-    if kind != Apache():
-        pytest.skip("`make interop-apache` tries the scenarios on Apache")
-    if hindrance := own_network.hindrance():
-        pytest.skip(f"Apache 5 needs a network namespace: {hindrance}")
-    options = "--servers=apache-5", f"--basetemp={tmp_path / 'run'}", "-p", "no:cacheprovider"
-    command = own_network.python_command("-m", "pytest", "interop/tools_5", *options)
-    root = Path(__file__).parents[1]
-    ran = subprocess.run(command, cwd=root, capture_output=True, text=True, timeout=600)
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert "passed" in ran.stdout.splitlines()[-1]

@@ -7,7 +7,6 @@ import fcntl
 import os
 import socket
 import struct
-import subprocess
 import sys
 
 _UNSHARE = ("unshare", "--net", *["--map-root-user"] * bool(os.geteuid()))
@@ -17,14 +16,6 @@ _UP = 1
 
 def is_here() -> bool:
     return [name for _, name in socket.if_nameindex()] == ["lo"]
-
-
-def hindrance() -> str | None:
-    """Why this machine cannot make one, if it cannot."""
-    try:
-        return subprocess.run([*_UNSHARE, "true"], capture_output=True, text=True).stderr or None
-    except OSError as error:
-        return str(error)
 
 
 def python_command(*arguments: str) -> list[str]:
