@@ -4,6 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Final
 
+from msgspec.structs import replace
+
 from txrocket._errors import Refusal
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.kv import ORDER_NAMESPACE, KvStore
@@ -11,7 +13,7 @@ from txrocket.namesrv.table import RouteTable
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import QueueData, TopicList
+from txrocket.wire.bodies import MissingBroker, QueueData, TopicList
 from txrocket.wire.codes import ResponseCode, TopicFlag
 from txrocket.wire.errors import quoted
 from txrocket.wire.forwarding import MASTER_EPOCHS
@@ -33,8 +35,14 @@ class RoutePolicy:
 
 class Directory:
     def __init__(
-        self, config: NameServerConfig, table: RouteTable, kv: KvStore, policy: RoutePolicy
+        self,
+        config: NameServerConfig,
+        table: RouteTable,
+        kv: KvStore,
+        policy: RoutePolicy,
+        missing: Callable[[], list[MissingBroker]],
     ) -> None:
+        self._missing = missing
         self._config = config
         self._table = table
         self._kv = kv
@@ -83,8 +91,11 @@ class Directory:
             reply.fields[MASTER_EPOCHS] = fastjson.encode(epochs).decode()
         return reply
 
-    def _cluster_info(self, _: requests.GetClusterInfo, call: Call) -> Command:
-        return response(fastjson.encode_bare(self._table.cluster_info(self._shown(call))))
+    def _cluster_info(self, request: requests.GetClusterInfo, call: Call) -> Command:
+        info = self._table.cluster_info(shown := self._shown(call))
+        if request.with_missing:
+            info.missing_brokers = [replace(b, address=shown(b.address)) for b in self._missing()]
+        return response(fastjson.encode_bare(info))
 
     def _delete_topic(self, request: requests.DeleteRoute, _: Call) -> Command:
         self._table.delete_topic(request.topic, request.cluster_name)

@@ -9,9 +9,10 @@ from txrocket.namesrv.kv import ORDER_NAMESPACE, KvStore
 from txrocket.namesrv.table import LiveBroker, RouteTable
 from txrocket.remoting.connection import Connection
 from txrocket.remoting.dispatch import Call, Handlers
-from txrocket.runtime.timing import Repeater
+from txrocket.runtime.timing import Repeater, now_ms
 from txrocket.wire import fastjson, requests
-from txrocket.wire.bodies import DataVersion
+from txrocket.wire.absences import Absences
+from txrocket.wire.bodies import DataVersion, MissingBroker
 from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.frames import Command, response
 from txrocket.wire.hashing import masked_crc
@@ -27,6 +28,7 @@ MAX_BROKERS: Final = 10_000
 
 class Registry:
     def __init__(self, clock: IReactorTime, table: RouteTable, kv: KvStore) -> None:
+        self._absences = Absences()
         self._clock = clock
         self._table = table
         self._kv = kv
@@ -37,6 +39,7 @@ class Registry:
         handlers.add(requests.RegisterBroker, self._register)
         handlers.add(requests.UnregisterBroker, self._unregister)
         handlers.add(requests.QueryDataVersion, self._query_version)
+        handlers.add(requests.ForgetBroker, self._forget)
         handlers.on_disconnect(self._disconnected)
 
     def _register(self, request: requests.RegisterBroker, call: Call) -> Command:
@@ -63,6 +66,7 @@ class Registry:
             if len(table.brokers) >= MAX_BROKERS:
                 raise BadRequest(f"a name server lists at most {MAX_BROKERS} brokers")
             _log.info("{broker} registered", broker=_describe(broker))
+            self._absences.note_arrival(broker.name, broker.broker_id, broker.address)
         was_rival = previous is not None and table.is_rival(previous)
         table.register(broker, registration.table)
         self._connections[broker.address] = call.connection
@@ -98,6 +102,12 @@ class Registry:
         self._remove(request.broker_addr, "it has stopped")
         return response()
 
+    def missing(self) -> list[MissingBroker]:
+        return self._absences.listed(now_ms(self._clock))
+
+    def _forget(self, request: requests.ForgetBroker, _: Call) -> Command:
+        return response(forgottenCount=self._absences.forget(request.broker_name))
+
     def _query_version(self, request: requests.QueryDataVersion, call: Call) -> Command:
         version = fastjson.decode(call.command.body, DataVersion)
         broker = self._table.brokers.get(request.broker_addr)
@@ -124,6 +134,9 @@ class Registry:
         self._connections.pop(address, None)
         if broker := self._table.brokers.get(address):
             incumbent = self._table.master(broker.name)
+            if not self._table.is_rival(broker):
+                identity = broker.cluster, broker.name, broker.broker_id, address
+                self._absences.note_departure(MissingBroker(*identity, now_ms(self._clock)))
             self._table.remove(broker)
             _log.info("{broker} removed: {reason}", broker=_describe(broker), reason=reason)
             self._note_succession(broker.name, incumbent)

@@ -54,7 +54,9 @@ class NameServer:
         self._monitor: Monitor | None = None
         self._kv = KvStore(self._machine, config.kv_path)
         self.registry = Registry(self._machine.clock, table, self._kv)
-        self.directory = Directory(config, table, self._kv, policy or RoutePolicy())
+        self.directory = Directory(
+            config, table, self._kv, policy or RoutePolicy(), self.registry.missing
+        )
         self.handlers = Handlers()
         for part in (self._kv, self.registry, self.directory):
             part.serve(self.handlers)

@@ -63,3 +63,9 @@ def log_offset_of_id(message_id: str) -> int | None:
     """None unless it has the form of an offset message id."""
     is_id = re.fullmatch("[0-9A-Fa-f]{32}|[0-9A-Fa-f]{56}", message_id)
     return int(message_id[-16:], 16) if is_id else None
+
+
+def spellings(id_or_key: str) -> list[str]:
+    """Ids are stored in upper case, and may be typed in either."""
+    may_be_id = len(id_or_key) >= 32 and not id_or_key.strip("0123456789abcdefABCDEF")
+    return list(dict.fromkeys([id_or_key, id_or_key.upper() if may_be_id else id_or_key]))

@@ -86,11 +86,21 @@ class Route(Body, omit_defaults=True):
     grpc_addrs: dict[str, list[str]] = {}
 
 
+class MissingBroker(Body, omit_defaults=True):
+    cluster: str
+    name: str
+    id: int
+    address: str
+    since_ms: int
+    is_forgotten: bool = False  # as an operator has said that it is retired
+
+
 class ClusterInfo(Body, omit_defaults=True):
     broker_addr_table: dict[str, BrokerData]
     cluster_addr_table: dict[str, list[str]]
     # txrocket's own field: by broker name, the addresses of live masters that are not routed to.
     rival_masters: dict[str, list[str]] = {}
+    missing_brokers: list[MissingBroker] = []  # also our own, and only if asked for
 
 
 class TopicList(Body, omit_defaults=True):

@@ -138,6 +138,14 @@ class GetRoute(Request):
 
 class GetClusterInfo(Request):
     code = 106
+    with_missing: bool | None = None  # txrocket's own field
+
+
+class ForgetBroker(Request):
+    """txrocket's own: stop listing the brokers of a name as missing."""
+
+    code = 9015
+    broker_name: str
 
 
 class WipeWritePerm(Request):
@@ -288,6 +296,9 @@ class ListTimers(Request):
     topic: str | None = None
     offset: Annotated[int, msgspec.Meta(ge=0)] = 0
     max_num: Count = 32
+    # With this they come in order of due time, from that time and `offset` on.
+    due_from_ms: Int64 | None = None
+    key: str | None = None  # or an id; only in that order
 
 
 class CancelTimer(Request):
@@ -318,6 +329,7 @@ class QueryByKey(Request):
     is_unique_key: bool = field(name="_UNIQUE_KEY_QUERY", default=False)
     index_type: str | None = None  # from 5.x, as is the next: K for keys, or U for unique keys
     last_key: str | None = None
+    before: Int64 | None = None  # txrocket's own field: only those below this log offset
 
     def __post_init__(self) -> None:
         refuse_if(self.index_type not in (None, "", "K", "U"), "indexType", "an index of tags")
