@@ -350,12 +350,23 @@ class Lookup:
         return low
 
     async def by_key(
-        self, topic: str, key: str, times_ms: range, max_count: int, max_bytes: int
+        self,
+        topic: str,
+        key: str,
+        times_ms: range,
+        max_count: int,
+        max_bytes: int,
+        before: int | None = None,
     ) -> list[memoryview]:
-        """The newest records that have exactly this key and were stored in `times_ms`."""
+        """The newest records that have exactly this key and were stored in `times_ms`.
+
+        With `before`, only those below that log offset.
+        """
         found: dict[int, memoryview] = {}
         async for log_offset in self._index.candidates(topic, key, times_ms.start, times_ms.stop):
-            if log_offset in found or (data := await self.at_log_offset(log_offset)) is None:
+            if log_offset in found or (before is not None and log_offset >= before):
+                continue
+            if (data := await self.at_log_offset(log_offset)) is None:
                 continue
             record = loops.decode_record(data)
             is_match = record.topic == topic and key in lookup_keys(record.properties)

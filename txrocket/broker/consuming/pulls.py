@@ -26,7 +26,7 @@ from txrocket.store.lookup import Lookup, Selection, Slice
 from txrocket.wire.bodies import GroupConfig
 from txrocket.wire.codes import ResponseCode
 from txrocket.wire.errors import BadRequest, quoted
-from txrocket.wire.names import RETRY_PREFIX
+from txrocket.wire.names import RETRY_PREFIX, TOOLS_GROUP
 from txrocket.wire.records import log_offset_of
 
 _log = Logger()
@@ -114,7 +114,8 @@ class Pulls:
         return self._conclude(pull, result)
 
     def _conclude(self, pull: Pull, result: PullResult) -> PullResult:
-        if pull.group in self._groups.by_name:  # a slave serves any number of others
+        # A slave serves any number of unknown groups, and a tool's look is no delivery.
+        if pull.group in self._groups.by_name and pull.group != TOOLS_GROUP:
             self._statistics.note_pull(pull.topic, pull.group, result.count, len(result.records))
         if result.code == _MOVED:
             self.warnings.warn(

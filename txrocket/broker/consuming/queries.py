@@ -80,6 +80,7 @@ class Queries:
         times_ms: range,
         max_count: int | None,
         max_bytes: int,
+        before: int | None,
     ) -> list[memoryview]:
         """The newest that have it. Without `max_count` it is a unique key, with its own limit."""
         session.require_topic(topic, SUB)
@@ -89,7 +90,7 @@ class Queries:
         count = config.unique_query_count if max_count is None else max_count
         count = max(min(count, config.max_query_count), 1)
         async with session.channel.allowance.reading(max_bytes):
-            found = await self._lookup.by_key(topic, key, times_ms, count, max_bytes)
+            found = await self._lookup.by_key(topic, key, times_ms, count, max_bytes, before)
         if found:
             return found
         raise Refusal(

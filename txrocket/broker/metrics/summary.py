@@ -71,7 +71,8 @@ class Summary:
         for queue in list(self._lookup.queues()):
             if topic := topics.get(queue.key[0]):
                 topic.end += queue.visible_end
-                topic.held += queue.visible_end - queue.start
+                if queue.key[1] < max(topic.read_queues, topic.write_queues):  # else it is hidden
+                    topic.held += queue.visible_end - queue.start
             await pacer.spend()
         return topics
 

@@ -101,6 +101,10 @@ class TimerBlocks:
             heapq.heappop(self._heap)
         return self._heap[0] if self._heap else None
 
+    def blocks_by_time(self) -> list[tuple[int, int]]:
+        """Each block, after a time before which none of its timers is due."""
+        return sorted((self._earliest.get(block, 0), block) for block in self.masks)
+
     def offsets(self, start: int = 0) -> Iterator[int]:
         """In order. Timers may come and go while this is being read."""
         for block in sorted(block for block in self.masks if block >= start // BLOCK_SIZE):

@@ -20,6 +20,7 @@ from txrocket.broker.scheduling.snapshots import (
 )
 from txrocket.broker.scheduling.timer_blocks import BLOCK_SIZE, TimerBlocks
 from txrocket.broker.term_log import TermLog
+from txrocket.runtime.slices import Pacer
 from txrocket.runtime.timing import now_ms
 from txrocket.store.derived.queues import ConsumeQueue
 from txrocket.store.writer import Commit
@@ -136,6 +137,22 @@ class Timers(SavedState[TimersSnapshot]):
         return [
             (self._due_ms(entry), first + n) for n, entry in enumerate(entries) if bits >> n & 1
         ]
+
+    async def soonest(self, start: tuple[int, int], count: int) -> list[tuple[int, int]]:
+        """The due time, as it is stored, and the offset of the first timers from `start` on."""
+        queue, found = self._lookup.queue(*TIMER_MESSAGES), list[tuple[int, int]]()
+        pacer = Pacer(self._clock, _BLOCKS_A_STEP)
+        for earliest_ms, block in self.pending.blocks_by_time():
+            if queue is None or (len(found) == count and earliest_ms > found[-1][0]):
+                break
+            first = max(block * BLOCK_SIZE, queue.start)
+            wanted = max((block + 1) * BLOCK_SIZE - first, 0)
+            entries = enumerate(await self._lookup.entries(queue, first, wanted), first)
+            timers = ((due_ms, offset) for offset, (_, _, due_ms) in entries)
+            found += [timer for timer in timers if timer >= start and timer[1] in self.pending]
+            found = sorted(found)[:count]
+            await pacer.spend()
+        return found
 
     async def _read(
         self, queue: ConsumeQueue, offsets: Iterator[int]

@@ -60,6 +60,7 @@ class QueryRequests:
             range(request.begin_timestamp, request.end_timestamp + 1),
             None if request.is_unique_key else request.max_num,
             MAX_FRAME_BYTES // 2,
+            request.before,
         )
         last_ms, last_offset = self._lookup.last_indexed
         return response(

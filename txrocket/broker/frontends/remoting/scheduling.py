@@ -77,9 +77,20 @@ class SchedulingRequests:
         self, request: requests.ListTimers, session: ClientSession, _: Command
     ) -> Command:
         timers = self._term().writes().timer_admin
-        page = await timers.page(session, request.topic, request.offset, request.max_num)
+        topic, count, next_due_ms = request.topic, request.max_num, None
+        if request.due_from_ms is None:
+            page = await timers.page(session, topic, request.offset, count)
+        else:
+            start = request.due_from_ms, request.offset
+            page, next_due_ms = await timers.page_by_due_time(
+                session, topic, request.key, start, count
+            )
         return response(
-            b"".join(page.records), nextOffset=page.next_offset, pendingCount=page.pending_count
+            b"".join(page.records),
+            nextOffset=page.next_offset,
+            nextDueMs=next_due_ms,
+            pendingCount=page.pending_count,
+            byDueTime=request.due_from_ms is not None or None,
         )
 
     async def _cancel(self, session: ClientSession, topic: str, message_id: str) -> Command:
