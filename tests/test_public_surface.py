@@ -15,7 +15,7 @@ from txrocket.broker.config import BrokerConfig
 from txrocket.broker.tap import Options as BrokerOptions
 from txrocket.cli import main
 from txrocket.console.metrics import GAUGES
-from txrocket.console.site import ROUTES
+from txrocket.console.routes import ROUTES
 from txrocket.namesrv.config import NameServerConfig
 from txrocket.namesrv.tap import Options as NameServerOptions
 from txrocket.testing._control import Control

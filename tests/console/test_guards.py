@@ -1,6 +1,8 @@
 """Who may look, who may change, and what bad requests get."""
 
 import base64
+import os
+import re
 import socket
 import subprocess
 import sys
@@ -9,8 +11,9 @@ import pytest
 
 from tests.support.console import fetch, running_console, token_of
 from tests.support.live import PATIENCE_S, TXROCKET, LiveBroker
+from tests.support.processes import ask_to_stop, start
 from txrocket import Message
-from txrocket.console.site import ROUTES
+from txrocket.console.routes import ROUTES
 
 CHANGES = [route.split()[1].replace("*", "Orders") for route in ROUTES if route.startswith("POST")]
 
@@ -82,12 +85,36 @@ def test_bad_requests_get_a_status_and_a_reason(console, producer):
         ("/topics", {"name": "a b"}, 400, "not a topic name"),
         ("/topics/Orders/delete", {"confirmation": "orders"}, 400, "nothing was deleted"),
         ("/topics/Orders/send", {"body": "x", "properties": "DELAY=3"}, 400, "own"),
-        ("/topics/Orders/send", {"body": "x" * 70_000}, 413, "at most"),
-        ("/dead-letters/billing/resend", {"id": "7F"}, 400, "no such dead letter"),
+        ("/topics/Orders/send", {"body": "x" * 300_000}, 400, "256 KiB"),
+        ("/dead-letters/billing/resend", {"id": "7F"}, 400, "no group"),
         ("/waiting", {"topic": "Orders", "id": "7F"}, 400, "meanwhile"),
     ]:
         answer = fetch(console + path, form and form | {"token": token})
         assert (answer.status, said in answer.text) == (status, True), (path, answer.text)
+
+
+def test_a_form_beyond_the_limit_is_refused_before_it_is_read(console):
+    head = b"POST /topics HTTP/1.1\r\nHost: localhost\r\nContent-Length: 3000000\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", int(console.rpartition(":")[2]))) as connection:
+        connection.sendall(head)
+        answer = connection.makefile("rb").read()
+    assert (b" 413 " in answer, b"at most 2 MiB, so nothing was done" in answer) == (True, True)
+
+
+def test_an_empty_password_is_warned_of(rocketmq):
+    environment = os.environ | {"TXROCKET_CONSOLE_PASSWORD": ""}
+    with start("console", "--port", "0", env=environment) as process:
+        process.stdout.readline()
+        ask_to_stop(process)
+        assert "TXROCKET_CONSOLE_PASSWORD is empty, so anyone" in process.stderr.read()
+
+
+def test_a_link_can_neither_lead_away_nor_put_words_on_a_page(console, visitor, wire):
+    form = {"token": token_of(console), "body": "x"}
+    for back in ("//example.org/x", "https://example.org", "/\\example.org", "\r\nSet-Cookie: a"):
+        location = fetch(f"{console}/topics/Orders/send", form | {"back": back}).headers["Location"]
+        assert re.fullmatch(r"/[\w%.][\w%./-]*\?done=[\w-]+", location)
+    assert "mischief" not in visitor.get("/topics?done=mischief").words
 
 
 def test_up_serves_a_console_and_does_without_if_the_port_is_busy(tmp_path):

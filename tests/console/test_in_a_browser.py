@@ -1,12 +1,12 @@
 """The console in headless Chromium."""
 
 import json
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.console import chromium, page_of
+from tests.support.console import chromium, page_of, running_console
 from tests.support.live import LiveClient
 from txrocket import Message, blocking
 
@@ -47,7 +47,7 @@ def test_a_topic_is_created_sent_to_searched_changed_and_deleted(page, rocketmq)
     page.get_by_label("Name", exact=True).fill("Orders")
     page.get_by_label("Queues on each broker").fill("2")
     press(page, "Create")
-    main(page).to_contain_text("The topic has been created")
+    main(page).to_contain_text("Created Orders on broker-a.")
 
     unfold(page, "Send a message")
     page.get_by_label("Body").fill('{"total":12345678901234567890,\n"é":[]}')
@@ -99,20 +99,21 @@ def test_a_group_is_moved_after_a_preview(page, rocketmq, running, producer):
     expect(page.locator("main li")).to_have_text(["replay 7 messages", "skip 0 messages"])
     assert rocketmq.lag("billing") == 0
     press(page, "Move the group")
-    main(page).to_contain_text("The group has been moved")
+    main(page).to_contain_text("Moved billing, which replays 7 messages and skips 0.")
     assert rocketmq.lag("billing") == 7
 
 
-@pytest.mark.parametrize("button", ["Resend", "Resend all 1"])
-def test_a_dead_letter_is_exported_and_resent(page, rocketmq, kill_one, button):
+@pytest.mark.parametrize("buttons", [["Resend"], ["Resend all 1", "Resend 1"]])
+def test_a_dead_letter_is_exported_and_resent(page, rocketmq, kill_one, buttons):
     kill_one()
     page.goto("/dead-letters")
     page.get_by_role("link", name="billing").click()
     with page.expect_download() as download:
         page.get_by_role("link", name="Export").click()
     assert json.loads(download.value.path().read_text())["body"] == "poison"
-    press(page, button)
-    main(page).to_contain_text("Resent to this group alone")
+    for button in buttons:
+        press(page, button)
+    main(page).to_contain_text("Resent 1 dead letter to group billing.")
     assert [each.body for each in rocketmq.messages("%RETRY%billing")] == [b"poison"]
 
 
@@ -123,7 +124,9 @@ def test_what_waits_is_listed_and_a_timer_is_cancelled(page, rocketmq, running):
     with producer.transaction(Message("Orders", "undecided")):
         page.goto("/waiting")
     expect(page.locator("main code")).to_have_text(["timed", "delayed", "undecided"])
-    press(page, "Cancel")
+    page.get_by_role("link", name="Cancel").click()
+    press(page, "Cancel the message")
+    main(page).to_contain_text("Cancelled 1 message for Orders.")
     expect(page.locator("main code")).to_have_text(["delayed"])
     rocketmq.advance(hours=3)
     assert {each.body for each in rocketmq.messages("Orders")} == {b"delayed", b"undecided"}
@@ -139,6 +142,7 @@ def test_traces_join_the_timeline(page, rocketmq):
     page.goto(f"/message?id={sent.message_id}")
     for step in ("sent by group shop", "is at offset 0", "was handled in group billing"):
         expect(page.locator(".timeline")).to_contain_text(step)
+    expect(page.locator("tr", has_text="billing").locator(".badge.good")).to_have_text("consumed")
 
 
 def test_markup_in_every_field_stays_text(page, rocketmq, running, kill_one):
@@ -173,7 +177,9 @@ def test_a_broker_that_goes_away_is_reported_on_an_open_page(page, rocketmq):
         expect(page.get_by_role("alert")).to_contain_text("broker-a")
     expect(page.get_by_role("alert")).to_have_count(0)
     with rocketmq.faults.namesrv_down():
-        expect(page.get_by_role("alert")).to_contain_text("out of date. No name server answers")
+        expect(page.get_by_role("alert")).to_contain_text(
+            "out of date. Cause: no name server answers"
+        )
 
 
 def test_the_keyboard_alone_pages_on_a_narrow_dark_screen(browser, console, running):
@@ -191,3 +197,113 @@ def test_the_keyboard_alone_pages_on_a_narrow_dark_screen(browser, console, runn
                 page.keyboard.press("Tab")
         page.keyboard.press("Enter")
         expect(page.locator("tbody a")).to_have_text(["A-topic-with-a-long-name-50"])
+
+
+def double_click(page, name):
+    """The second click comes once the next page is there, as on a fast connection."""
+    box = page.get_by_role("button", name=name, exact=True).first.bounding_box()
+    page.mouse.move(box["x"] + 5, box["y"] + 5)
+    with page.expect_navigation():
+        page.mouse.down()
+        page.mouse.up()
+    page.wait_for_load_state()
+    if page.get_by_role("button", name=name, exact=True).count():
+        page.get_by_role("button", name=name, exact=True).first.hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+
+
+def test_a_double_click_does_one_thing(page, rocketmq, kill_many):
+    kill_many(300)
+    page.goto("/dead-letters/billing")
+    double_click(page, "Resend")
+    press(page, "Resend all 299")
+    page.get_by_role("button", name="Resend 299").dblclick()
+    main(page).to_contain_text("Resent 299 dead letters")
+    assert sorted(int(each.body) for each in rocketmq.messages("%RETRY%billing")) == [*range(300)]
+
+    page.goto("/topics/Orders/tail")
+    unfold(page, "Send a message")
+    page.get_by_label("Body").fill("once")
+    page.get_by_role("button", name="Send", exact=True).dblclick()
+    main(page).to_contain_text("Sent 1 message")
+    assert [each.body for each in rocketmq.messages("Orders")].count(b"once") == 1
+
+
+def test_a_live_page_goes_on_after_a_click_and_says_when_it_is_paused(page, producer):
+    producer.send(Message("Orders", "first"))
+    page.goto("/topics/Orders/tail")
+    page.locator("#tail th").first.click()
+    producer.send(Message("Orders", "second"))
+    expect(page.locator("#tail code")).to_have_text(["second", "first"])
+    expect(page.locator("#liveness")).to_have_text("Live")
+    assert page.evaluate("document.activeElement.className") == "scroll"
+
+    page.locator("#tail code").first.select_text()
+    expect(page.locator("#liveness")).to_have_text("Paused while text is selected")
+    page.evaluate("getSelection().removeAllRanges()")
+    press(page, "Pause")
+    expect(page.locator("#liveness")).to_contain_text("Paused, ")
+    producer.send(Message("Orders", "third"))
+    press(page, "Resume")
+    expect(page.locator("#tail code")).to_have_count(3)
+
+
+def test_the_doctor_and_an_error_page_follow_the_name_server(browser, page, console, rocketmq):
+    page.goto("/")
+    main(page).to_contain_text("Nothing found")
+    with page_of(browser, console) as other:
+        with rocketmq.faults.namesrv_down():
+            expect(page.locator("#findings")).to_contain_text("name server down")
+            expect(page.locator("#liveness")).to_contain_text("Out of date")
+            assert other.goto("/findings").status == 200
+            assert other.goto("/topics").status == 503
+        main(other).to_contain_text("There are no topics yet")
+    main(page).to_contain_text("Nothing found")
+
+
+def test_a_failed_form_stays_live_and_a_large_body_is_sent_or_stopped(page, rocketmq, wire):
+    page.goto("/topics/Orders/tail")
+    unfold(page, "Send a message")
+    page.get_by_label("Body").fill(body := "\n" + "张" * 22_000)
+    page.get_by_label("Properties").fill("no sign")
+    press(page, "Send")
+    expect(page.get_by_label("Properties")).to_be_focused()
+    expect(page.get_by_label("Body")).to_have_value(body)
+    wire.send(b"meanwhile")
+    expect(page.locator("#tail code")).to_have_text(["meanwhile"])
+    page.get_by_label("Properties").fill("")
+    press(page, "Send")
+    main(page).to_contain_text("Sent 1 message")
+    assert body.encode() in [each.body for each in rocketmq.messages("Orders")]
+    unfold(page, "Send a message")
+    page.get_by_label("Body").fill("张" * 90_000)
+    assert "256 KiB" in page.get_by_label("Body").evaluate("area => area.validationMessage")
+
+
+def test_long_keys_and_lines_leave_the_body_in_view(page, producer):
+    body = json.dumps({"name": "张三 😀", "path": "C:\\u5f20", "long": "x" * 3000})
+    sent = producer.send(Message("Orders", body, keys=[letter * 90 for letter in "abc"]))
+    page.goto("/topics/Orders/tail")
+    expect(page.locator("#tail code")).to_contain_text("张三 😀")
+    assert page.locator("#tail .scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+    page.goto(f"/message?id={sent.message_id}")
+    assert json.loads(page.inner_text("pre")) == json.loads(body)
+    assert "张三 😀" in page.inner_text("pre")
+    assert page.locator("pre").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+
+
+def test_times_are_shown_and_typed_in_one_named_zone(browser, rocketmq, producer):
+    sent = producer.send(Message("Orders", "x"))
+    stored_at = rocketmq.messages("Orders")[0].stored_at.astimezone(timezone(timedelta(hours=8)))
+    with (
+        running_console(rocketmq.namesrv, TZ="<+08>-8") as console,
+        page_of(browser, console, timezone_id="America/Los_Angeles") as page,
+    ):
+        page.goto(f"/message?id={sent.message_id}")
+        expect(page.locator("footer")).to_contain_text("UTC+08:00")
+        expect(page.locator("dd time").last).to_have_text(shown := f"{stored_at:%F %T}")
+        page.goto("/messages?topic=Orders")
+        page.get_by_label("From (UTC+08:00)").fill(shown)
+        press(page, "Search")
+        expect(page.locator("tbody time")).to_have_text([shown])

@@ -112,7 +112,7 @@ def test_a_replay_into_its_own_topic_ends_and_keeps_to_its_rate(rocketmq, produc
     assert len(values("export Orders")) == 12
 
 
-def test_a_replay_by_key_that_could_be_incomplete_is_refused(rocketmq, producer):
+def test_a_replay_by_key_goes_beyond_what_a_broker_lists_at_once(rocketmq, producer):
     producer.send_batch([Message("Orders", "x", keys="hot")] * 70)
-    assert "span of time" in complaint("replay Orders --key hot --yes")
+    assert value("replay Orders --key hot --yes") == {"replayed": 70}
     assert "nothing was sent" in complaint("replay Orders --key cold --yes")

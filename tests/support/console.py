@@ -1,5 +1,6 @@
 """`txrocket console` as a process, plain requests to it, and a headless Chromium."""
 
+import html
 import http.client
 import os
 import re
@@ -27,10 +28,12 @@ CHROMIUM_FLAGS = [
 
 
 @contextmanager
-def running_console(namesrv, *options, password=""):
+def running_console(namesrv, *options, password=None, **variables):
     """Gives its URL."""
     arguments = ["console", "-n", namesrv, "--port", "0", *options]
-    environment = os.environ | {"TXROCKET_CONSOLE_PASSWORD": password}
+    environment = os.environ | variables
+    if password is not None:
+        environment["TXROCKET_CONSOLE_PASSWORD"] = password
     with tempfile.TemporaryFile("w+") as log:
         with start(*arguments, env=environment, stderr=log) as process:
             try:
@@ -45,6 +48,51 @@ class Answer(NamedTuple):
     status: int
     headers: dict
     text: str
+
+    @property
+    def words(self):
+        """What a reader sees of the page's content."""
+        main = self.text.partition("<main")[2].partition(">")[2].partition("</main>")[0]
+        spaced = re.sub(r"</(td|th|p|li|h1|h2|span)>", " ", main)
+        return " ".join(html.unescape(re.sub("<[^>]+>", "", spaced)).split())
+
+    def rows(self, within=""):
+        """The words of each row of the tables that follow `within`."""
+        rows = re.findall(r"<tr>(<td.*?)</tr>", self.text[self.text.index(within) :], re.DOTALL)
+        return [Answer(200, {}, f"<main>{row}").words for row in rows]
+
+    def link(self, text):
+        found = re.search(rf'<a href="([^"]+)"[^>]*>{re.escape(text)}', self.text)
+        return found and html.unescape(found[1])
+
+    def form(self, button, number=0):
+        """The action of the form with that button, and the values that it has filled in."""
+        forms = re.findall(r'<form action="([^"]+)"(.*?)</form>', self.text, re.DOTALL)
+        action, inside = [each for each in forms if f">{button}</button>" in each[1]][number]
+        values = re.findall(r'name="([^"]+)" value="([^"]*)"', inside)
+        return html.unescape(action), {name: html.unescape(value) for name, value in values}
+
+
+class Visitor:
+    """Uses the console as a browser without JavaScript does."""
+
+    def __init__(self, console):
+        self.console = console
+
+    def get(self, path):
+        return self._followed(fetch(self.console + path))
+
+    def post(self, action, values):
+        return self._followed(fetch(self.console + action, values))
+
+    def press(self, page, button, **typed):
+        action, values = page.form(button)
+        if "token" in values:
+            return self.post(action, values | typed)
+        return self.get(f"{action}?{urlencode(values | typed)}")
+
+    def _followed(self, answer):
+        return self.get(answer.headers["Location"]) if answer.status == 303 else answer
 
 
 def fetch(url, form=None, **headers):

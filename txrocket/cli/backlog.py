@@ -6,6 +6,7 @@ from txrocket._errors import RocketError
 from txrocket.cli import options
 from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.display.text import counted
+from txrocket.ops import changes
 from txrocket.ops.backlog import Spread
 
 _group = click.option("--group", required=True, help="The group that is behind.")
@@ -60,5 +61,5 @@ def finish(invocation: Invocation, topic: str, group: str, yes: bool) -> None:
     if left := invocation.wait(job.left_to_drain):
         raise RocketError(f"{left:,} messages of {job.topic} have not been consumed yet")
     invocation.confirm(f"Delete the drained topic {job.topic}?", yes)
-    invocation.wait(invocation.operator.delete_topic, job.topic)
+    invocation.wait(changes.delete_topic, invocation.operator, job.topic)
     invocation.output.result({"deleted": job.topic}, f"Deleted {job.topic}.")

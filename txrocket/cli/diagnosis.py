@@ -5,11 +5,11 @@ import time
 
 import click
 
-from txrocket.cli.invocation import Invocation, on_cluster
+from txrocket.cli.invocation import Invocation, on_cluster, without_roll_call
 from txrocket.cli.output import table_lines
 from txrocket.display.text import counted
+from txrocket.ops import changes, overview, search
 from txrocket.ops import explain as explaining
-from txrocket.ops import overview
 from txrocket.ops.bench import Bench
 from txrocket.ops.doctor import diagnose
 from txrocket.ops.lag import LagWatch
@@ -17,10 +17,18 @@ from txrocket.ops.survey import take_survey
 
 
 @click.command()
-@on_cluster
-def cluster(invocation: Invocation) -> int:
+@click.option("--forget", metavar="NAME", help="Stop counting this retired broker as missing.")
+@without_roll_call
+def cluster(invocation: Invocation, forget: str | None) -> int:
     """List the brokers, with their rates and disks."""
-    rows = [facts.row for facts in invocation.wait(overview.brokers, invocation.operator)]
+    operator = invocation.operator
+    if forget:
+        invocation.wait(operator.call_roll).require_name_server()
+        invocation.wait(changes.forget_broker, operator, forget)
+        invocation.output.result({"forgotten": forget}, f"Forgot {forget}.")
+        return 0
+    rows = [facts.row for facts in invocation.wait(overview.brokers, operator)]
+    invocation.warn(operator.coverage.name_server_warnings())
     invocation.output.table(rows, "No broker is registered.")
     return 1 if not rows or any(row.error or row.rival_masters for row in rows) else 0
 
@@ -51,11 +59,13 @@ def lag(
     invocation.wait(watcher.sample)
     while True:
         time.sleep(interval)
+        invocation.call_roll()
         invocation.wait(watcher.sample)
         rows = [row for row in invocation.wait(watcher.rows) if row.queue_id is None or not totals]
         if watch and sys.stdout.isatty() and not invocation.output.as_json:
             click.clear()
-        invocation.output.table(rows, "No group has committed an offset.")
+            invocation.warn(invocation.operator.coverage.warnings())
+        invocation.output.table(rows, invocation.as_far_as_seen("No group has committed an offset"))
         if not watch:
             return
 
@@ -66,27 +76,33 @@ def lag(
 @on_cluster
 def explain(invocation: Invocation, id_or_key: str, topic: str | None) -> int:
     """Tell what became of a message, in each group."""
-    found = invocation.wait(explaining.find_copies, invocation.operator, id_or_key, topic)
+    found, is_cut_short = invocation.wait(search.find_copies, invocation.operator, id_or_key, topic)
     for copies in found:
         life = invocation.wait(explaining.explain, invocation.operator, copies)
         lines = [f"{life.message_id} of topic {life.topic}: {life.state}"]
         lines += (f"  {step.at.astimezone():%Y-%m-%d %H:%M:%S}  {step.what}" for step in life.steps)
         if life.groups:
-            lines += "", *table_lines(life.groups)
+            fates = [
+                {"group": f.group, "verdict": f.word, "retries": f.retries, "detail": f.detail}
+                for f in life.groups
+            ]
+            lines += "", *table_lines(fates)
         elif life.state == "in its topic":
-            lines += "", "No group reads this topic."
+            lines += "", invocation.as_far_as_seen("No group reads this topic")
         lines += "", *(f"Not known: {doubt}." for doubt in life.cannot_know)
         invocation.output.result(life, *lines)
+    if is_cut_short:
+        invocation.warn([f"{search.CUT_SHORT}."])
     if not found:
-        invocation.output.note(
-            "txrocket: no stored message has that id or key. It was never stored, has expired, "
-            "or is on a broker that is down"
+        missed = invocation.as_far_as_seen("no stored message has that id or key")
+        invocation.warn(
+            [f"{missed} It was never stored, has expired, or is on a broker that is down"]
         )
     return 0 if found else 1
 
 
 @click.command()
-@on_cluster
+@without_roll_call
 def doctor(invocation: Invocation) -> int:
     """Look for the usual causes of trouble. Exits with 1 if it finds any."""
     survey = invocation.wait(take_survey, invocation.operator)

@@ -8,9 +8,8 @@ from txrocket._errors import InvalidArgument
 from txrocket.cli import options
 from txrocket.cli.invocation import Invocation, on_cluster
 from txrocket.cli.output import table_lines
-from txrocket.display.text import counted
 from txrocket.ops import changes, overview
-from txrocket.wire.errors import quoted
+from txrocket.ops.reset import Reset, require_group
 
 _RETRIES = click.IntRange(0, 2**31 - 1)
 _FIFO_HELP = "Give its gRPC consumers each queue's messages in order."
@@ -22,19 +21,13 @@ def group() -> None:
     """List, show, create, change, move and delete consumer groups."""
 
 
-def _require(invocation: Invocation, name: str) -> None:
-    if name not in invocation.wait(invocation.operator.groups) and not invocation.wait(
-        invocation.operator.lag, name
-    ):
-        raise InvalidArgument(f"there is no group {quoted(name)}")
-
-
 @group.command("list")
 @on_cluster
 def list_(invocation: Invocation) -> None:
     """List the groups."""
     invocation.output.table(
-        invocation.wait(overview.groups, invocation.operator), "There are no groups."
+        invocation.wait(overview.groups, invocation.operator),
+        invocation.as_far_as_seen("There are no groups"),
     )
 
 
@@ -43,7 +36,7 @@ def list_(invocation: Invocation) -> None:
 @on_cluster
 def show(invocation: Invocation, name: str) -> None:
     """Show a group's members, subscriptions, offsets and settings."""
-    _require(invocation, name)
+    invocation.wait(require_group, invocation.operator, name)
     online = invocation.wait(invocation.operator.connections, name)
     subscriptions = online.subscription_table if online else {}
     sdks = {each.client_id: each.sdk for each in online.connection_set} if online else {}
@@ -118,15 +111,14 @@ def update(
 @on_cluster
 def reset(invocation: Invocation, name: str, topic: str, to: Any, yes: bool) -> None:
     """Move a group in a topic, whether or not its consumers are running."""
-    _require(invocation, name)
-    preview = invocation.wait(changes.preview_reset, invocation.operator, name, topic, to)
-    effect = f"replays {counted(preview.replayed, 'message')} and skips {preview.skipped:,}"
-    moved = {"replayed": preview.replayed, "skipped": preview.skipped}
-    if preview.in_flight:
-        moved["in_flight"] = preview.in_flight
-        effect += f", and takes back the {preview.in_flight:,} in flight"
-    invocation.confirm(f"This {effect}. Go on?", yes)
-    invocation.wait(invocation.operator.reset_offsets, name, topic, to)
+    move = Reset(invocation.operator, name, topic, to)
+    preview = invocation.wait(move.plan)
+    remark = "" if yes else invocation.wait(move.remark_on, preview)
+    invocation.confirm(" ".join(filter(None, [f"This {preview}.", remark, "Go on?"])), yes)
+    effect = invocation.wait(move.carry_out)
+    moved = dict(zip(("replayed", "skipped"), effect.counts, strict=True))
+    if effect.in_flight:
+        moved["in_flight"] = effect.in_flight
     invocation.output.result(moved, f"Moved {name}, which {effect}.")
 
 
@@ -136,9 +128,9 @@ def reset(invocation: Invocation, name: str, topic: str, to: Any, yes: bool) -> 
 @on_cluster
 def delete(invocation: Invocation, name: str, yes: bool) -> None:
     """Delete a group and its offsets. Its retry and dead-letter topics stay."""
-    _require(invocation, name)
+    invocation.wait(require_group, invocation.operator, name)
     if invocation.wait(invocation.operator.connections, name):
         raise InvalidArgument(f"group {name} has consumers online, which would bring it back")
     invocation.confirm(f"Delete group {name} and its offsets?", yes)
-    invocation.wait(invocation.operator.delete_group, name)
+    invocation.wait(changes.delete_group, invocation.operator, name)
     invocation.output.result({"deleted": name}, f"Deleted {name}.")

@@ -5,7 +5,7 @@ import logging
 import os
 import signal
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Any, Final, TypeVar
 
@@ -82,6 +82,26 @@ class Invocation(ExitStack):
         while (item := self.wait(anext, items, None)) is not None:
             yield item
 
+    def call_roll(self) -> None:
+        """Find the servers that answer, and warn of the others unless that was done before."""
+        before, coverage = self.operator.coverage, self.wait(self.operator.call_roll)
+        coverage.require_broker()
+        if coverage != before:
+            self.warn(coverage.warnings())
+
+    def warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.output.note(f"txrocket: {warning}")
+
+    @property
+    def status_of_whole(self) -> int:
+        """For a command whose result is wrong unless it covers every broker."""
+        return 1 if self.operator.coverage.unasked else 0
+
+    def as_far_as_seen(self, text: str) -> str:
+        """The sentence, with the brokers that it does not cover."""
+        return f"{text}{self.operator.coverage.caveat}."
+
     def confirm(self, question: str, is_given: bool) -> None:
         if is_given:
             return
@@ -118,6 +138,17 @@ def reaches_a_cluster(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def on_cluster(command: Callable[..., int | None]) -> Callable[..., None]:
+    """As `without_roll_call`, but it first warns of the servers that the command must leave out."""
+
+    @functools.wraps(command)
+    def run(invocation: Invocation, **given: Any) -> int | None:
+        invocation.call_roll()
+        return command(invocation, **given)
+
+    return without_roll_call(run)
+
+
+def without_roll_call(command: Callable[..., int | None]) -> Callable[..., None]:
     """Gives `command` a started `Invocation` first. What it returns is the exit status."""
 
     @functools.wraps(command)

@@ -14,11 +14,11 @@ from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Message, SendStatus, Sql
 from txrocket.cli import options
-from txrocket.cli.invocation import Invocation, on_cluster
+from txrocket.cli.invocation import Invocation, on_cluster, without_roll_call
 from txrocket.client.consuming.member import checked_expression
 from txrocket.display.message_json import as_json, shown_body
 from txrocket.filter.sql import SqlError, compile_sql
-from txrocket.ops.explain import find_messages
+from txrocket.ops import search
 from txrocket.wire.frames import MAX_FRAME_BYTES
 from txrocket.wire.names import TOOLS_GROUP
 
@@ -47,7 +47,7 @@ from txrocket.wire.names import TOOLS_GROUP
     help="Until a time, or for 90s, 2h and so on.",
 )
 @click.option("--order-key", help="Keep those with one such key in one queue.")
-@on_cluster
+@without_roll_call
 def send(
     invocation: Invocation,
     topic: str,
@@ -120,13 +120,14 @@ def tail(
         )
     except SqlError as error:
         raise click.BadParameter(str(error), param_hint="--sql") from None
-    invocation.wait(invocation.operator.queues, topic)  # which, unlike a consumer, creates no topic
+    # Unlike a consumer, the operator creates no topic, and knows which brokers are silent.
+    answering = {queue.broker for queue in invocation.wait(invocation.operator.queues, topic)}
     remaining = count or float("inf")
     # Broadcasting keeps its offsets to itself.
     with blocking.PullConsumer(
         invocation.namesrv, TOOLS_GROUP, broadcast=True, start_from=start, **invocation.options
     ) as reader:
-        reader.assign(reader.queues_of(topic), expression)
+        reader.assign([q for q in reader.queues_of(topic) if q.broker in answering], expression)
         while remaining:
             polled = sorted(
                 reader.poll(max_messages=int(min(remaining, 256))), key=ReceivedMessage._store_order
@@ -155,17 +156,19 @@ def message(
     count: int,
 ) -> int:
     """Show the messages with an id or a key, or those of a span of time."""
-    operator = invocation.operator
+    operator, times_ms = invocation.operator, search.span_ms(since, until)
     if id_or_key:
-        found = invocation.wait(find_messages, operator, id_or_key, topic, since, until)
-    elif topic and since:
-        found = invocation.wait(
-            partial(operator.messages_by_time, topic, since, until, limit=count)
+        found, is_cut_short = invocation.wait(
+            search.by_id_or_key, operator, id_or_key, topic, times_ms
         )
+        has_more = len(found) > count
+    elif topic and since:
+        listing = invocation.wait(search.by_time, operator, topic, times_ms, None, count)
+        found, is_cut_short, has_more = listing.messages, False, listing.next is not None
     else:
         raise click.UsageError("give an id or a key, or else --topic and --from")
     if not found:
-        invocation.output.note("txrocket: no such message is stored")
+        invocation.warn([f"no such message is stored{operator.coverage.caveat}"])
     elif len(found) == 1 and not invocation.output.as_json:
         fields = {name: value for name, value in as_json(found[0]).items() if "body" not in name}
         fields |= {
@@ -179,4 +182,8 @@ def message(
         )
     else:
         invocation.output.messages(found[:count])
+    if is_cut_short:
+        invocation.warn([f"{search.CUT_SHORT}; --until finds earlier ones."])
+    if has_more:
+        invocation.warn([f"These are the first {count:,}; --count shows more."])
     return 0 if found else 1

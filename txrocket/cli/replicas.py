@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import click
 
 from txrocket.cli import options
-from txrocket.cli.invocation import Invocation, on_cluster
+from txrocket.cli.invocation import Invocation, without_roll_call
 from txrocket.cli.output import table_lines
 from txrocket.ops.replica_sets import ReplicaSet, advice_without_master, read_sets
 from txrocket.ops.switchover import plan_switchover, switch_over
 
 
 @click.command()
-@on_cluster
+@without_roll_call
 def replicas(invocation: Invocation) -> int:
     """Show each replica set's epoch, master and members. Exits with 1 if one takes no sends."""
     sets = invocation.wait(read_sets, invocation.operator)
@@ -75,7 +75,7 @@ def _lines(found: ReplicaSet) -> Iterator[str]:
 @click.option("--to", metavar="ADDRESS", help="This member.  [default: the one with the most]")
 @click.option("--force", is_flag=True, help="If need be, elect a member that is not in sync.")
 @options.yes
-@on_cluster
+@without_roll_call
 def switchover(invocation: Invocation, name: str, to: str | None, force: bool, yes: bool) -> int:
     """Hand the master's role among the brokers called NAME to another of them."""
     plan = invocation.wait(plan_switchover, invocation.operator, name, to, force)

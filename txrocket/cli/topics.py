@@ -33,7 +33,7 @@ def topic() -> None:
 def list_(invocation: Invocation, with_system: bool) -> None:
     """List the topics."""
     rows = invocation.wait(overview.topics, invocation.operator, with_system)
-    invocation.output.table(rows, "There are no topics.")
+    invocation.output.table(rows, invocation.as_far_as_seen("There are no topics"))
 
 
 @topic.command()
@@ -97,23 +97,15 @@ def update(
     """Change a topic. What is not given stays as it is."""
     if not (queues or write_queues or permission or message_type):
         raise click.UsageError("give --queues, --write-queues, --permission or --message-type")
-    operator = invocation.operator
-    held = invocation.wait(changes.holders, operator, name, brokers or None)
-    if queues and any(its.read_queue_nums > queues for its in held.values()):
-        invocation.confirm(
-            f"Stop reading the queues of {name} from {queues} on, whatever they hold?", yes
-        )
-    invocation.wait(
-        changes.change_topic,
-        operator,
-        held,
-        queues,
-        write_queues or queues,
-        permission,
-        message_type,
+    change = changes.TopicChange(
+        invocation.operator, name, queues, write_queues or queues, permission, message_type
     )
+    if (hidden := invocation.wait(change.plan, brokers)) is not None:
+        held = f"which hold {counted(hidden, 'message')}"
+        invocation.confirm(f"Stop reading the queues of {name} from {queues} on, {held}?", yes)
+    reached = invocation.wait(change.carry_out)
     invocation.output.result(
-        {"updated": name, "brokers": sorted(held)}, f"Updated {name} on {', '.join(held)}."
+        {"updated": name, "brokers": reached}, f"Updated {name} on {', '.join(reached)}."
     )
 
 
@@ -123,7 +115,7 @@ def update(
 @on_cluster
 def delete(invocation: Invocation, name: str, yes: bool) -> None:
     """Delete a topic and its messages."""
-    count = sum(map(len, invocation.wait(invocation.operator.offsets, name).values()))
+    count = invocation.wait(changes.count_held, invocation.operator, name)
     invocation.confirm(f"Delete topic {name} and its {counted(count, 'message')}?", yes)
-    invocation.wait(invocation.operator.delete_topic, name)
+    invocation.wait(changes.delete_topic, invocation.operator, name)
     invocation.output.result({"deleted": name, "messages": count}, f"Deleted {name}.")

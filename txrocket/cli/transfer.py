@@ -41,7 +41,7 @@ def export(
     since: datetime | None,
     until: datetime | None,
     yes: bool,
-) -> None:
+) -> int:
     """Write a topic's messages to FILE, or standard output, as JSON Lines."""
     span, count = Span(invocation.operator, topic, since, until), 0
     total = invocation.wait(span.find)
@@ -54,8 +54,10 @@ def export(
             advance(len(page))
     if file != "-":
         invocation.output.result(
-            {"exported": count}, f"Exported {counted(count, 'message')} to {file}."
+            {"exported": count},
+            invocation.as_far_as_seen(f"Exported {counted(count, 'message')} to {file}"),
         )
+    return invocation.status_of_whole
 
 
 @contextmanager
@@ -148,7 +150,7 @@ def replay(
     keys: tuple[str, ...],
     rate: float | None,
     yes: bool,
-) -> None:
+) -> int:
     """Send again what a topic holds of a span of time, or under some keys."""
     if not (since or until or keys):
         raise click.UsageError("give --from, --until or --key")
@@ -159,7 +161,8 @@ def replay(
         found = invocation.wait(span.with_keys, keys)
         if missing := set(keys) - {key for m in found for key in (*m.keys, m.message_id)}:
             raise InvalidArgument(
-                f"no message of {topic} has the key {quoted(min(missing))}; nothing was sent"
+                f"no message of {topic} has the key {quoted(min(missing))}"
+                f"{operator.coverage.caveat}; nothing was sent"
             )
         total, pages = len(found), iter([found])
     else:
@@ -174,5 +177,6 @@ def replay(
             advance(len(page))
     invocation.output.result(
         {"replayed": forwarder.count},
-        f"Replayed {counted(forwarder.count, 'message')} to {target}.",
+        invocation.as_far_as_seen(f"Replayed {counted(forwarder.count, 'message')} to {target}"),
     )
+    return invocation.status_of_whole

@@ -12,6 +12,7 @@ from txrocket.display.message_json import as_json, shown_body
 from txrocket.display.text import counted
 from txrocket.ops import timers as timing
 from txrocket.ops.dead_letters import DeadLetters
+from txrocket.wire.addresses import spellings
 from txrocket.wire.errors import quoted
 
 _count = click.option("--count", type=click.IntRange(1), help="At most so many.")
@@ -27,7 +28,7 @@ def timers() -> None:
 @_count
 @on_cluster
 def list_timers(invocation: Invocation, topic: str | None, count: int | None) -> None:
-    """List them, each with when it is due."""
+    """List them as they were stored, each with when it is due."""
     pages = invocation.each(timing.pending(invocation.operator, topic))
     for due_at, message in islice(chain.from_iterable(pages), count):
         due = f"{due_at.astimezone():%Y-%m-%d %H:%M:%S}"
@@ -77,16 +78,22 @@ def list_dead(invocation: Invocation, group: str, with_resent: bool, count: int 
 def resend(invocation: Invocation, group: str, message_ids: tuple[str, ...], yes: bool) -> None:
     """Resend those named, or all that have not been resent. No other group gets them."""
     dead = DeadLetters(invocation.operator, group)
+    invocation.wait(dead.require_group)
     count = invocation.wait(dead.find, bool(message_ids))
     if message_ids:
+        wanted = {spelling: given for given in message_ids for spelling in spellings(given)}
         everything = chain.from_iterable(invocation.each(dead.pages()))
-        named = {m.message_id: m for m in everything if m.message_id in message_ids}
+        named = {wanted[m.message_id]: m for m in everything if m.message_id in wanted}
         if missing := set(message_ids) - set(named):
-            raise InvalidArgument(f"group {group} has no dead letter {quoted(min(missing))}")
+            caveat = invocation.operator.coverage.caveat
+            raise InvalidArgument(
+                f"group {group} has no dead letter {quoted(min(missing))}{caveat}"
+            )
         invocation.wait(dead.resend, list(named.values()))
         count = len(named)
-    elif count:
-        invocation.confirm(f"Give {counted(count, 'dead letter')} to group {group} again?", yes)
+    else:
+        question = f"Give {counted(count, 'dead letter')} to group {group} again?"
+        invocation.confirm(question, yes or not count)
         with invocation.output.progress("Resending", count) as advance:
-            invocation.wait(dead.resend_all, advance)
-    invocation.output.result({"resent": count}, f"Resent {count:,} to group {group}.")
+            count = invocation.wait(dead.resend_all, advance)
+    invocation.output.result({"resent": count}, dead.sentence(count))

@@ -338,9 +338,15 @@ class Admin(Client):
         name = self._session.on_wire(self._session.checked_group(group))
         settings = GroupConfig(name, consume_enable=enabled, retry_max_times=max_retries)
         masters = await self._masters(wants_all=True)
-        await self._set_group({broker.name: settings for broker in masters}, fifo)
+        bodies = await self._group_bodies({broker.name: settings for broker in masters}, fifo)
+        await all_of(
+            call_master(self._session, self._routes, broker, requests.UpdateGroup(), body)
+            for broker, body in bodies.items()
+        )
 
-    async def _set_group(self, by_broker: dict[str, GroupConfig], fifo: bool | None) -> None:
+    async def _group_bodies(
+        self, by_broker: dict[str, GroupConfig], fifo: bool | None
+    ) -> dict[str, bytes]:
         """Apache 5 replaces all of a group's settings, so those to keep are read first."""
 
         async def body_for(broker: str, settings: GroupConfig) -> bytes:
@@ -350,10 +356,7 @@ class Admin(Client):
             return fastjson.encode(settings.keeping(before, fifo))
 
         bodies = await all_of(body_for(*each) for each in by_broker.items())
-        await all_of(
-            call_master(self._session, self._routes, broker, requests.UpdateGroup(), body)
-            for broker, body in zip(by_broker, bodies, strict=True)
-        )
+        return dict(zip(by_broker, bodies, strict=True))
 
     @deferred
     async def delete_group(self, group: str) -> None:
@@ -545,9 +548,15 @@ class Admin(Client):
         return sorted(chain.from_iterable(found), key=ReceivedMessage._store_order)[-limit:]
 
     async def _query(
-        self, broker: str, topic: str, key: str, span_ms: tuple[int, int] = (0, 2**63 - 1)
+        self,
+        broker: str,
+        topic: str,
+        key: str,
+        span_ms: tuple[int, int] = (0, 2**63 - 1),
+        before: int | None = None,
     ) -> list[ReceivedMessage]:
         request = requests.QueryByKey(self._session.on_wire(topic), key, MOST_A_QUERY, *span_ms)
+        request.before = before
         address = self._routes.replica(broker)
         body = await self._ask_if_known(address, request, ResponseCode.QUERY_NOT_FOUND)
         # Apache compares only hashes.

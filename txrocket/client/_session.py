@@ -72,6 +72,9 @@ class Session:
     def name_servers(self) -> list[str]:
         return list(self._name_servers)
 
+    def prefer_name_server(self, address: str) -> None:
+        self._name_servers.sort(key=address.__ne__)
+
     async def call_name_server(self, request: Request) -> Command:
         """Asks one after another until one answers, starting with the last that did."""
         complaints = []

@@ -8,6 +8,8 @@ from typing import Final
 from twisted.web.template import Tag
 from twisted.web.template import tags as t
 
+from txrocket.console.markup import figure
+
 _WIDTH, _HEIGHT = 600, 100
 _LEAST_SPAN_S: Final = 60
 # A longer silence means that nobody was looking, and is not drawn across.
@@ -19,16 +21,20 @@ def _round_up(value: float) -> float:
     return next(step * factor for factor in (1, 2, 5, 10) if step * factor >= value)
 
 
-def chart(title: str, times_s: Sequence[float], series: dict[str, Sequence[float]]) -> Tag:
-    top = _round_up(max(value for values in series.values() for value in values))
+def chart(title: str, times_s: Sequence[float], series: dict[str, Sequence[float | None]]) -> Tag:
+    """None stands for a value that had not been measured yet."""
+    top = _round_up(max(value or 0 for values in series.values() for value in values))
     span_s = max(times_s[-1] - times_s[0], _LEAST_SPAN_S)
     start_s = times_s[-1] - span_s
 
-    def path(values: Sequence[float]) -> str:
-        steps = []
-        for before_s, at_s, value in zip([-math.inf, *times_s], times_s, values, strict=False):
+    def path(values: Sequence[float | None]) -> str:
+        steps, before_s = [], -math.inf
+        for at_s, value in zip(times_s, values, strict=True):
+            if value is None:
+                continue
             x, y = (at_s - start_s) / span_s * _WIDTH, _HEIGHT - value / top * _HEIGHT
             steps.append(f"M{x:.1f} {y:.1f}h0" if at_s - before_s > _GAP_S else f"L{x:.1f} {y:.1f}")
+            before_s = at_s
         return "".join(steps)
 
     lines = [
@@ -39,7 +45,7 @@ def chart(title: str, times_s: Sequence[float], series: dict[str, Sequence[float
         d="".join(f"M0 {y}H{_WIDTH}" for y in (0, _HEIGHT // 2, _HEIGHT)), class_="grid"
     )
     legend = (
-        t.span(t.strong(f"{values[-1]:,.0f}"), f" {name}", class_=f"key series-{n}")
+        t.span(t.strong(figure(values[-1])), f" {name}", class_=f"key series-{n}")
         for n, (name, values) in enumerate(series.items())
     )
     ends = (t.span(f"{datetime.fromtimestamp(at_s):%H:%M:%S}") for at_s in (start_s, times_s[-1]))

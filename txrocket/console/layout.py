@@ -1,11 +1,13 @@
 """What is around every page."""
 
+from collections.abc import Iterator
 from typing import Final
 
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
-from txrocket.console.markup import badge, notice
+from txrocket.console.failures import title_of
+from txrocket.console.markup import badge, notice, prose, zone_name
 from txrocket.console.visit import Page, Visit
 
 _SECTIONS: Final = {
@@ -17,25 +19,41 @@ _SECTIONS: Final = {
     "dead-letters": "Dead letters",
     "replicas": "Replicas",
 }
-# By code, so that a link cannot put words of its own on a page.
-_DONE: Final = {
-    "created": "The topic has been created.",
-    "changed": "The topic has been changed.",
-    "deleted": "The topic has been deleted.",
-    "sent": "The message has been sent.",
-    "reset": "The group has been moved.",
-    "cancelled": "The message has been cancelled.",
-    "resent": "Resent to this group alone.",
-}
 
 
-def layout(visit: Visit, page: Page, warnings: list[str]) -> Tag:
+def _warnings(visit: Visit) -> Iterator[str]:
+    coverage = visit.coverage
+    if not all(coverage.name_servers.values()):  # or else that is the page's own text
+        yield from coverage.warnings()
+    for row in (facts.row for facts in visit.seen.brokers) if visit.seen else ():
+        if row.error and not (row.missing_since or row.address in coverage.silent):
+            yield f"Broker {row.broker} at {row.address} cannot be asked for figures: {row.error}"
+
+
+def _outcome(visit: Visit) -> Flattenable:
+    if (mistake := visit.mistake) and not mistake.is_shown:
+        return notice(f"{title_of(mistake.error)}: ", prose(str(mistake.error)), tone="bad")
+    done = visit.desk.results.get(visit.text("done"))
+    return notice(prose(done.text), tone=done.tone) if done else ""
+
+
+def _liveness(visit: Visit) -> Flattenable:
+    """The script fills it in."""
+    if not visit.is_live:
+        return ""
+    status = t.span("Not live without JavaScript", id="liveness", class_="badge plain")
+    return t.p(status, t.button("Pause", id="pause", class_="small", hidden=""), class_="liveness")
+
+
+def layout(visit: Visit, page: Page) -> Tag:
     section = {"message": "messages"}.get(first := "".join(visit.path[:1]), first)
     links = (
         t.a(name, href=f"/{path}", **({"aria-current": "page"} if path == section else {}))
         for path, name in _SECTIONS.items()
     )
-    done: Flattenable = notice(text, tone="good") if (text := _DONE.get(visit.text("done"))) else ""
+    state = {"data-retry": ""} if page.is_retried else {}
+    if visit.mistake and visit.is_live:  # the address is that of the form's action
+        state["data-address"] = visit.url_with()
     return t.html(
         t.head(
             t.meta(charset="utf-8"),
@@ -54,12 +72,16 @@ def layout(visit: Visit, page: Page, warnings: list[str]) -> Tag:
                 "" if visit.token else badge("read-only"),
             ),
             Tag("main")(
-                t.h1(page.title),
-                t.div(*(notice(text, tone="bad") for text in warnings), id="warnings"),
-                done,
+                t.div(t.h1(page.title), _liveness(visit), class_="title"),
+                t.div(
+                    *(notice(prose(text), tone="bad") for text in _warnings(visit)), id="warnings"
+                ),
+                _outcome(visit),
                 page.content,
                 id="content",
+                **state,
             ),
+            t.footer(f"Times are those of the console's machine: {zone_name()}."),
         ),
         lang="en",
     )

@@ -1,29 +1,40 @@
 """The pieces of pages. They are trees of tags, in which a string can only ever be text."""
 
+import json
+import re
 from collections.abc import Iterable, Sequence
 from datetime import datetime
-from typing import Any, Final
+from typing import Final
 
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
 from txrocket._received import ReceivedMessage
-from txrocket.console.visit import ROWS_A_PAGE, Visit, url
+from txrocket.console.visit import Visit, url
 from txrocket.display.message_json import shown_body
 from txrocket.display.text import plain
 
 _PREVIEW_LENGTH: Final = 120
+_JSON_ESCAPES: Final = re.compile(r"\\\\|(?:\\u[0-9a-fA-F]{4})+")
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:,.1f}" if isinstance(value, float) and 0 < value < 100 else f"{value:,.0f}"
 
 
 def number(value: float | None) -> Tag:
-    if value is None:
-        return t.td("–", class_="number quiet")
-    text = f"{value:,.1f}" if isinstance(value, float) and 0 < value < 100 else f"{value:,.0f}"
-    return t.td(text, class_="number" if value else "number quiet")
+    return t.td(figure(value), class_="number" if value else "number quiet")
 
 
 def moment(at: datetime | None) -> Flattenable:
     return t.time(f"{at.astimezone():%Y-%m-%d %H:%M:%S}", datetime=at.isoformat()) if at else "–"
+
+
+def zone_name() -> str:
+    offset = f"{datetime.now().astimezone():%z}"
+    return "UTC" if offset == "+0000" else f"UTC{offset[:3]}:{offset[3:5]}"
 
 
 def badge(text: str, tone: str = "plain") -> Tag:
@@ -42,8 +53,9 @@ def card(title: Flattenable, *content: Flattenable) -> Tag:
     return t.section(t.h2(title), *content, class_="card")
 
 
-def live(name: str, *content: Flattenable) -> Tag:
+def live(visit: Visit, name: str, *content: Flattenable) -> Tag:
     """The page's script fetches this part again every few seconds."""
+    visit.is_live = True
     return t.div(*content, id=name, class_="live")
 
 
@@ -63,69 +75,24 @@ def _cell(content: Flattenable) -> Flattenable:
     return content if isinstance(content, Tag) and content.tagName == "td" else t.td(content)
 
 
-def pager(
-    visit: Visit, total: int | None, name: str = "page", has_more: bool = False
-) -> Flattenable:
-    """Without a total, `has_more` says whether there is a next page."""
-    rows, page = visit.rows(name), visit.number(name, 1)
-    has_more = has_more or rows.stop < (total or 0)
-    if page == 1 and not has_more:
-        return ""
-    last = min(rows.stop, total or rows.stop)
-    return t.nav(
-        t.a("← Previous", href=visit.url_with(**{name: page - 1}), rel="prev") if page > 1 else "",
-        t.span(f"{rows.start + 1:,}–{last:,}" + (f" of {total:,}" if total else "")),
-        t.a("Next →", href=visit.url_with(**{name: page + 1}), rel="next") if has_more else "",
-        class_="pager",
-        **{"aria-label": "Pages"},
+def tabs(label: str, places: dict[str, str], current: str) -> Tag:
+    links = (
+        t.a(text, href=to, **({"aria-current": "page"} if text == current else {}))
+        for text, to in places.items()
     )
+    return t.nav(*links, class_="tabs", **{"aria-label": label})
 
 
-def paged(visit: Visit, items: Sequence[Any], name: str = "page") -> Sequence[Any]:
-    first = visit.rows(name).start
-    return items[first : first + ROWS_A_PAGE]
-
-
-def field(label: str, name: str, value: object = "", **attributes: str) -> Tag:
-    return t.label(t.span(label), t.input(name=name, value=str(value), **attributes))
-
-
-def choice(label: str, name: str, options: dict[str, str], chosen: str = "") -> Tag:
-    entries = (
-        t.option(text, value=v, **({"selected": ""} if v == chosen else {}))
-        for v, text in options.items()
-    )
-    return t.label(t.span(label), t.select(*entries, name=name))
-
-
-def hidden(**values: str) -> list[Tag]:
-    return [t.input(type="hidden", name=name, value=value) for name, value in values.items()]
-
-
-def search(action: str, button: str, *fields: Flattenable) -> Tag:
-    return t.form(*fields, t.button(button), action=action, class_="row")
-
-
-def change(
-    visit: Visit, action: str, button: str, *fields: Flattenable, tone: str = "primary"
-) -> Flattenable:
-    if visit.token is None:
-        return ""
-    parts = hidden(token=visit.token), *fields, t.button(button, class_=tone)
-    return t.form(*parts, action=action, method="post", class_="row")
-
-
-def fold(visit: Visit, title: str, *content: Flattenable) -> Flattenable:
-    """For forms, which a read-only console leaves out."""
-    return t.details(t.summary(title), *content, class_="card") if visit.token else ""
+def name_link(section: str, name: str) -> Tag:
+    return t.a(name, href=url(section, name), class_="name")
 
 
 def topic_link(topic: str) -> Tag:
-    return t.a(topic, href=url("topics", topic))
+    return name_link("topics", topic)
 
 
 def group_link(group: str) -> Tag:
-    return t.a(group, href=url("groups", group))
+    return name_link("groups", group)
 
 
 def prose(text: str) -> list[Flattenable]:
@@ -137,14 +104,31 @@ def preview(text: str) -> str:
     return plain(text[:_PREVIEW_LENGTH]) + "…" * (len(text) > _PREVIEW_LENGTH)
 
 
+def clipped(text: str) -> Tag:
+    """A cell that stays narrow, so that it pushes no other out of view."""
+    return t.td(preview(text), class_="clipped", title=preview(text))
+
+
+def with_characters(json_text: str) -> str:
+    """JSON with its escapes of letters written out, which means the same."""
+
+    def written_out(match: re.Match[str]) -> str:
+        text: str = json.loads(f'"{match[0]}"')
+        return text if text.isprintable() and not {'"', "\\"} & set(text) else match[0]
+
+    return _JSON_ESCAPES.sub(written_out, json_text)
+
+
 MESSAGE_HEADINGS: Final = "Stored|Tag|Keys|Body"
 
 
 def message_cells(message: ReceivedMessage) -> list[Flattenable]:
-    target = url("message", id=message.offset_message_id)
+    target, body = url("message", id=message.offset_message_id), shown_body(message)
+    if body.startswith(("{", "[")):
+        body = with_characters(body[: 12 * _PREVIEW_LENGTH + 12])
     return [
         t.a(moment(message.stored_at), href=target),
-        preview(message.tag or ""),
-        preview(" ".join(message.keys)),
-        t.td(t.code(preview(shown_body(message))), class_="wide"),
+        clipped(message.tag or ""),
+        clipped(" ".join(message.keys)),
+        t.td(t.code(preview(body)), class_="wide"),
     ]

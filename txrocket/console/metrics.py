@@ -59,7 +59,7 @@ GAUGES: Final = {
     ),
     "broker_tps": (_OF_BROKER, "Messages stored a second."),
     "broker_qps": (_OF_BROKER, "Messages pulled a second."),
-    "broker_up": (_OF_BROKER, "Whether a registered broker answered this scrape."),
+    "broker_up": (_OF_BROKER, "Whether a known broker is registered and answered this scrape."),
     **{
         f"brokeruntime_{name}": (_OF_RUNTIME, f"The broker's {key}.")
         for name, key in _RUNTIME_KEYS.items()
@@ -104,7 +104,8 @@ def _exposition_of(name: str, samples: list[tuple[Any, ...]]) -> bytes:
 
 
 async def scrape(visit: Visit) -> Download:
-    snapshot, gauges = await visit.watch.snapshot.get(), _Gauges()
+    visit.watch.snapshot.forget()
+    snapshot, gauges = await visit.snapshot(), _Gauges()
     pacer = visit.operator.pacer(SAMPLES_A_TURN)
     for facts in snapshot.brokers:
         _add_broker(gauges, facts)

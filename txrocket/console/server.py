@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any, Final
 
 from twisted.internet.protocol import ServerFactory
+from twisted.logger import Logger
 
 from txrocket._errors import StartError
 from txrocket.remoting.server import adopt, bind, close_all, ips_of, port_of, stop_listening
@@ -11,6 +12,7 @@ from txrocket.wire.addresses import LOOPBACK, is_loopback, is_wildcard
 if TYPE_CHECKING:
     from txrocket.ops.operator import Operator
 
+_log = Logger()
 
 PASSWORD_VARIABLE: Final = "TXROCKET_CONSOLE_PASSWORD"
 
@@ -29,6 +31,7 @@ class ConsoleServer(ServerFactory):
         self._reactor = reactor
         self._host, self._port = host, port
         self._password = password or None
+        self._is_password_empty = password == ""
         self._is_read_only = is_read_only
         self._operator: Operator | None = None
 
@@ -44,13 +47,17 @@ class ConsoleServer(ServerFactory):
             raise StartError(
                 f"beyond loopback the console needs a password; set {PASSWORD_VARIABLE}"
             )
+        if self._is_password_empty:
+            _log.warn(
+                f"{PASSWORD_VARIABLE} is empty, so anyone on this machine can use the console"
+            )
         ip = LOOPBACK if is_wildcard(ips[0]) else ips[0]
         self.url = f"http://[{ip}]:{port}" if ":" in ip else f"http://{ip}:{port}"
         self._ports = adopt(self._reactor, sockets, self)
 
     def buildProtocol(self, addr: Any) -> Any:
         if self._operator is None:
-            from txrocket.console.site import Console
+            from txrocket.console.site import FORM_LIMIT, Console
             from txrocket.hosting.web import site_of
             from txrocket.ops import operator
 
@@ -59,7 +66,7 @@ class ConsoleServer(ServerFactory):
             )
             self._operator.start()
             console = Console(self._operator, self._password, self._is_read_only)
-            self._site = site_of(self._reactor, console)
+            self._site = site_of(self._reactor, console, FORM_LIMIT)
         return self._site.buildProtocol(addr)
 
     async def stop(self) -> None:

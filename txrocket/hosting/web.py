@@ -1,7 +1,8 @@
 """HTTP: listening with limits, and telling a local program from a web page."""
 
 import re
-from typing import Any, Final
+from functools import partial
+from typing import Any, Final, NamedTuple
 
 from twisted.internet.interfaces import IListeningPort
 from twisted.web.resource import IResource
@@ -15,6 +16,16 @@ from txrocket.wire.addresses import LOOPBACK
 MAX_BODY_BYTES: Final = 64 * 1024
 
 _LOOPBACK_HOST: Final = re.compile(rb"(127(\.\d+){3}|\[::1\]|localhost)(:\d+)?", re.IGNORECASE)
+
+
+class BodyLimit(NamedTuple):
+    size_bytes: int
+    refusal: bytes  # the body of the answer to a larger one
+
+
+_JSON_LIMIT: Final = BodyLimit(
+    MAX_BODY_BYTES, b'{"error":"a body has at most %d bytes"}\n' % MAX_BODY_BYTES
+)
 
 
 class HttpError(RocketError):
@@ -43,28 +54,31 @@ def check_local_program(request: Request) -> None:
 class _BoundedRequest(Request):
     """Twisted would take in a body of any size before showing it to anyone."""
 
-    _body_bytes = 0
+    def __init__(self, limit: BodyLimit, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        self._limit = limit
+        self._body_bytes = 0
 
     def gotLength(self, length: int | None) -> None:
         super().gotLength(0)
-        if length and length > MAX_BODY_BYTES:
+        if length and length > self._limit.size_bytes:
             self._refuse()
 
     def handleContentChunk(self, data: bytes) -> None:
-        if self._body_bytes + len(data) <= MAX_BODY_BYTES:
+        if self._body_bytes + len(data) <= self._limit.size_bytes:
             self._body_bytes += len(data)
             super().handleContentChunk(data)
-        elif self._body_bytes <= MAX_BODY_BYTES:
+        elif self._body_bytes <= self._limit.size_bytes:
             self._refuse()
 
     def _refuse(self) -> None:
-        self._body_bytes = MAX_BODY_BYTES + 1
-        text = b'{"error":"a body has at most %d bytes"}\n' % MAX_BODY_BYTES
+        self._body_bytes = self._limit.size_bytes + 1
+        text = self._limit.refusal
         head = b"HTTP/1.1 413 Content Too Large\r\nContent-Length: %d\r\n\r\n" % len(text)
         twisted_internals.answer_before_body(self, head + text)
 
     def process(self) -> None:
-        if self._body_bytes <= MAX_BODY_BYTES:
+        if self._body_bytes <= self._limit.size_bytes:
             super().process()
 
 
@@ -75,8 +89,8 @@ class _QuietSite(Site):
         pass
 
 
-def site_of(reactor: Any, resource: IResource) -> Site:
-    return _QuietSite(resource, _BoundedRequest, reactor=reactor)
+def site_of(reactor: Any, resource: IResource, limit: BodyLimit = _JSON_LIMIT) -> Site:
+    return _QuietSite(resource, partial(_BoundedRequest, limit), reactor=reactor)
 
 
 def listen_on_loopback(reactor: Any, resource: IResource, port: int) -> IListeningPort:

@@ -40,6 +40,7 @@ class Spread:
     async def plan(self) -> int:
         """How many messages there are to forward."""
         operator = self._operator
+        operator.coverage.require_all_brokers()
         held = await operator.offsets(self._source)
         await self._require_offline()
         lags = {q: lag for q, lag in (await operator.lag(self._group)).items() if q in held}
@@ -116,6 +117,7 @@ class Spread:
     async def left_to_drain(self) -> int:
         """By whichever group has got furthest."""
         operator = self._operator
+        operator.coverage.require_all_brokers()
         held = sum(map(len, (await operator.offsets(self.topic)).values()))
         lags = [
             await operator.lag(group, self.topic) for group in await operator.readers(self.topic)

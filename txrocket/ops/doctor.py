@@ -10,6 +10,7 @@ from txrocket.filter.tags import parse_tags
 from txrocket.ops.finding import Finding
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.replica_findings import diagnose_set
+from txrocket.ops.replica_sets import advice_if_gone
 from txrocket.ops.survey import EXPIRING_SHARE, RECENT_S, GroupView, Survey
 from txrocket.wire.addresses import split_address
 from txrocket.wire.bodies import is_broadcast
@@ -28,13 +29,16 @@ def diagnose(survey: Survey) -> list[Finding]:
 
 def diagnose_in_steps(survey: Survey) -> Iterator[list[Finding]]:
     """Each group is a step of its own, so that a caller can pause between them."""
-    yield [*_name_servers(survey), *_pairs(survey), *_queue_counts(survey)]
-    yield [finding for found in survey.sets for finding in diagnose_set(found)]
-    for facts in survey.brokers:
-        yield [*_reach(survey, facts), *_disk(facts)]
+    yield list(_name_servers(survey))
+    yield [finding for facts in survey.brokers for finding in _reach(survey, facts)]
+    yield [*_pairs(survey), *(finding for found in survey.sets for finding in diagnose_set(found))]
+    yield [
+        *(finding for facts in survey.brokers for finding in _disk(facts)),
+        *_queue_counts(survey),
+    ]
     for group in survey.groups:
         checks = [_duplicate_ids] * (not survey.has_double_connections)
-        checks += _clashes, _slow_member, _retry_storm
+        checks += _clashes, _silent_members, _slow_member, _retry_storm
         findings = [finding for check in checks for finding in check(group)]
         yield [*findings, *_idle_members(survey, group), *_expiry(survey, group)]
     if survey.failure:
@@ -77,7 +81,10 @@ def _reach(survey: Survey, facts: BrokerFacts) -> Iterator[Finding]:
     row = facts.row
     subject = f"{row.broker} at {row.address}"
     cure = "Set brokerIP1 (or --advertise) to an address that clients can reach, and open its port."
-    if row.error and "AclException" in row.error:
+    if row.missing_since:
+        if not any(each.is_elected and each.name == row.broker for each in survey.sets):
+            yield Finding("broker-missing", subject, f"{row.error}.", advice_if_gone(row.broker))
+    elif row.error and "AclException" in row.error:
         yield Finding("unchecked", subject, row.error, "Give the credentials of an admin.")
     elif row.error:
         yield Finding("broker-unreachable", subject, row.error, cure)
@@ -109,8 +116,9 @@ def _disk(facts: BrokerFacts) -> Iterator[Finding]:
 
 def _pairs(survey: Survey) -> Iterator[Finding]:
     elected = {found.name for found in survey.sets if found.is_elected}
-    for name in dict.fromkeys(f.row.broker for f in survey.brokers if f.row.broker not in elected):
-        master, *slaves = (facts for facts in survey.brokers if facts.row.broker == name)
+    registered = [facts for facts in survey.brokers if not facts.row.missing_since]
+    for name in dict.fromkeys(f.row.broker for f in registered if f.row.broker not in elected):
+        master, *slaves = (facts for facts in registered if facts.row.broker == name)
         if master.row.id:
             cure = "Start the master again, or promote a slave."
             yield Finding("no-master", name, "Only a slave is up, so it takes no sends.", cure)
@@ -193,6 +201,20 @@ def _clashes(group: GroupView) -> Iterator[Finding]:
                 "Give all members the same subscriptions, or use two groups.",
             )
             return
+
+
+def _silent_members(group: GroupView) -> Iterator[Finding]:
+    """Some clients never answer, so one counts as silent only beside others that do."""
+    if group.members and group.silent:
+        owned = {queue for member in group.members for queue in member.queues}
+        backlog = sum(lag.unread for queue, lag in group.lags.items() if queue not in owned)
+        yield Finding(
+            "silent-consumer",
+            f"group {group.name}",
+            f"No answer came from {_some(group.silent)}. The queues that no other member reads "
+            f"hold {counted(backlog, 'unread message')}.",
+            "It may be frozen. Stop it, so that the others take over its queues.",
+        )
 
 
 def _slow_member(group: GroupView) -> Iterator[Finding]:

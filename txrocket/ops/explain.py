@@ -1,26 +1,19 @@
 """The life of one message, pieced together from its copies and the groups' offsets."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from datetime import datetime, timezone
-from typing import Final, Literal
+from typing import Literal
 
 import msgspec
 
 from txrocket._received import ReceivedMessage
 from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import parse_tags
-from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.ops.operator import Operator
+from txrocket.ops.search import WAITING_TOPICS, bound_for, first_topic
 from txrocket.wire import names
 from txrocket.wire import properties as p
 from txrocket.wire.bodies import Subscription, is_broadcast
-
-# In the order in which a message passes through them.
-_WAITING_TOPICS: Final = (
-    names.HALF_TOPIC,
-    names.UNDECIDED_TOPIC,
-    names.SCHEDULE_TOPIC,
-    names.TIMER_TOPIC,
-)
 
 Verdict = Literal["waiting", "in flight", "filtered out", "consumed", "retrying", "dead", "unknown"]
 State = Literal["in its topic", "delayed", "in a transaction", "given up", "expired"]
@@ -31,6 +24,12 @@ class Fate(msgspec.Struct):
     verdict: Verdict
     retries: int
     detail: str
+    # A group's offset also passes what its filter leaves out, and what came before its start.
+    is_certain: bool = True
+
+    @property
+    def word(self) -> str:
+        return self.verdict if self.is_certain else "passed"
 
 
 class Step(msgspec.Struct):
@@ -47,62 +46,8 @@ class Life(msgspec.Struct):
     cannot_know: list[str]
 
 
-async def find_copies(
-    operator: Operator, id_or_key: str, topic: str | None = None
-) -> list[list[ReceivedMessage]]:
-    """For each message with that id or key, wherever it has been stored, oldest first."""
-    addresses = await operator.addresses()
-    if viewed := await operator.by_offset_id(addresses, id_or_key):
-        topic = _first_topic(viewed)
-    places = [
-        (name, broker) for name, on in (await operator.topic_settings()).items() for broker in on
-    ]
-    places += [(name, broker) for broker in addresses for name in _WAITING_TOPICS]
-    of_groups = names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX
-    places = [
-        (name, broker)
-        for name, broker in dict.fromkeys(places)
-        if topic in (None, name) or name in _WAITING_TOPICS or name.startswith(of_groups)
-        if name != names.TRACE_TOPIC  # whose messages carry the keys of those that they trace
-    ]
-    key = viewed.message_id if viewed else id_or_key
-    answers = await a_few_at_a_time(operator.stored_with_key(b, name, key) for name, b in places)
-    answers.append([viewed] if viewed else [])
-    copies = {copy.offset_message_id: copy for found in answers for copy in found}
-    by_id: dict[str, list[ReceivedMessage]] = {}
-    for copy in sorted(copies.values(), key=ReceivedMessage._store_order):
-        by_id.setdefault(copy.message_id, []).append(copy)
-    return [
-        its for its in by_id.values() if topic in (None, _first_topic(its[0]), its[-1].queue.topic)
-    ]
-
-
-async def find_messages(
-    operator: Operator,
-    id_or_key: str,
-    topic: str | None,
-    since: datetime | None,
-    until: datetime | None,
-) -> list[ReceivedMessage]:
-    """One copy of each: the first that consumers can see, if there is one."""
-    found = (
-        next((copy for copy in copies if copy.queue.topic not in names.INTERNAL_TOPICS), copies[0])
-        for copies in await find_copies(operator, id_or_key, topic)
-    )
-    return [m for m in found if (since or m.stored_at) <= m.stored_at <= (until or m.stored_at)]
-
-
-def _bound_for(copy: ReceivedMessage) -> str:
-    is_waiting = copy.queue.topic in _WAITING_TOPICS
-    return copy._record.properties.get(p.REAL_TOPIC, "") if is_waiting else copy.queue.topic
-
-
-def _first_topic(copy: ReceivedMessage) -> str:
-    return copy._record.properties.get(p.RETRY_TOPIC) or _bound_for(copy)
-
-
 async def explain(operator: Operator, copies: list[ReceivedMessage]) -> Life:
-    topic = _first_topic(copies[0])
+    topic = first_topic(copies[0])
     steps = [Step(copy.stored_at, _describe(copy)) for copy in copies]
     life = Life(copies[0].message_id, topic, "in its topic", steps, [], [])
     original = next((copy for copy in reversed(copies) if copy.queue.topic == topic), None)
@@ -117,18 +62,18 @@ async def explain(operator: Operator, copies: list[ReceivedMessage]) -> Life:
             life.groups.append(await _fate_of_retries(operator, group, retries))
         elif original:
             life.groups.append(await _fate(operator, group, original, life.cannot_know))
-    if any(fate.verdict == "consumed" for fate in life.groups):
+    if not all(fate.is_certain for fate in life.groups):
         life.cannot_know.append(
-            "whether a handler saw it: a group also passes a message when its offset is reset, "
-            "or when it starts at the end"
+            "whether a handler saw it: a group also passes a message that its filter leaves out, "
+            "when its offset is reset, or when it starts at the end"
         )
     return life
 
 
 def _failing_group(copy: ReceivedMessage) -> str:
     for prefix in (names.RETRY_PREFIX, names.DEAD_LETTER_PREFIX):
-        if _bound_for(copy).startswith(prefix):
-            return _bound_for(copy).removeprefix(prefix)
+        if bound_for(copy).startswith(prefix):
+            return bound_for(copy).removeprefix(prefix)
     return ""
 
 
@@ -140,7 +85,7 @@ def _describe(copy: ReceivedMessage) -> str:
         )
     if group and queue.topic == names.TIMER_TOPIC:
         return f"failed in group {group}; retry {copy.retry_count} waits until {_due(copy)}"
-    if group and queue.topic in _WAITING_TOPICS:
+    if group and queue.topic in WAITING_TOPICS:
         return (
             f"failed in group {group}; retry {copy.retry_count} waits at delay level {queue.id + 1}"
         )
@@ -185,7 +130,9 @@ async def _fate_if_popped(operator: Operator, group: str, copy: ReceivedMessage)
         return None
     retries = copy.retry_count + flight.returns
     if flight.state == "finished":
-        return Fate(group, "consumed", retries, "the group has acknowledged it, or passed it")
+        return Fate(
+            group, "consumed", retries, "the group has acknowledged it, or passed it", False
+        )
     if flight.state == "returned":
         return Fate(group, "retrying", retries, "it has returned, and waits for the next pop")
     due = datetime.fromtimestamp(flight.due_ms / 1000, timezone.utc).astimezone()
@@ -197,7 +144,7 @@ async def _fate_of_retries(operator: Operator, group: str, copies: list[Received
     if last.queue.topic.startswith(names.DEAD_LETTER_PREFIX):
         retries = max(last.retry_count - 1, 0)
         return Fate(group, "dead", retries, f"`txrocket dlq resend {group}` gives it another go")
-    if last.queue.topic in _WAITING_TOPICS:
+    if last.queue.topic in WAITING_TOPICS:
         return Fate(group, "retrying", last.retry_count, "its next try is not due yet")
     if fate := await _fate_if_popped(operator, group, last):
         return fate
@@ -211,7 +158,7 @@ async def _fate(
 ) -> Fate:
     online = await operator.connections(group)
     subscription = online.subscription_table.get(message.topic) if online else None
-    if subscription and not _selects(subscription, message._record.properties):
+    if subscription and not selector(subscription)(message._record.properties):
         cannot_know.append(f"whether group {group} had another filter when it passed the message")
         return Fate(group, "filtered out", 0, f"by {subscription.sub_string}")
     if online and is_broadcast(online.message_model):
@@ -224,17 +171,18 @@ async def _fate(
         return fate
     ahead = await _ahead_of(operator, group, message)
     if ahead < 0:
-        return Fate(group, "consumed", 0, "the group has committed past it")
+        return Fate(group, "consumed", 0, "the group has committed past it", False)
     idle = "" if subscription else ", and no member is reading"
     return Fate(group, "waiting", 0, f"{ahead} come before it in its queue{idle}")
 
 
-def _selects(subscription: Subscription, properties: dict[str, str]) -> bool:
+def selector(subscription: Subscription) -> Callable[[dict[str, str]], bool]:
+    """Tells from a message's properties whether the subscription lets it through."""
     expression = subscription.sub_string or ""
     if subscription.expression_type == "SQL92":
         try:
-            return compile_sql(expression).matches(properties)
+            return compile_sql(expression).matches
         except SqlError:
-            return True  # as Apache, the only broker that would have taken it, does
-    tags: Iterable[str | None] | None = parse_tags(expression)
-    return tags is None or properties.get(p.TAGS) in tags
+            return lambda _: True  # as Apache, the only broker that would have taken it, does
+    tags = parse_tags(expression)
+    return lambda properties: tags is None or properties.get(p.TAGS) in tags

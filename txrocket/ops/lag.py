@@ -34,6 +34,9 @@ class LagRow(msgspec.Struct):
     in_flight: int = 0  # of the backlog
 
     def __post_init__(self) -> None:
+        self.find_trend()
+
+    def find_trend(self) -> None:
         if not self.backlog:
             self.trend, self.drain_s = "caught up", 0
         elif self.in_per_s is not None and self.out_per_s is not None:

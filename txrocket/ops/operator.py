@@ -1,6 +1,6 @@
 """The admin client, with the further questions that the operations ask."""
 
-from collections.abc import AsyncIterator, Awaitable, Collection, Coroutine, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any, Final, TypeVar
@@ -8,22 +8,24 @@ from typing import Any, Final, TypeVar
 from msgspec.structs import replace
 from twisted.internet.defer import Deferred
 
-from txrocket._errors import Refusal, RocketError, TopicNotFound, Unanswered
+from txrocket._errors import Refusal, RocketError, TopicNotFound, TopicUnavailable, Unanswered
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.client import Admin
 from txrocket.client._admin import Broker, Lag, lag_of, lag_with_flight
 from txrocket.client._deferreds import all_of, deferred, sleep
+from txrocket.client._following import call_master
 from txrocket.client._presence import Presence
+from txrocket.client._routes import TopicQueues
 from txrocket.client.consuming.positions import Place, offset_at
 from txrocket.client.producing.sender import Sender
 from txrocket.loops import loops
+from txrocket.ops.coverage import PATIENCE_S, AnsweringRoutes, Coverage, RollCall
 from txrocket.runtime.slices import Pacer, in_slices
 from txrocket.runtime.timing import within
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
-    ClusterInfo,
     GroupConfig,
     GroupConnections,
     GroupList,
@@ -102,11 +104,25 @@ def _positions_on_page(body: bytes) -> Iterator[tuple[str, Queue, Lag]]:
 
 
 class Operator(Admin):
-    _passed_over: Collection[str] = ()
+    """After `call_roll` it leaves out the servers that did not answer, which `coverage` names."""
 
-    def pass_over(self, addresses: Collection[str]) -> None:
-        """Leave out the brokers that are known not to answer, so that the others can be asked."""
-        self._passed_over = addresses
+    _routes: AnsweringRoutes
+
+    def __init__(self, namesrv: str | None, **options: Any) -> None:
+        super().__init__(namesrv, **options)
+        self._routes = AnsweringRoutes(self._session, only_existing=True)
+        self.roll = RollCall(self._session)
+        self.coverage = Coverage()
+
+    async def call_roll(self, patience_s: float = PATIENCE_S) -> Coverage:
+        coverage = self.coverage = await self.roll.take(patience_s)
+        addresses: dict[str, dict[int, str]] = {}
+        for each in coverage.brokers:
+            if not each.missing_since_ms:
+                addresses.setdefault(each.name, {})[each.id] = each.address
+        self._routes.silent = coverage.silent
+        self._routes.note_brokers(addresses, are_all=True)
+        return coverage
 
     @property
     def now_s(self) -> float:
@@ -135,31 +151,68 @@ class Operator(Admin):
             return await within(self._clock, patience_s, Deferred.fromCoroutine(job))
         return None
 
-    async def cluster_info(self) -> ClusterInfo:
-        reply = await self._session.call_name_server(requests.GetClusterInfo())
-        cluster = fastjson.decode(reply.body, ClusterInfo)
-        table = cluster.broker_addr_table
-        self._routes.note_brokers({name: data.broker_addrs for name, data in table.items()})
-        return cluster
+    def checked(self, topic: str) -> str:
+        return self._session.checked_topic(topic)
 
-    def registered_brokers(self) -> Deferred[list[Broker]]:
-        return super().brokers()
+    def received(self, record: Record, queue: Queue) -> ReceivedMessage:
+        return self._session.received(record, queue)
 
     @deferred
     async def brokers(self) -> list[Broker]:
-        reachable = [
+        return [
             broker._replace(addresses=addresses)
-            for broker in await self.registered_brokers()
+            for broker in await super().brokers()
             if (
                 addresses := {
-                    n: a for n, a in broker.addresses.items() if a not in self._passed_over
+                    n: a for n, a in broker.addresses.items() if a not in self.coverage.silent
                 }
             )
         ]
-        self._routes.note_brokers(
-            {broker.name: broker.addresses for broker in reachable}, are_all=True
-        )
-        return reachable
+
+    async def masters(self) -> list[str]:
+        """The brokers that have one."""
+        return [each.name for each in await self.brokers() if names.MASTER_ID in each.addresses]
+
+    async def _ask_masters(
+        self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
+    ) -> list[Command]:
+        """A slave will do for a question, if its master is away."""
+        is_question = isinstance(request, requests.GetProgress | requests.GetAllGroups)
+        if not (is_question and (addresses := await self.addresses())):
+            return await super()._ask_masters(request, body, names)
+        return await all_of(self.call(address, request) for address in addresses.values())
+
+    async def ask_master(
+        self, broker: str, request: requests.Request, body: bytes = b""
+    ) -> Command:
+        return await call_master(self._session, self._routes, broker, request, body)
+
+    async def ask_if_known(self, broker: str, request: requests.Request, absent: int) -> bytes:
+        """Of its master. Empty if that answers with the code `absent`."""
+        return await self._ask_if_known(self._routes.master(broker), request, absent)
+
+    async def ask_name_server(self, address: str, request: requests.Request) -> Command:
+        if problem := self.coverage.name_servers.get(address):
+            raise Unanswered(problem)
+        return await self._session.call(address, request)
+
+    async def _route(self, topic: str) -> TopicQueues:
+        try:
+            return await self._routes.require(topic)
+        except TopicNotFound:
+            if caveat := self.coverage.caveat:
+                raise TopicUnavailable(
+                    f"no broker that answers has topic {topic}{caveat}"
+                ) from None
+            raise
+
+    @deferred
+    async def queues(self, topic: str) -> list[Queue]:
+        route = await self._route(topic)
+        queues = {q for q in (*route.readable, *route.writable) if self._routes.answers(q.broker)}
+        if not queues and (caveat := self.coverage.caveat):
+            raise TopicUnavailable(f"no broker that answers has topic {topic}{caveat}")
+        return sorted(queues)
 
     async def call(
         self, address: str, request: requests.Request, timeout_s: float = _SLOW_TIMEOUT_S
@@ -219,8 +272,9 @@ class Operator(Admin):
         return {broker.name: self._routes.replica(broker.name) for broker in await self.brokers()}
 
     async def writable_queues(self, topic: str) -> list[Queue]:
-        if queues := (await self._routes.require(topic)).writable:
-            return queues
+        if queues := (await self._route(topic)).writable:
+            # With no master at all, a send waits for an election.
+            return [queue for queue in queues if self._routes.has_master(queue.broker)] or queues
         raise TopicNotFound(f"no broker takes messages for topic {topic}; see that it is writable")
 
     async def wait_for_route(self, topic: str, brokers: set[str]) -> None:
@@ -287,24 +341,32 @@ class Operator(Admin):
 
     async def readers(self, topic: str) -> list[str]:
         answers = await self.ask_each(requests.ListReaders(topic), GroupList)
-        return sorted({group for answer in answers.values() for group in answer.group_list})
+        groups = {group for answer in answers.values() for group in answer.group_list}
+        return sorted(group for group in groups if not group.startswith(names.RESEND_GROUP))
 
     async def connections(self, group: str) -> GroupConnections | None:
         """As the broker that has the most of them sees it. None if it is offline."""
         request, absent = requests.GetConnections(group), ResponseCode.CONSUMER_NOT_ONLINE
         if not self._routes.brokers:
             await self.brokers()
-        addresses = [self._routes.replica(broker) for broker in self._routes.brokers]
-        bodies = await all_of(self._ask_if_known(a, request, absent) for a in addresses)
+        bodies = await all_of(
+            self._ask_if_known(a, request, absent) for a in self._known_addresses()
+        )
         views = [fastjson.decode(body, GroupConnections) for body in bodies if body]
         return max(views, key=lambda view: len(view.connection_set), default=None)
 
+    def _known_addresses(self) -> list[str]:
+        """As `addresses`, without asking a name server again."""
+        routes = self._routes
+        return [routes.replica(broker) for broker in routes.brokers if routes.answers(broker)]
+
     async def member_status(self, group: str, client_id: str) -> MemberStatus | None:
         """What a consumer says of itself, if it says anything."""
-        for broker in self._routes.brokers:
+        for address in self._known_addresses():
             try:
-                request = requests.ReportStatus(group, client_id)
-                return await self.ask(self._routes.replica(broker), request, MemberStatus)
+                return await self.ask(
+                    address, requests.ReportStatus(group, client_id), MemberStatus
+                )
             except (Refusal, Malformed):
                 continue
         return None
@@ -343,7 +405,7 @@ class Operator(Admin):
 
     async def commit(self, group: str, queue: Queue, offset: int) -> None:
         request = requests.CommitOffset(queue.topic, queue.id, group, offset)
-        await self._session.call(self._routes.master(queue.broker), request)
+        await self.ask_master(queue.broker, request)
 
     async def pages(self, queue: Queue, offsets: range) -> AsyncIterator[list[Record]]:
         """What remains of these offsets, without joining a group."""
@@ -367,10 +429,10 @@ class Operator(Admin):
         return await connection.request(self._session.signed(pull.command()), _SLOW_TIMEOUT_S)
 
     def stored_with_key(
-        self, broker: str, topic: str, key: str
+        self, broker: str, topic: str, key: str, span_ms: tuple[int, int], before: int | None
     ) -> Awaitable[list[ReceivedMessage]]:
         """Unlike `messages_by_key`, this reaches the topics that have no route."""
-        return self._query(broker, topic, key)
+        return self._query(broker, topic, key, span_ms, before)
 
     def by_offset_id(
         self, brokers: Iterable[str], offset_id: str

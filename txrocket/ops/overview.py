@@ -10,6 +10,7 @@ import msgspec
 from txrocket._errors import RocketError
 from txrocket._values import Queue
 from txrocket.client._deferreds import all_of
+from txrocket.ops.coverage import PATIENCE_S, Coverage, KnownBroker
 from txrocket.ops.operator import Operator, a_few_at_a_time, joined_types
 from txrocket.wire import log_stream, names, requests
 from txrocket.wire.bodies import QueueRange
@@ -35,6 +36,7 @@ class BrokerRow(msgspec.Struct):
     log_end: int | None = None
     error: str | None = None
     rival_masters: list[str] | None = None  # live masters of its name, which routes leave out
+    missing_since: datetime | None = None  # from the name servers
 
 
 class BrokerFacts(msgspec.Struct):
@@ -45,17 +47,23 @@ class BrokerFacts(msgspec.Struct):
     replica: ReplicaStatus | None = None  # Apache's brokers and txrocket 0.1 tell none
 
 
-async def brokers(operator: Operator, patience_s: float = _PATIENCE_S) -> list[BrokerFacts]:
-    """One that cannot be asked has its `error` set, and the operator then passes it over."""
-    cluster, rows = await operator.cluster_info(), []
-    for name, data in cluster.broker_addr_table.items():
-        for broker_id, address in data.broker_addrs.items():
-            rivals = cluster.rival_masters.get(name) if broker_id == names.MASTER_ID else None
-            rows.append(BrokerRow(data.cluster, name, broker_id, address, rival_masters=rivals))
-    rows.sort(key=lambda row: (row.cluster, row.broker, row.id))
-    facts = await all_of(facts_of(operator, row, patience_s) for row in rows)
+async def brokers(
+    operator: Operator, patience_s: float = _PATIENCE_S, coverage: Coverage | None = None
+) -> list[BrokerFacts]:
+    """All that are known. One that is missing or cannot be asked has its `error` set."""
+    coverage = coverage or await operator.call_roll(min(patience_s, PATIENCE_S))
+    coverage.require_name_server()
+
+    async def of(known: KnownBroker) -> BrokerFacts:
+        row = BrokerRow(known.cluster, known.name, known.id, known.address, error=known.problem)
+        if known.missing_since_ms:
+            row.missing_since = datetime.fromtimestamp(known.missing_since_ms / 1000, timezone.utc)
+        elif known.id == names.MASTER_ID:
+            row.rival_masters = coverage.rival_masters.get(known.name)
+        return BrokerFacts(row) if row.error else await facts_of(operator, row, patience_s)
+
+    facts = await all_of(map(of, coverage.brokers))
     await all_of(_pardon_former_masters(operator, each) for each in facts)
-    operator.pass_over({row.address for row in rows if row.error})
     return facts
 
 
@@ -150,16 +158,25 @@ class QueueRow(msgspec.Struct):
     last_stored_at: datetime | None
 
 
+async def ranges_on(
+    operator: Operator, broker: str, address: str, topic: str, queue_count: int
+) -> dict[Queue, QueueRange]:
+    """Of at least its first `queue_count` queues, as Apache leaves out those that are only read."""
+    ranges = await operator.queue_ranges(address, topic)
+    for queue in (Queue(topic, broker, n) for n in range(len(ranges), queue_count)):
+        first, end = await all_of(operator.offset_at(queue, at) for at in ("first", "last"))
+        ranges[queue] = QueueRange(0, end, first)
+    return ranges
+
+
 async def queues(operator: Operator, topic: str) -> list[QueueRow]:
-    routed = await operator.queues(topic)
-    holders = {queue.broker for queue in routed}
-    addresses = [at for name, at in (await operator.addresses()).items() if name in holders]
-    answers = await all_of(operator.queue_ranges(at, topic) for at in addresses)
+    counts = Counter(queue.broker for queue in await operator.queues(topic))
+    answers = await all_of(
+        ranges_on(operator, broker, address, topic, counts[broker])
+        for broker, address in (await operator.addresses()).items()
+        if broker in counts
+    )
     ranges = {queue: its for answer in answers for queue, its in answer.items()}
-    for queue in routed:
-        if queue not in ranges:  # Apache leaves out those that are only read
-            first, end = await all_of(operator.offset_at(queue, at) for at in ("first", "last"))
-            ranges[queue] = QueueRange(0, end, first)
     rows, pacer = [], operator.pacer(_ROWS_A_TURN)
     for queue in sorted(ranges):
         rows.append(_queue_row(queue, ranges[queue]))

@@ -52,7 +52,8 @@ def _members(found: ReplicaSet) -> Iterator[Finding]:
     for member in found.members:
         row, subject = member.row, f"{found.name} at {member.row.address}"
         if row.role == "unreachable":
-            if not member.is_registered:  # or else it is found as broker-unreachable
+            # Or else it is found as broker-unreachable or broker-missing.
+            if found.is_elected and not member.is_registered:
                 cure = "Start it again. It catches up by itself."
                 yield Finding("member-down", subject, row.problem or "", cure)
         elif found.master is None or member is found.master or member.status is None:

@@ -107,17 +107,21 @@ async def sets_of(operator: Operator, brokers: list[BrokerFacts]) -> list[Replic
     return await all_of(_read_set(operator, its) for its in by_name.values())
 
 
-async def _read_set(operator: Operator, registered: list[BrokerFacts]) -> ReplicaSet:
-    first, members = registered[0].row, [_member(facts, True) for facts in registered]
+async def _read_set(operator: Operator, brokers: list[BrokerFacts]) -> ReplicaSet:
+    first = brokers[0].row
+    registered = [facts for facts in brokers if not facts.row.missing_since]
+    members = [_member(facts, True) for facts in registered]
     known = {address for member in members for address in (member.row.address, member.reached_at)}
     statuses = [facts.replica for facts in registered if facts.replica]
     listed = {each.address for s in statuses if s.is_elected for each in s.members}
     rows = [BrokerRow(first.cluster, first.broker, -1, at) for at in sorted(listed - known)]
     for facts in await all_of(overview.facts_of(operator, r, UNLISTED_PATIENCE_S) for r in rows):
         members.append(_member(facts, False))
+    known |= listed
+    members += [_member(facts, False) for facts in brokers if facts.row.address not in known]
     members.sort(key=lambda member: member.row.address)
     found = ReplicaSet(first.cluster, first.broker, members, first.rival_masters or [])
-    _find_master(found, first.address if first.id == MASTER_ID else None)
+    _find_master(found, first.address if registered and first.id == MASTER_ID else None)
     _fill_rows(found)
     return found
 
@@ -200,7 +204,13 @@ def loss_if_forced(found: ReplicaSet, status: ReplicaStatus) -> str:
     return text + " What a member that is not listed acknowledged is unknown, and would be lost."
 
 
+def advice_if_gone(name: str) -> str:
+    return f"Start it again, or if it is retired, run `txrocket cluster --forget {name}`."
+
+
 def advice_without_master(found: ReplicaSet) -> str:
+    if all(member.row.role == "unreachable" for member in found.members):
+        return advice_if_gone(found.name)
     if not (found.is_elected and (fittest := found.fittest) and fittest.status):
         return "Start the master again, or promote a slave."
     if len(found.etcd_problems) == len(found.statuses):

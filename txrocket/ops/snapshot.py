@@ -1,23 +1,24 @@
 """The figures of a whole cluster at one moment."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import attrs
 
 from txrocket._errors import Refusal, RocketError
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
+from txrocket.ops.coverage import Coverage
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
 from txrocket.ops.replica_sets import ReplicaSet, sets_of
 from txrocket.wire import fastjson, names, requests
 from txrocket.wire.bodies import (
     AllProgress,
     BrokerSummary,
+    GroupList,
     GroupSummary,
     RateWindows,
     Reading,
     ReadProgress,
-    ReadRanges,
     TopicSummary,
     TopicTable,
     is_broadcast,
@@ -63,28 +64,43 @@ class Snapshot:
         views = [item for summary in self.summaries.values() for item in summary.online.items()]
         return dict(sorted(views, key=lambda view: view[1].members))
 
+    def broadcasts(self, group: str) -> bool:
+        return group in self.online and self.online[group].broadcasts
+
+    def backlog(self, group: str, topic: str | None = None) -> int:
+        readings = self.groups.get(group, ())
+        return sum(each.backlog for each in readings if topic in (None, each.topic))
+
+    @cached_property
+    def with_dead_letters(self) -> list[str]:
+        """The groups that have a topic of them, even if they have been deleted since."""
+        prefix = names.DEAD_LETTER_PREFIX
+        return [name.removeprefix(prefix) for name in self.topics if name.startswith(prefix)]
+
     def dead_letters(self, group: str) -> int:
         """Those that have not been resent."""
         topic, count = names.DEAD_LETTER_PREFIX + group, 0
         for broker, summary in self.summaries.items():
             if its := summary.topics.get(topic):
-                count += min(its.held, self._not_resent.get((broker, topic), its.held))
+                marks = dict(self._resendings.get((broker, topic), {}))
+                left = min(its.held, marks.pop(names.RESEND_GROUP, its.held))
+                count += left - sum(later_count < left for later_count in marks.values())
         return count
 
     @cached_property
-    def _not_resent(self) -> dict[tuple[str, str], int]:
-        """By broker and topic."""
-        return {
-            (broker, reading.topic): reading.backlog
-            for broker, summary in self.summaries.items()
-            for reading in summary.readings
-            if reading.group == names.RESEND_GROUP
-        }
+    def _resendings(self) -> dict[tuple[str, str], dict[str, int]]:
+        """By broker and topic, the backlog of each group that `ops.dead_letters` keeps there."""
+        found: dict[tuple[str, str], dict[str, int]] = {}
+        for broker, summary in self.summaries.items():
+            for reading in summary.readings:
+                if reading.group.startswith(names.RESEND_GROUP):
+                    found.setdefault((broker, reading.topic), {})[reading.group] = reading.backlog
+        return found
 
 
-async def take_snapshot(operator: Operator) -> Snapshot:
+async def take_snapshot(operator: Operator, coverage: Coverage) -> Snapshot:
     """A broker that cannot be asked has its `error` set, and no summary."""
-    snapshot = Snapshot(operator.now_s, await overview.brokers(operator), {})
+    snapshot = Snapshot(operator.now_s, await overview.brokers(operator, coverage=coverage), {})
     snapshot.sets = await sets_of(operator, snapshot.brokers)
     # Each name's master, or else a slave.
     chosen = {
@@ -141,6 +157,9 @@ class _Piecemeal:
             for table in tables
             if table.offset_table
         )
+        dead = [name for name in topics if name.startswith(names.DEAD_LETTER_PREFIX)]
+        for its in await a_few_at_a_time(map(self._resendings, dead)):
+            readings += [reading for reading in its if reading.group not in groups]
         views = zip(groups, await a_few_at_a_time(map(operator.connections, groups)), strict=True)
         online = {
             group: GroupSummary(len(view.connection_set), is_broadcast(view.message_model))
@@ -148,6 +167,16 @@ class _Piecemeal:
             if view
         }
         return BrokerSummary(topics, readings, online)
+
+    async def _resendings(self, topic: str) -> list[Reading]:
+        """Apache lists the progress of groups only if they have settings, and these have none."""
+        ask, readings = partial(self._operator.ask, self._address), []
+        for group in (await ask(requests.ListReaders(topic), GroupList)).group_list:
+            if group.startswith(names.RESEND_GROUP):
+                table = (await ask(requests.GetProgress(group, topic), ReadProgress)).offset_table
+                backlog = sum(each.broker_offset - each.consumer_offset for each in table.values())
+                readings.append(Reading(group, topic, 0, 0, backlog=backlog))
+        return readings
 
     async def _rates(self, subject: str, key: str) -> tuple[float, float]:
         try:
@@ -162,9 +191,10 @@ class _Piecemeal:
         return count.stats_minute.tps or 0, size.stats_minute.tps or 0
 
     async def _fill(self, name: str, topic: TopicSummary) -> None:
-        ranges = await self._operator.ask(self._address, requests.GetTopicStats(name), ReadRanges)
-        topic.end = sum(its.max_offset for its in ranges.offset_table.values())
-        topic.held = topic.end - sum(its.min_offset for its in ranges.offset_table.values())
+        place = self._broker, self._address, name
+        ranges = await overview.ranges_on(self._operator, *place, topic.read_queues)
+        topic.end = sum(its.max_offset for its in ranges.values())
+        topic.held = topic.end - sum(its.min_offset for its in ranges.values())
         if topic.end:
             topic.per_s, topic.bytes_per_s = await self._rates("TOPIC_PUT", name)
 

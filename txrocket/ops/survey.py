@@ -1,5 +1,6 @@
 """All that the doctor looks at, gathered in one go."""
 
+from collections.abc import Iterable
 from datetime import datetime, timezone
 from typing import Final
 
@@ -10,6 +11,7 @@ from txrocket._values import Queue
 from txrocket.client._admin import Lag
 from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
+from txrocket.ops.coverage import Coverage
 from txrocket.ops.operator import Operator, a_few_at_a_time, queue_of
 from txrocket.ops.replica_sets import ReplicaSet, sets_of
 from txrocket.wire import names, requests
@@ -17,6 +19,7 @@ from txrocket.wire.bodies import ClusterInfo, GroupConnections, TopicConfig, Top
 
 RECENT_S: Final = 300
 EXPIRING_SHARE: Final = 0.8
+_MEMBER_PATIENCE_S: Final = 3
 _OLD_CONNECTION_S: Final = 150  # a route lasts 30 s, and a silent member 120 s
 
 
@@ -40,6 +43,7 @@ class GroupView(msgspec.Struct):
     waits_s: dict[Queue, float] = {}
     recent_retries: int = 0
     recent_messages: int = 0
+    silent: list[str] = []  # the ids of members that gave no answer in time
 
 
 class Survey(msgspec.Struct):
@@ -52,11 +56,13 @@ class Survey(msgspec.Struct):
     has_double_connections: bool = False
 
 
-async def take_survey(operator: Operator) -> Survey:
-    survey = Survey(await all_of(_name_server(operator, a) for a in operator.name_servers))
+async def take_survey(operator: Operator, coverage: Coverage | None = None) -> Survey:
+    coverage = coverage or await operator.call_roll()
+    views = (_name_server(operator, *each) for each in coverage.name_servers.items())
+    survey = Survey(await all_of(views))
     if all(view.error for view in survey.name_servers):
         return survey
-    survey.brokers = await overview.brokers(operator)
+    survey.brokers = await overview.brokers(operator, coverage=coverage)
     survey.sets = await sets_of(operator, survey.brokers)
     survey.has_double_connections = any(_is_new_proxied(f, operator.now_s) for f in survey.brokers)
     try:
@@ -71,7 +77,9 @@ async def take_survey(operator: Operator) -> Survey:
     return survey
 
 
-async def _name_server(operator: Operator, address: str) -> NameServerView:
+async def _name_server(operator: Operator, address: str, problem: str | None) -> NameServerView:
+    if problem:
+        return NameServerView(address, problem)
     try:
         cluster = await operator.ask(address, requests.GetClusterInfo(), ClusterInfo, timeout_s=3)
         topics = await operator.ask(address, requests.ListTopics(), TopicList)
@@ -106,8 +114,9 @@ async def _group(
     view = GroupView(name, lags, await operator.connections(name))
     client_ids = {each.client_id for each in view.online.connection_set} if view.online else set()
     if len(client_ids) > 1:
-        members = await all_of(member_view(operator, name, each) for each in sorted(client_ids))
-        view.members = [member for member in members if member]
+        view.members, view.silent = await ask_members(
+            operator, name, client_ids, _MEMBER_PATIENCE_S
+        )
     for topic, broker in {(queue.topic, queue.broker) for queue, lag in lags.items() if lag.unread}:
         if broker in aged:
             view.waits_s |= await operator.waits_s(name, topic, broker)
@@ -121,12 +130,21 @@ async def _group(
     return view
 
 
-async def member_view(operator: Operator, group: str, client_id: str) -> MemberView | None:
-    status = await operator.member_status(group, client_id)
-    if status is None:
-        return None
-    expressions = {each.topic: each.sub_string or "*" for each in status.subscription_set}
-    return MemberView(client_id, list(map(queue_of, status.mq_table)), expressions)
+async def ask_members(
+    operator: Operator, group: str, client_ids: Iterable[str], patience_s: float
+) -> tuple[list[MemberView], list[str]]:
+    """What the members say of themselves, and who is silent. A gRPC client is in neither list."""
+
+    async def ask(client_id: str) -> list[MemberView]:
+        if (status := await operator.member_status(group, client_id)) is None:
+            return []
+        expressions = {each.topic: each.sub_string or "*" for each in status.subscription_set}
+        return [MemberView(client_id, list(map(queue_of, status.mq_table)), expressions)]
+
+    asked = sorted(set(client_ids))
+    answers = await all_of(operator.briefly(patience_s, ask(each)) for each in asked)
+    silent = [each for each, answer in zip(asked, answers, strict=True) if answer is None]
+    return [view for answer in answers for view in answer or ()], silent
 
 
 async def _count_recent(operator: Operator, queues: list[Queue], lags: dict[Queue, Lag]) -> int:

@@ -2,16 +2,17 @@
 
 from collections.abc import AsyncIterator
 
+from txrocket._errors import Unanswered
 from txrocket.client import _timers
 from txrocket.client._timers import Ask, Timer
+from txrocket.display.text import listed
 from txrocket.ops.operator import Operator
 
 __all__ = ["Timer", "cancel", "pending"]
 
 
 async def _brokers(operator: Operator) -> tuple[Ask, list[str]]:
-    addresses = await operator.addresses()
-    return lambda broker, request: operator.call(addresses[broker], request), list(addresses)
+    return operator.ask_master, await operator.masters()
 
 
 async def pending(operator: Operator, topic: str | None) -> AsyncIterator[list[Timer]]:
@@ -22,4 +23,11 @@ async def pending(operator: Operator, topic: str | None) -> AsyncIterator[list[T
 
 async def cancel(operator: Operator, topic: str, message_id: str) -> bool:
     """Whether it was still waiting."""
-    return await _timers.cancel(operator._session, *await _brokers(operator), topic, message_id)
+    ask, masters = await _brokers(operator)
+    if masters and await _timers.cancel(operator._session, ask, masters, topic, message_id):
+        return True
+    if others := sorted({each.name for each in operator.coverage.brokers} - set(masters)):
+        raise Unanswered(
+            f"nothing was cancelled; it may wait on {listed(others)}, with no master to ask"
+        )
+    return False

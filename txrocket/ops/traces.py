@@ -11,6 +11,10 @@ from txrocket.wire.names import TRACE_TOPIC
 _SENT = "was sent by"
 
 
+class Handled(Step):
+    group: str
+
+
 async def timeline(operator: Operator, life: Life) -> list[Step]:
     """Its steps, with those that clients traced. Many fall in one millisecond."""
     steps = [*life.steps, *await _traced(operator, life.message_id)]
@@ -42,7 +46,8 @@ def _step(fields: list[str], message_id: str, written_at: datetime) -> Step | No
         outcome = "was handled" if fields[4] == "true" else "failed"
         if len(fields) < 9:  # older clients say neither when nor who
             return Step(written_at, f"{outcome} after {fields[3]} ms")
-        return Step(_time(fields[7]), f"{outcome} in group {fields[8]} after {fields[3]} ms")
+        at, what = _time(fields[7]), f"{outcome} in group {fields[8]} after {fields[3]} ms"
+        return Handled(at, what, fields[8]) if fields[4] == "true" else Step(at, what)
     return None
 
 

@@ -3,18 +3,17 @@
 import codecs
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from datetime import datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Final
 
 from txrocket._errors import InvalidArgument, RocketError
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
-from txrocket.client._admin import MOST_A_QUERY
 from txrocket.client.producing.outgoing import Encoder
 from txrocket.display.message_json import read_message
+from txrocket.ops import search
 from txrocket.ops.forward import Copy, copy_of
 from txrocket.ops.operator import Operator, a_few_at_a_time
-from txrocket.runtime.timing import epoch_ms
 from txrocket.wire import properties as p
 from txrocket.wire.errors import quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES
@@ -35,13 +34,12 @@ class Span:
     ) -> None:
         self._operator = operator
         self._topic = topic
-        self._since, self._until = since, until
-        self._times_ms = range(
-            epoch_ms(since) if since else 0, epoch_ms(until) + 1 if until else 2**63
+        self._times_ms = search.span_ms(since, until)
+        self._since = since
+        self._until = until and datetime.fromtimestamp(
+            (self._times_ms.stop - 1) / 1000, timezone.utc
         )
         self._offsets: dict[Queue, range] = {}
-        if not self._times_ms:
-            raise InvalidArgument("the span of time ends before it begins")
 
     async def find(self) -> int:
         """Roughly how many messages it has."""
@@ -64,15 +62,14 @@ class Span:
         operator, found = self._operator, dict[str, ReceivedMessage]()
         for broker in {queue.broker for queue in await operator.queues(self._topic)}:
             for key in keys:
-                messages = await operator.stored_with_key(broker, self._topic, key)
-                if len(messages) >= MOST_A_QUERY:
+                its = await search.with_key(operator, broker, self._topic, key, self._times_ms)
+                if its.is_cut_short:
                     raise InvalidArgument(
-                        f"{MOST_A_QUERY} or more messages have the key {quoted(key)}, and a broker "
-                        "lists no more than that; replay a span of time instead"
+                        f"more messages may have the key {quoted(key)} than a search can list; "
+                        "narrow the span of time, or replay that without a key"
                     )
-                found |= {message.offset_message_id: message for message in messages}
-        timely = (m for m in found.values() if m._record.store_timestamp_ms in self._times_ms)
-        return sorted(timely, key=ReceivedMessage._store_order)
+                found |= {message.offset_message_id: message for message in its.messages}
+        return sorted(found.values(), key=ReceivedMessage._store_order)
 
     async def pages(self) -> AsyncIterator[list[ReceivedMessage]]:
         """Queue after queue, each in its order."""

@@ -111,10 +111,14 @@ class SendBacks:
                 request = requests.GetBrokerConfig()
                 settings = (await call_master(self._session, self._routes, broker, request)).body
             found = _LEVELS_SETTING.search(settings.decode(errors="replace"))
-            levels = re.findall(r"(\d+)([smhd])", found[1] if found else "")
-            levels_s = tuple(int(count) * _UNIT_S[unit] for count, unit in levels)
-            self._levels_s[broker] = levels_s or DEFAULT_LEVELS_S
+            self._levels_s[broker] = levels_in(found[1] if found else "")
         return self._levels_s[broker]
+
+
+def levels_in(setting: str) -> tuple[int, ...]:
+    """The seconds of each level in a `messageDelayLevel`, or else the default ones."""
+    levels = re.findall(r"(\d+)([smhd])", setting)
+    return tuple(int(count) * _UNIT_S[unit] for count, unit in levels) or DEFAULT_LEVELS_S
 
 
 def _level_for(wait_s: float, levels_s: tuple[int, ...]) -> int:

@@ -2,76 +2,72 @@
 
 from collections.abc import AsyncIterator
 
+from twisted.web.template import Flattenable
 from twisted.web.template import tags as t
 
 from txrocket._errors import InvalidArgument
+from txrocket._received import ReceivedMessage
 from txrocket.console import markup as m
-from txrocket.console.visit import Download, Page, Redirect, Visit, url
+from txrocket.console import pagers
+from txrocket.console.desk import Done
+from txrocket.console.forms import Form, confirmation, hidden
+from txrocket.console.visit import ROWS_A_PAGE, Download, Page, Visit, url
 from txrocket.display.message_json import as_json
-from txrocket.display.text import json_line
+from txrocket.display.text import counted, json_line
 from txrocket.ops.dead_letters import DeadLetters
 from txrocket.wire.names import DEAD_LETTER_PREFIX
 
 
 async def show_all(visit: Visit) -> Page:
-    snapshot = await visit.watch.snapshot.get()
-    held = {
-        name.removeprefix(DEAD_LETTER_PREFIX): sum(each.held for each in its)
-        for name, its in snapshot.topics.items()
-        if name.startswith(DEAD_LETTER_PREFIX)
-    }
+    snapshot = await visit.snapshot()
+    groups = sorted(snapshot.with_dead_letters, key=lambda group: -snapshot.dead_letters(group))
+    shown, pager = pagers.by_number(visit, groups)
     rows = (
         [
-            t.a(group, href=url("dead-letters", group)),
+            m.name_link("dead-letters", group),
             m.number(snapshot.dead_letters(group)),
-            m.number(held[group]),
+            m.number(sum(each.held for each in snapshot.topics[DEAD_LETTER_PREFIX + group])),
         ]
-        for group in m.paged(visit, list(held))
+        for group in shown
     )
-    listing = m.table("Group|>Not resent|>Held", rows, "No group has given up on a message.")
-    return Page(
-        "Dead letters", t.section(m.live("dead", listing, m.pager(visit, len(held))), class_="card")
+    listing = m.table(
+        "Group|>Not resent|>All", rows, visit.none("No group has given up on a message")
     )
+    return Page("Dead letters", t.section(m.live(visit, "dead", listing, pager), class_="card"))
 
 
 async def show(visit: Visit, group: str) -> Page:
     dead, with_resent = DeadLetters(visit.operator, group), bool(visit.text("all"))
-    total, action = await dead.find(with_resent), url("dead-letters", group, "resend")
-    rows = (
-        [
-            m.topic_link(message.topic),
-            *m.message_cells(message),
-            t.td(m.preview(message.failure or ""), class_="wide"),
-            m.change(visit, action, "Resend", m.hidden(id=message.offset_message_id), tone="small"),
+    total, form = await dead.find(with_resent), Form(visit, "dead-letters", group, "resend")
+    listing = await dead.listing(visit.position(), ROWS_A_PAGE)
+
+    def row(letter: ReceivedMessage) -> list[Flattenable]:
+        is_resent = dead.is_resent(letter)
+        which = hidden(id=letter.offset_message_id, unless_resent="" if is_resent else "1")
+        return [
+            m.topic_link(letter.topic),
+            *m.message_cells(letter),
+            m.clipped(letter.failure or ""),
+            form.change("Resend again" if is_resent else "Resend", which, tone="small"),
         ]
-        for message in await dead.page(visit.rows())
+
+    headings = f"Topic|{m.MESSAGE_HEADINGS}|Failure|"
+    table = m.table(headings, map(row, listing.messages), visit.none("There are none"))
+    to_preview = Form(visit, "dead-letters", group, "resend").search(
+        f"Resend all {total:,}", hidden(back=visit.url_with(after=None))
     )
-    listing = m.table(f"Topic|{m.MESSAGE_HEADINGS}|Failure|", rows, "There are none.")
-    views = {"Not resent": None, "All": 1}
-    links = (
-        t.a(
-            text,
-            href=url("dead-letters", group, all=value),
-            **({"aria-current": "page"} if bool(value) == with_resent else {}),
-        )
-        for text, value in views.items()
-    )
+    to_export = url("dead-letters", group, "export", all=visit.text("all"))
     tools = t.div(
-        m.change(visit, action, f"Resend all {total:,}", m.hidden(all="1"))
-        if total and not with_resent
-        else "",
-        t.a(
-            "Export as JSON Lines", href=url("dead-letters", group, "export", all=visit.text("all"))
-        )
-        if total
-        else "",
+        to_preview if total and visit.token and not with_resent else "",
+        t.a("Export as JSON Lines", href=to_export) if total else "",
         t.a("To the group", href=url("groups", group)),
         class_="row",
     )
-    tabs = t.nav(*links, class_="tabs", **{"aria-label": "Which dead letters"})
+    views = {"Not resent": url("dead-letters", group), "All": url("dead-letters", group, all=1)}
+    tabs = m.tabs("Which dead letters", views, "All" if with_resent else "Not resent")
     return Page(
         f"Dead letters of {group}",
-        [tabs, t.section(listing, m.pager(visit, total), class_="card"), tools],
+        [tabs, t.section(table, pagers.by_position(visit, listing), class_="card"), tools],
     )
 
 
@@ -82,16 +78,37 @@ async def export(visit: Visit, group: str) -> Download:
         async for page in dead.pages():
             yield "".join(f"{json_line(as_json(message))}\n" for message in page).encode()
 
-    return Download(b"application/jsonl", f"dead-letters-{group}.jsonl", lines())
+    lacking = "".join(f"-without-{name}" for name in visit.coverage.unasked)
+    return Download(b"application/jsonl", f"dead-letters-{group}{lacking}.jsonl", lines())
 
 
-async def resend(visit: Visit, group: str) -> Redirect:
-    dead = DeadLetters(visit.operator, group)
-    if visit.text("all"):
-        await dead.find()
-        await dead.resend_all(lambda _: None)
-    elif message := await dead.by_offset_id(visit.text("id")):
-        await dead.resend([message])
+async def preview(visit: Visit, group: str) -> Page | Done:
+    dead, back = DeadLetters(visit.operator, group), visit.back_or(url("dead-letters", group))
+    await dead.require_group()
+    if not (count := await dead.find()):
+        return Done(visit.none("There is nothing to resend"), back, "plain")
+    question = t.p(
+        "Give ",
+        t.strong(counted(count, "dead letter")),
+        " to group ",
+        m.group_link(group),
+        " again? No other group gets them, and their retries begin anew.",
+    )
+    form, plan = Form(visit, "dead-letters", group, "resend"), visit.desk.plans.put(dead)
+    page = confirmation(form, question, f"Resend {count:,}", back, all="1", plan=plan)
+    return Page(f"Resend to {group}", page)
+
+
+async def resend(visit: Visit, group: str) -> Done:
+    if key := visit.text("plan"):
+        dead = visit.desk.plan(key, DeadLetters)
     else:
-        raise InvalidArgument("the group has no such dead letter")
-    return Redirect(url("dead-letters", group, done="resent"))
+        await (dead := DeadLetters(visit.operator, group)).find()
+    if visit.text("all"):
+        count = await dead.resend_all(lambda _: None)
+    elif (letter := await dead.by_offset_id(visit.text("id"))) is None:
+        raise InvalidArgument(f"the group has no such dead letter{visit.coverage.caveat}")
+    elif count := int(not (visit.text("unless_resent") and dead.is_resent(letter))):
+        await dead.resend([letter])
+    text = dead.sentence(count) + ("" if count else " There was none that had not been resent.")
+    return Done(text, visit.back_or(url("dead-letters", group)), "good" if count else "plain")

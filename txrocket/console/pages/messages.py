@@ -1,78 +1,102 @@
 """Finding messages, and one message with its life."""
 
 from collections.abc import Iterable
+from datetime import datetime, timezone
 from typing import Final
 
 import msgspec
 from twisted.web.template import Flattenable
 from twisted.web.template import tags as t
 
-from txrocket._errors import InvalidArgument, UndecodableBody
+from txrocket._errors import UndecodableBody
 from txrocket._received import ReceivedMessage
 from txrocket.console import markup as m
-from txrocket.console.visit import Page, Visit
+from txrocket.console import pagers
+from txrocket.console.forms import Form
+from txrocket.console.visit import ROWS_A_PAGE, FieldError, Page, Visit, about
 from txrocket.display.text import plain, read_time
 from txrocket.hosting.web import HttpError
-from txrocket.ops import explain, traces
+from txrocket.ops import explain, paging, search, traces
 
 _SHOWN_BYTES: Final = 256 * 1024
 _SHOWN_AS_HEX: Final = 16 * 1024
-_MOST_BY_TIME: Final = 5000
-_TONES: Final = {"consumed": "good", "dead": "bad", "retrying": "warn", "waiting": "warn"}
+# The worst first.
+_TONES: Final = {"dead": "bad", "retrying": "warn", "waiting": "warn", "consumed": "good"}
 
 
 async def find(visit: Visit) -> Page:
-    form = m.search(
-        "/messages",
+    form, zone = Form(visit, "messages"), m.zone_name()
+    finder = form.search(
         "Search",
-        m.field("Id or key", "q", visit.text("q"), type="search"),
-        m.field("Topic", "topic", visit.text("topic")),
-        m.field("From", "from", visit.text("from"), placeholder="10m or 2026-03-01"),
-        m.field("Until", "until", visit.text("until")),
+        form.field("Id or key", "q", visit.text("q"), type="search"),
+        form.field("Topic", "topic", visit.text("topic")),
+        form.field(f"From ({zone})", "from", visit.text("from"), placeholder="10m or 2026-03-01"),
+        form.field(f"Until ({zone})", "until", visit.text("until")),
     )
-    if not (visit.text("q") or visit.text("from")):
+    if not any(map(visit.text, ("q", "from", "until"))):
         hint = m.empty(
             "Give a message's id or one of its keys, or else a topic and a time to begin at."
         )
-        return Page("Messages", [form, t.section(hint, class_="card")])
-    found = await _found(visit)
-    rows = ([m.topic_link(each.topic), *m.message_cells(each)] for each in m.paged(visit, found))
-    listing = m.table(f"Topic|{m.MESSAGE_HEADINGS}", rows, "No such message is stored.")
-    return Page(
-        "Messages",
-        [
-            form,
-            t.section(
-                listing,
-                m.pager(visit, None, has_more=len(found) > visit.rows().stop),
-                class_="card",
-            ),
-        ],
-    )
+        return Page("Messages", [finder, t.section(hint, class_="card")])
+    return Page("Messages", [finder, t.section(await _results(visit), class_="card")])
 
 
-async def _found(visit: Visit) -> list[ReceivedMessage]:
-    since, until = (
-        read_time(text) if (text := visit.text(name)) else None for name in ("from", "until")
-    )
-    topic = visit.text("topic") or None
-    if visit.text("q"):
-        return await explain.find_messages(visit.operator, visit.text("q"), topic, since, until)
-    if topic is None or since is None:
-        raise InvalidArgument("a search by time needs a topic")
-    if visit.rows().stop > _MOST_BY_TIME:
-        raise InvalidArgument(f"a search shows {_MOST_BY_TIME:,} messages; begin at a later time")
-    return await visit.operator.messages_by_time(topic, since, until, limit=visit.rows().stop + 1)
+async def _results(visit: Visit) -> Flattenable:
+    ends: dict[str, datetime] = {}
+    for name in filter(visit.text, ("from", "until")):
+        with about(name):
+            ends[name] = read_time(visit.text(name))
+    with about("until"):
+        times_ms = search.span_ms(ends.get("from"), ends.get("until"))
+    listing, is_cut_short = await _found(visit, times_ms)
+    rows = ([m.topic_link(each.topic), *m.message_cells(each)] for each in listing.messages)
+    bounds = {"from": times_ms.start, "until": times_ms.stop - 1}
+    ends = {name: datetime.fromtimestamp(bounds[name] / 1000, timezone.utc) for name in ends}
+    span = [[f" {name} ", m.moment(at)] for name, at in ends.items()]
+    # "10m" would mean a later time on the next page.
+    fixed = {name: at.astimezone().isoformat(timespec="milliseconds") for name, at in ends.items()}
+    return [
+        t.p("Stored", span, ", oldest first.", class_="quiet") if span else "",
+        m.notice(f"{search.CUT_SHORT}; Until finds earlier ones.", tone="warn")
+        if is_cut_short
+        else "",
+        m.table(f"Topic|{m.MESSAGE_HEADINGS}", rows, visit.none("No such message is stored")),
+        pagers.by_position(visit, listing, "after", **fixed),
+    ]
+
+
+async def _found(visit: Visit, times_ms: range) -> tuple[paging.Listing, bool]:
+    """With whether the search was cut short."""
+    operator, topic, after = visit.operator, visit.text("topic") or None, visit.position()
+    if not (visit.text("q") or topic):
+        raise FieldError("topic", "a search by time needs a topic")
+    with about("topic", "topic"):
+        if topic and not visit.text("q"):
+            return await search.by_time(operator, topic, times_ms, after, ROWS_A_PAGE), False
+        found = await search.by_id_or_key(operator, visit.text("q"), topic, times_ms)
+        if topic and not found.messages:
+            await operator.queues(topic)  # which tells if it is misspelt
+    entries = [paging.Entry(paging.stored_position(each), each) for each in found.messages]
+    return paging.page_of(entries, after, ROWS_A_PAGE)._replace(
+        total=len(entries)
+    ), found.is_cut_short
 
 
 async def show(visit: Visit) -> Page:
     wanted = visit.text("id")
-    found = await explain.find_copies(visit.operator, wanted)
+    found, _ = await search.find_copies(visit.operator, wanted)
     if not found:
-        raise HttpError(404, "no such message is stored; it may have expired")
-    message = next((copy for copy in found[0] if copy.offset_message_id == wanted), found[0][0])
+        raise HttpError(
+            404, f"no such message is stored{visit.coverage.caveat}; it may have expired"
+        )
+    message = next(
+        (copy for copy in found[0] if copy.offset_message_id == wanted.upper()), found[0][0]
+    )
     life = await explain.explain(visit.operator, found[0])
     steps = await traces.timeline(visit.operator, life)
+    handled_in = {step.group for step in steps if isinstance(step, traces.Handled)}
+    for fate in life.groups:
+        fate.is_certain |= fate.group in handled_in
     facts: dict[str, Flattenable] = {
         "Topic": m.topic_link(life.topic),
         "Tag": plain(message.tag or "–"),
@@ -83,17 +107,17 @@ async def show(visit: Visit) -> Page:
         "Stored": m.moment(message.stored_at),
     }
     properties: Iterable[list[Flattenable]] = (
-        [plain(name), t.td(plain(text), class_="wrapped")]
+        [t.td(plain(name), class_="wrapped"), t.td(plain(text), class_="wrapped")]
         for name, text in sorted(message.properties.items())
     )
     fates = (
         [
             m.group_link(f.group),
-            m.badge(f.verdict, _TONES.get(f.verdict, "plain")),
+            m.badge(f.word, _TONES.get(f.word, "plain")),
             m.number(f.retries),
             t.td(m.prose(f.detail), class_="wrapped"),
         ]
-        for f in life.groups
+        for f in sorted(life.groups, key=lambda fate: [*_TONES, fate.word].index(fate.word))
     )
     return Page(
         "Message",
@@ -112,7 +136,9 @@ async def show(visit: Visit) -> Page:
             ),
             m.card(
                 "Groups",
-                m.table("Group|Verdict|>Retries|Detail", fates, "No group has had it yet."),
+                m.table(
+                    "Group|Verdict|>Retries|Detail", fates, visit.none("No group has had it yet")
+                ),
                 *(
                     t.p(m.prose(f"Not known: {doubt}."), class_="quiet")
                     for doubt in life.cannot_know
@@ -130,22 +156,16 @@ def _body(visit: Visit, message: ReceivedMessage) -> Flattenable:
     views = {"JSON": _as_json(body), "Text": _as_text(body), "Hex": _as_hex(body)}
     available = [name for name, text in views.items() if text is not None]
     chosen = visit.text("view") if visit.text("view") in available else available[0]
-    links = (
-        t.a(
-            name,
-            href=visit.url_with(view=name),
-            **({"aria-current": "page"} if name == chosen else {}),
-        )
-        for name in available
-    )
     limit = _SHOWN_AS_HEX if chosen == "Hex" else _SHOWN_BYTES
     size = f"{len(body):,} bytes" + (
         f", of which the first {limit:,} are shown" if len(body) > limit else ""
     )
     shown = "\n".join(map(plain, (views[chosen] or "").replace("\t", "    ").split("\n")))
     return [
-        t.nav(*links, class_="tabs", **{"aria-label": "Views of the body"}),
-        t.pre(shown, tabindex="0"),
+        m.tabs(
+            "Views of the body", {name: visit.url_with(view=name) for name in available}, chosen
+        ),
+        t.pre(shown, tabindex="0", class_="" if chosen == "Hex" else "wrapped"),
         t.p(size, class_="quiet"),
     ]
 
@@ -158,11 +178,11 @@ def _as_text(body: bytes) -> str | None:
 
 
 def _as_json(body: bytes) -> str | None:
-    """Only spaces are added, so that a long number or a repeated name shows as it was sent."""
+    """It is not decoded, so that a long number or a repeated name shows as it was sent."""
     if len(body) > _SHOWN_BYTES or body.lstrip()[:1] not in (b"{", b"["):
         return None
     try:
-        return msgspec.json.format(body).decode()[: 4 * _SHOWN_BYTES]
+        return m.with_characters(msgspec.json.format(body).decode()[: 4 * _SHOWN_BYTES])
     except (ValueError, msgspec.DecodeError, RecursionError):
         return None
 

@@ -4,18 +4,23 @@ from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
 from txrocket.console.charts import chart
-from txrocket.console.markup import badge, card, empty, live, number, prose, table
-from txrocket.console.visit import Page, Visit
-from txrocket.display.text import in_units
+from txrocket.console.desk import Done
+from txrocket.console.flow import Flow
+from txrocket.console.forms import Form, hidden
+from txrocket.console.markup import badge, card, empty, live, moment, number, prose, table
+from txrocket.console.visit import Page, Visit, url
+from txrocket.display.text import counted, duration, in_units
+from txrocket.ops import changes
 from txrocket.ops.overview import BrokerFacts
 from txrocket.ops.replica_sets import ReplicaSet
 from txrocket.ops.snapshot import Snapshot
+from txrocket.wire.names import MASTER_ID
 
 _MOST_FINDINGS = 50
 
 
 async def show(visit: Visit) -> Page:
-    snapshot = await visit.watch.snapshot.get()
+    snapshot, flow = await visit.figures()
     times_s, ins, outs, backlogs = zip(*visit.watch.history, strict=True)
     topics = [its for name, its in snapshot.topics.items() if snapshot.is_users(name)]
     held = sum(each.held for its in topics for each in its)
@@ -23,16 +28,25 @@ async def show(visit: Visit) -> Page:
         ("Topics", len(topics), "/topics"),
         ("Messages held", held, "/topics"),
         ("Groups", len(snapshot.groups), "/groups"),
-        ("Dead letters", sum(map(snapshot.dead_letters, snapshot.groups)), "/dead-letters"),
+        (
+            "Dead letters not resent",
+            sum(map(snapshot.dead_letters, snapshot.with_dead_letters)),
+            "/dead-letters",
+        ),
     ]
     brokers = table(
         "Broker|Role|Address|Version|>In/s|>Out/s|Replication|Disk",
-        (_broker_row(snapshot, facts) for facts in snapshot.brokers),
+        (_broker_row(visit, snapshot, flow, facts) for facts in _worst_first(snapshot.brokers)),
         "No broker is registered with this name server.",
     )
+    name_servers = (
+        [" ", t.code(address), " ", badge("unreachable", "bad") if problem else badge("up", "good")]
+        for address, problem in visit.coverage.name_servers.items()
+    )
     figures = live(
+        visit,
         "figures",
-        "" if held or not snapshot.summaries else _first_steps(visit),
+        "" if held or visit.coverage.unasked or not snapshot.summaries else _first_steps(visit),
         t.div(
             *(t.a(t.strong(f"{n:,}"), name, href=to, class_="card") for name, n, to in tiles),
             class_="tiles",
@@ -42,11 +56,13 @@ async def show(visit: Visit) -> Page:
             chart("Backlog", times_s, {"unread": backlogs}),
             class_="pair",
         ),
-        card("Brokers", brokers),
+        card("Brokers", brokers, t.p("Name servers:", *name_servers, class_="quiet")),
     )
     # The doctor can take seconds on a large cluster, so its part comes by itself.
     waiting = t.div(empty(t.a("Checking…", href="/findings")), id="findings", class_="live")
-    return Page("Overview", [figures, card("Doctor", waiting(**{"data-source": "/findings"}))])
+    return Page(
+        "Overview", [figures, card("Doctor", waiting(**{"data-source": url("findings", back="/")}))]
+    )
 
 
 def _first_steps(visit: Visit) -> Tag:
@@ -64,18 +80,33 @@ def _first_steps(visit: Visit) -> Tag:
     )
 
 
-def _broker_row(snapshot: Snapshot, facts: BrokerFacts) -> list[Flattenable]:
-    row = facts.row
-    role = badge("unreachable", "bad") if row.error else (row.role or "").replace("_", " ").lower()
-    rates = number(row.in_per_s), number(row.out_per_s)
+def _worst_first(brokers: list[BrokerFacts]) -> list[BrokerFacts]:
+    """The members of one name stay together."""
+    ailing = {facts.row.broker for facts in brokers if facts.row.error or facts.row.rival_masters}
+    return sorted(brokers, key=lambda facts: facts.row.broker not in ailing)
+
+
+def _broker_row(
+    visit: Visit, snapshot: Snapshot, flow: Flow, facts: BrokerFacts
+) -> list[Flattenable]:
+    row, role = facts.row, (facts.row.role or "").replace("_", " ").lower()
+    state = badge("missing" if row.missing_since else "unreachable", "bad") if row.error else role
+    is_master = row.id == MASTER_ID and not row.error
+    rates = (
+        by.get(row.broker) if is_master else None for by in (flow.into_broker, flow.out_of_broker)
+    )
     return [
-        t.strong(row.broker),
-        role,
+        t.strong(row.broker, class_="name"),
+        state,
         row.address,
         row.version or "",
-        *rates,
-        _replication(snapshot, facts),
-        _disk(facts),
+        *map(number, rates),
+        ["since ", moment(row.missing_since)]
+        if row.missing_since
+        else _replication(snapshot, facts),
+        Form(visit, "brokers").change("Forget", hidden(name=row.broker), tone="small")
+        if row.missing_since
+        else _disk(facts),
     ]
 
 
@@ -85,11 +116,12 @@ def _replication(snapshot: Snapshot, facts: BrokerFacts) -> Flattenable:
         return t.a(badge("two masters", "bad"), href="/replicas")
     if found := next((s for s in snapshot.sets if s.name == row.broker and s.is_elected), None):
         return t.a(_standing(found, row.address), href="/replicas")
-    first, *slaves = (its.row for its in snapshot.brokers if its.row.broker == row.broker)
+    rows = (its.row for its in snapshot.brokers if its.row.broker == row.broker)
+    first, *slaves = (each for each in rows if not each.missing_since)
     if first.id:
         return badge("no master", "bad")
     if row is first:
-        return f"{len(slaves)} slave{'s' * (len(slaves) > 1)}" if slaves else "no slave"
+        return counted(len(slaves), "slave") if slaves else "no slave"
     if first.log_end is None or row.log_end is None:
         return ""
     behind = first.log_end - row.log_end
@@ -124,8 +156,11 @@ def _disk(facts: BrokerFacts) -> Flattenable:
     return [meter, f" {percent} %", t.small(marks)]
 
 
-async def findings(visit: Visit) -> Page:
-    found = await visit.watch.findings.get()
+async def findings(visit: Visit) -> Page | Done:
+    if visit.text("fresh"):
+        visit.watch.findings.forget()
+        return Done("The doctor has looked again.", visit.back_or("/findings"), "plain")
+    found, at_s = await visit.watch.findings.get(visit.coverage)
     items = (
         t.li(
             badge(f.kind.replace("-", " "), "warn"),
@@ -142,4 +177,11 @@ async def findings(visit: Visit) -> Page:
         if found
         else empty(badge("healthy", "good"), " Nothing found.")
     )
-    return Page("Doctor", live("findings", content))
+    again = t.a("Check again", href=url("findings", fresh=1, back=visit.text("back")))
+    age = t.p(f"Checked {duration(visit.operator.now_s - at_s)} ago. ", again, class_="quiet")
+    return Page("Doctor", live(visit, "findings", content, age))
+
+
+async def forget(visit: Visit) -> Done:
+    await changes.forget_broker(visit.operator, name := visit.text("name"))
+    return Done(f"Forgot {name}. It is listed again if it comes back.", visit.back_or("/"))

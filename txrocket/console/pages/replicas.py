@@ -9,9 +9,13 @@ from txrocket.ops.replica_sets import Member, ReplicaSet, advice_without_master
 
 
 async def show(visit: Visit) -> Page:
-    sets = (await visit.watch.snapshot.get()).sets
+    sets = sorted((await visit.snapshot()).sets, key=_health)
     content = [*map(_card, sets)] or [empty("No broker is registered with this name server.")]
-    return Page("Replicas", live("replicas", *content))
+    return Page("Replicas", live(visit, "replicas", *content))
+
+
+def _health(found: ReplicaSet) -> tuple[bool, bool]:
+    return found.is_serving, not (found.rivals or any(each.row.problem for each in found.members))
 
 
 def _card(found: ReplicaSet) -> Tag:
@@ -49,5 +53,5 @@ def _row(member: Member) -> list[Flattenable]:
         number(row.lag_bytes),
         number(row.log_end),
         number(status.elections_seen if status and status.is_elected else None),
-        t.td(prose(row.problem or ""), class_="wide"),
+        t.td(prose(row.problem or ""), class_="wrapped"),
     ]

@@ -1,22 +1,44 @@
 """Timers, delayed messages and open transactions."""
 
 from twisted.web.template import Flattenable
+from twisted.web.template import tags as t
 
-from txrocket._errors import InvalidArgument, NotSupported
+from txrocket._errors import InvalidArgument
 from txrocket._received import ReceivedMessage
 from txrocket.console import markup as m
-from txrocket.console.visit import Page, Redirect, Visit, url
-from txrocket.ops import browse, timers
+from txrocket.console import pagers
+from txrocket.console.desk import Done
+from txrocket.console.forms import Form, confirmation
+from txrocket.console.visit import ROWS_A_PAGE, Page, Visit, about, url
+from txrocket.display.text import listed
+from txrocket.ops import timers, waiting
+from txrocket.ops.paging import Entry
+from txrocket.ops.waiting import Wanted
 from txrocket.wire.properties import PGROUP
+
+_HEADINGS = f"Topic|{m.MESSAGE_HEADINGS}"
 
 
 async def show(visit: Visit) -> Page:
+    wanted, form = (
+        Wanted(visit.text("topic") or None, visit.text("q") or None),
+        Form(visit, "waiting", method="GET"),
+    )
+    if wanted.topic:
+        with about("topic"):
+            visit.operator.checked(wanted.topic)
+    finder = form.search(
+        "Search",
+        form.field("Id or key", "q", visit.text("q"), type="search"),
+        form.field("Topic", "topic", visit.text("topic")),
+    )
     return Page(
         "Waiting",
         [
-            m.card("For a time", await _timers(visit)),
-            m.card("At a delay level, retries included", await _delayed(visit)),
-            m.card("For a transaction's decision", await _transactions(visit)),
+            finder,
+            m.card("For a time", await _timers(visit, wanted)),
+            m.card("At a delay level, retries included", await _delayed(visit, wanted)),
+            m.card("For a transaction's decision", await _transactions(visit, wanted)),
         ],
     )
 
@@ -25,50 +47,80 @@ def _cells(message: ReceivedMessage) -> list[Flattenable]:
     return [m.topic_link(message.topic), *m.message_cells(message)]
 
 
-async def _timers(visit: Visit) -> Flattenable:
-    found: list[timers.Timer] = []
-    try:
-        async for page in timers.pending(visit.operator, None):
-            found += page
-            if len(found) > visit.rows("timers").stop:
-                break
-    except NotSupported:
-        return m.empty("Apache's 4.x brokers have no timers.")
-
-    def row(timer: timers.Timer) -> list[Flattenable]:
-        which = m.hidden(topic=timer.message.topic, id=timer.message.offset_message_id)
-        return [
-            m.moment(timer.due_at),
-            *_cells(timer.message),
-            m.change(visit, "/waiting", "Cancel", which, tone="small"),
-        ]
-
-    rows = map(row, m.paged(visit, found, "timers"))
-    listing = m.table(f"Due|Topic|{m.MESSAGE_HEADINGS}|", rows, "No message waits for a time.")
-    return [listing, m.pager(visit, None, "timers", len(found) > visit.rows("timers").stop)]
+def _none(visit: Visit, wanted: Wanted, text: str) -> str:
+    return visit.none(text if wanted.is_all else "None matches")
 
 
-async def _delayed(visit: Visit) -> Flattenable:
-    places = await browse.delayed(visit.operator)
-    found = await browse.page_of(visit.operator, places, visit.rows("delayed"))
-    rows = ([m.number(message.queue.id + 1), *_cells(message)] for message in found)
-    listing = m.table(f">Level|Topic|{m.MESSAGE_HEADINGS}", rows, "No message is delayed.")
-    return [listing, m.pager(visit, sum(map(len, places.values())), "delayed")]
+async def _timers(visit: Visit, wanted: Wanted) -> Flattenable:
+    after = visit.position("timers_after")
+    listing, others = await waiting.timers(visit.operator, wanted, after, ROWS_A_PAGE)
 
+    def row(timer: Entry) -> list[Flattenable]:
+        target = url("waiting", timer.message.offset_message_id, back=visit.url_with())
+        cancel = t.a("Cancel…", href=target) if visit.token else ""
+        return [m.moment(timer.position.at), *_cells(timer.message), cancel]
 
-async def _transactions(visit: Visit) -> Flattenable:
-    answer = await browse.open_transactions(visit.operator, visit.rows("open").stop)
-    if answer is None:
-        return m.empty("Apache's brokers do not list their open transactions.")
-    rows = (
-        [m.preview(each._record.properties.get(PGROUP, "")), *_cells(each)]
-        for each in m.paged(visit, answer[0], "open")
+    if_empty = _none(visit, wanted, "No message waits for a time")
+    remark = (
+        f"None can be listed from {listed(others)}. Apache's 4.x brokers have no timers; for those "
+        "of an earlier txrocket, use `txrocket timers list`."
     )
-    listing = m.table(f"Producer group|Topic|{m.MESSAGE_HEADINGS}", rows, "No transaction is open.")
-    return [listing, m.pager(visit, answer[1], "open")]
+    return [
+        m.empty(m.prose(remark)) if others else "",
+        m.table(f"Due|{_HEADINGS}|", map(row, listing.entries), "" if others else if_empty),
+        pagers.by_position(visit, listing, "timers_after"),
+    ]
 
 
-async def cancel(visit: Visit) -> Redirect:
+async def _delayed(visit: Visit, wanted: Wanted) -> Flattenable:
+    after = visit.position("delayed_after")
+    listing = await waiting.delayed(visit.operator, wanted, after, ROWS_A_PAGE)
+    rows = (
+        [m.moment(position.at), m.number(message.queue.id + 1), *_cells(message)]
+        for position, message in listing.entries
+    )
+    table = m.table(f"Due|>Level|{_HEADINGS}", rows, _none(visit, wanted, "No message is delayed"))
+    return [table, pagers.by_position(visit, listing, "delayed_after")]
+
+
+async def _transactions(visit: Visit, wanted: Wanted) -> Flattenable:
+    after = visit.position("open_after")
+    listing, unlisted_count, others = await waiting.open_transactions(
+        visit.operator, wanted, after, ROWS_A_PAGE
+    )
+    rows = (
+        [m.clipped(each._record.properties.get(PGROUP, "")), *_cells(each)]
+        for each in listing.messages
+    )
+    if_empty = _none(visit, wanted, "No transaction is open")
+    unsupported = f"None can be listed from {listed(others)}, as Apache's brokers do not tell."
+    unlisted = f"A broker lists only its oldest, so {unlisted_count:,} are left out."
+    return [
+        m.empty(unsupported) if others else "",
+        m.notice(unlisted, tone="warn") if unlisted_count else "",
+        m.table(f"Producer group|{_HEADINGS}", rows, "" if others else if_empty),
+        pagers.by_position(visit, listing, "open_after"),
+    ]
+
+
+async def preview_cancel(visit: Visit, offset_id: str) -> Page | Done:
+    listing, _ = await waiting.timers(visit.operator, Wanted(None, offset_id), None, 1)
+    back = visit.back_or(url("waiting"))
+    if not listing.entries:
+        return Done(visit.none("That message waits no longer"), back, "plain")
+    [(position, message)] = listing.entries
+    question = [
+        t.p("Cancel this message for good? It will never be delivered."),
+        m.table(f"Due|{_HEADINGS}", [[m.moment(position.at), *_cells(message)]], ""),
+    ]
+    which = {"topic": message.topic, "id": message.offset_message_id}
+    form = Form(visit, "waiting")
+    return Page("Cancel a timer", confirmation(form, question, "Cancel the message", back, **which))
+
+
+async def cancel(visit: Visit) -> Done:
     if not await timers.cancel(visit.operator, visit.text("topic"), visit.text("id")):
-        raise InvalidArgument("that message has been delivered or cancelled meanwhile")
-    return Redirect(url("waiting", done="cancelled"))
+        raise InvalidArgument(
+            "nothing was cancelled, as that message has been delivered or cancelled meanwhile"
+        )
+    return Done(f"Cancelled 1 message for {visit.text('topic')}.", visit.back_or(url("waiting")))
