@@ -47,7 +47,7 @@ def test_measuring_begins_anew_after_a_gap_a_new_topic_or_a_move(measure):
 
 def test_all_pages_show_the_same_rate(visitor, wire):
     def shown():
-        [in_list] = [row.split()[-1] for row in visitor.get("/groups").rows()]
+        [in_list] = [row.split()[-2] for row in visitor.get("/groups").rows()]
         own = visitor.get("/groups/billing").rows()[0].partition(" growing")[0].split()[-1]
         overview = visitor.get("/").rows()[0].partition(" no slave")[0].split()[-1]
         return {in_list, own, overview}

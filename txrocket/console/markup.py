@@ -84,7 +84,7 @@ def tabs(label: str, places: dict[str, str], current: str) -> Tag:
 
 
 def name_link(section: str, name: str) -> Tag:
-    return t.a(name, href=url(section, name), class_="name")
+    return t.a(name, href=url(section, name), class_="name", title=name)
 
 
 def topic_link(topic: str) -> Tag:
@@ -130,5 +130,5 @@ def message_cells(message: ReceivedMessage) -> list[Flattenable]:
         t.a(moment(message.stored_at), href=target),
         clipped(message.tag or ""),
         clipped(" ".join(message.keys)),
-        t.td(t.code(preview(body)), class_="wide"),
+        t.td(t.code(preview(body)), class_="wide body"),
     ]

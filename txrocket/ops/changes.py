@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
-from txrocket._errors import InvalidArgument, Refusal, RocketError, TopicNotFound
+from txrocket._errors import InvalidArgument, RocketError, TopicNotFound
 from txrocket._values import Message, Queue
 from txrocket.client._deferreds import all_of
 from txrocket.client.producing.outgoing import Encoder
@@ -17,7 +17,7 @@ from txrocket.ops.reach import Reach
 from txrocket.wire import requests
 from txrocket.wire.attributes import MessageType, edit_for
 from txrocket.wire.bodies import GroupConfig, TopicConfig
-from txrocket.wire.codes import Perm, ResponseCode
+from txrocket.wire.codes import Perm
 from txrocket.wire.errors import quoted
 from txrocket.wire.properties import UNIQ_KEY
 from txrocket.wire.records import BatchEntry
@@ -211,14 +211,10 @@ async def forget_broker(operator: Operator, name: str) -> None:
     if not any(each.name == name and each.missing_since_ms for each in operator.coverage.brokers):
         raise InvalidArgument(f"no broker called {quoted(name)} is missing")
 
-    async def forget_at(address: str) -> None:
-        try:
-            await operator.ask_name_server(address, requests.ForgetBroker(name))
-        except Refusal as error:  # Apache's remember none
-            if error.code != ResponseCode.REQUEST_CODE_NOT_SUPPORTED:
-                raise
-
-    await (reach := Reach(operator)).on_each(operator.name_servers, forget_at, _NAME_SERVER)
-    if reach.done:
-        operator.roll.forget(name)
+    # Apache's name servers remember none, and would not even refuse the request.
+    silent = (address for address, problem in operator.coverage.name_servers.items() if problem)
+    reach, request = Reach(operator), requests.ForgetBroker(name)
+    asked = {*operator.roll.remembering, *silent}
+    await reach.on_each(asked, lambda at: operator.ask_name_server(at, request), _NAME_SERVER)
+    operator.roll.forget(name)
     reach.conclude(f"Forgot {name}")

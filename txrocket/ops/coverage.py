@@ -101,6 +101,7 @@ class RollCall:
         self._absences = Absences()
         self._registered: dict[str, KnownBroker] = {}  # by address, as of the last call
         self._silent: set[str] = set()
+        self.remembering: list[str] = []  # the name servers that have told of missing brokers
 
     def forget(self, name: str) -> int:
         return self._absences.forget(name)
@@ -114,6 +115,7 @@ class RollCall:
             problems[address] = str(answer) if isinstance(answer, RocketError) else None
             if isinstance(answer, Command):
                 views[address] = fastjson.decode(answer.body, ClusterInfo)
+        self.remembering = [address for address, view in views.items() if view.missing_brokers]
         if not views:
             return Coverage(problems)
         # One that has just started may have heard from no broker yet.

@@ -43,15 +43,15 @@ async def show_all(visit: Visit) -> Page:
                 m.badge(f"{online.members} online", "good") if online else m.badge("offline"),
                 [" ", m.badge("broadcast")] if broadcasts else "",
             ],
-            t.td(m.preview(", ".join(topics)), class_="wide"),
             m.number(None if broadcasts else backlogs[name]),
             t.td(duration(oldest_ms / 1000) if backlogs[name] else "", class_="number"),
             m.number(flow.out_by_group.get(name)),
+            t.td(m.preview(", ".join(topics)), class_="wide"),
         ]
 
     shown, pager = pagers.by_number(visit, sorted(backlogs, key=lambda name: -backlogs[name]))
     if_empty = visit.none("No group matches" if wanted else "No consumer has joined a group yet")
-    listing = m.table("Group|Members|Topics|>Backlog|>Oldest|>Out/s", map(row, shown), if_empty)
+    listing = m.table("Group|Members|>Backlog|>Oldest|>Out/s|Topics", map(row, shown), if_empty)
     form = Form(visit, "groups")
     finder = form.search("Search", form.field("Name contains", "q", visit.text("q"), type="search"))
     return Page(

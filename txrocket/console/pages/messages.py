@@ -49,7 +49,10 @@ async def _results(visit: Visit) -> Flattenable:
     with about("until"):
         times_ms = search.span_ms(ends.get("from"), ends.get("until"))
     listing, is_cut_short = await _found(visit, times_ms)
-    rows = ([m.topic_link(each.topic), *m.message_cells(each)] for each in listing.messages)
+    rows = (
+        [m.topic_link(search.first_topic(each)), *m.message_cells(each)]
+        for each in listing.messages
+    )
     bounds = {"from": times_ms.start, "until": times_ms.stop - 1}
     ends = {name: datetime.fromtimestamp(bounds[name] / 1000, timezone.utc) for name in ends}
     span = [[f" {name} ", m.moment(at)] for name, at in ends.items()]

@@ -12,7 +12,7 @@ from txrocket.console.forms import Form, confirmation
 from txrocket.console.visit import ROWS_A_PAGE, Page, Visit, about, url
 from txrocket.display.text import listed
 from txrocket.ops import timers, waiting
-from txrocket.ops.paging import Entry
+from txrocket.ops.paging import Entry, Position
 from txrocket.ops.waiting import Wanted
 from txrocket.wire.properties import PGROUP
 
@@ -47,6 +47,10 @@ def _cells(message: ReceivedMessage) -> list[Flattenable]:
     return [m.topic_link(message.topic), *m.message_cells(message)]
 
 
+def _due(position: Position) -> Flattenable:
+    return t.td(m.moment(position.at), **{"data-label": "Due"})  # for screens without headings
+
+
 def _none(visit: Visit, wanted: Wanted, text: str) -> str:
     return visit.none(text if wanted.is_all else "None matches")
 
@@ -58,7 +62,7 @@ async def _timers(visit: Visit, wanted: Wanted) -> Flattenable:
     def row(timer: Entry) -> list[Flattenable]:
         target = url("waiting", timer.message.offset_message_id, back=visit.url_with())
         cancel = t.a("Cancel…", href=target) if visit.token else ""
-        return [m.moment(timer.position.at), *_cells(timer.message), cancel]
+        return [_due(timer.position), *_cells(timer.message), cancel]
 
     if_empty = _none(visit, wanted, "No message waits for a time")
     remark = (
@@ -76,7 +80,11 @@ async def _delayed(visit: Visit, wanted: Wanted) -> Flattenable:
     after = visit.position("delayed_after")
     listing = await waiting.delayed(visit.operator, wanted, after, ROWS_A_PAGE)
     rows = (
-        [m.moment(position.at), m.number(message.queue.id + 1), *_cells(message)]
+        [
+            _due(position),
+            m.number(message.queue.id + 1)(**{"data-label": "Level"}),
+            *_cells(message),
+        ]
         for position, message in listing.entries
     )
     table = m.table(f"Due|>Level|{_HEADINGS}", rows, _none(visit, wanted, "No message is delayed"))
@@ -111,7 +119,7 @@ async def preview_cancel(visit: Visit, offset_id: str) -> Page | Done:
     [(position, message)] = listing.entries
     question = [
         t.p("Cancel this message for good? It will never be delivered."),
-        m.table(f"Due|{_HEADINGS}", [[m.moment(position.at), *_cells(message)]], ""),
+        m.table(f"Due|{_HEADINGS}", [[_due(position), *_cells(message)]], ""),
     ]
     which = {"topic": message.topic, "id": message.offset_message_id}
     form = Form(visit, "waiting")
