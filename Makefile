@@ -93,7 +93,7 @@ fuzz: .venv/installed
 clean:
 	rm -rf .venv build *.egg-info txrocket/*/*.so
 
-.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/*/*.p?? txrocket/loops/*.h)
+.venv/installed: setup.cfg setup.py pyproject.toml $(wildcard txrocket/*/*.pyx txrocket/loops/*.pxi txrocket/loops/*.h)
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable '.[test]'
 	touch $@
