@@ -54,4 +54,4 @@ __all__ = [
     "Unanswered",
     "UndecodableBody",
 ]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
