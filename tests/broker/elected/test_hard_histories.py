@@ -86,7 +86,7 @@ def test_a_replica_that_had_dropped_out_is_elected_only_by_force():
     world.advance(20)
     status = replica.status()
     assert not world.serving()
-    assert f"only {master.address} may be elected" in status.complaint
+    assert f"is not in sync; only {master.address} may be elected" in status.complaint
     assert "--force" in status.complaint
     assert "not in sync" in replica.client.call(requests.TakeOver()).remark
 

@@ -51,7 +51,10 @@ class Candidate:
         if self.is_retired or self._core.store.trouble:
             return self._core.store.trouble or "it is stopping"
         if me.member_id not in value.in_sync:
-            return f"it is not in sync; only {value.addresses(list(value.in_sync))} may be elected"
+            eligible = value.addresses(list(value.in_sync))
+            # Its address may be among them, for the store that it had before.
+            cause = "is not in sync" if me.member_id in value.members else "has a new store"
+            return f"it {cause}; only {eligible} may be elected"
         if not me.may_have_lost and self._lookup.written_end < value.committed_end:
             return "its log is shorter than what was committed"
         return None
