@@ -219,3 +219,26 @@ def test_a_retired_broker_is_forgotten_from_the_overview(cluster):
     with killed(cluster, cluster.b):
         page = cluster.visitor.press(cluster.visitor.get("/"), "Forget")
         assert ("Forgot broker-b" in page.words, len(page.rows())) == (True, 1)
+
+
+@pytest.mark.txrocket_only("Apache's slave copies its master's tables once a minute")
+def test_a_slave_answers_for_its_frozen_master(cluster, stock, lab, kind):
+    slave = lab.broker(
+        kind, *cluster.namesrvs, brokerName="broker-b", brokerId=1, brokerRole="SLAVE"
+    )
+    visitor, topic = cluster.visitor, stock.topic
+    wait_until(lambda: slave.max_offset(topic) == 1, "the slave's copy", 60)
+    wait_until(lambda: slave.saved_offsets(topic, stock.group), "the slave's tables", 90)
+    with frozen(cluster, cluster.b):
+        for path in (f"/topics/{topic}/tail", f"/messages?q={topic}-broker-b"):
+            assert "on broker-b" in visitor.get(path).words
+        page = visitor.get(f"/groups/{stock.group}")
+        assert ("broker-b/0" in page.words, "A member of broker-b cannot" in page.words) == (
+            True,
+            True,
+        )
+        assert "those of broker-b are left out" in visitor.get("/waiting").words
+        ran = run(f"topic update {topic} --permission r")
+        assert "but not on broker-b (it has no master that answers)" in ran.err
+    lab.end(slave)
+    wait_until(lambda: run("cluster --forget broker-b").status == 0, "its absence")

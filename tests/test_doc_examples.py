@@ -74,11 +74,12 @@ def test_the_runbook_from_top_to_bottom(rocketmq, producer, tmp_path, monkeypatc
         producer.send(Message("Orders", "poison", keys="ORDER-KEY-OR-ID"))
         rocketmq.wait_for_dead_letters("billing")
     producer.send(Message("%RETRY%billing", "retried"))
+    producer.send(Message("Trials", "doomed"))
     monkeypatch.chdir(tmp_path)
     Path("orders.jsonl").write_text(*blocks("operations.md", "json"))
     ending = {"tail": ["--from=first", "--count=1"], "lag": ["--interval=0.05"]}
     for words in commands("operations.md"):
-        if is_about_replicas(words):
+        if is_about_replicas(words) or "--forget" in words:  # which needs a broker that has gone
             continue
         agreeing = ["--yes"] * any("--yes" in each.opts for each in resolve(words)[0].params)
         finite = [word for word in words if word != "--watch"] + ending.get(words[0], [])

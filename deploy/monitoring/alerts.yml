@@ -7,7 +7,7 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.broker }} at {{ $labels.brokerIP }} is registered but does not answer."
+          summary: "{{ $labels.broker }} at {{ $labels.brokerIP }} is missing or does not answer."
       - alert: BrokerGone
         expr: max_over_time(rocketmq_broker_up[1h]) unless rocketmq_broker_up
         for: 1m

@@ -58,6 +58,12 @@ class Coverage:
         }
 
     @property
+    def with_slaves_only(self) -> list[str]:
+        answering = [each for each in self.brokers if not each.problem]
+        masters = {each.name for each in answering if each.id == MASTER_ID}
+        return sorted({each.name for each in answering} - masters)
+
+    @property
     def caveat(self) -> str:
         """To follow a statement that there is no such thing."""
         return f", but {listed(sorted(self.unasked))} could not be asked" if self.unasked else ""
@@ -69,9 +75,11 @@ class Coverage:
     def warnings(self) -> Iterator[str]:
         yield from self.name_server_warnings()
         for each in self.brokers:
-            if each.problem:
-                effect = " What it holds is left out." if each.name in self.unasked else ""
-                yield f"Broker {each.name} cannot be asked: {each.problem}.{effect}"
+            complaint = f"{each.name} cannot be asked: {each.problem}"
+            if each.problem and each.name in self.unasked:
+                yield f"Broker {complaint}. What it holds is left out."
+            elif each.problem:
+                yield f"A member of {complaint}. Another answers."
 
     def require_name_server(self) -> None:
         if all(problems := self.name_servers.values()):

@@ -14,7 +14,7 @@ from txrocket.broker.scheduling.timers import Timers
 from txrocket.broker.term_log import TermLog
 from txrocket.wire.addresses import spellings
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.errors import quoted
+from txrocket.wire.errors import BadRequest, quoted
 from txrocket.wire.names import TIMER_TOPIC
 from txrocket.wire.properties import REAL_TOPIC, TIMER_OUT_MS, UNIQ_KEY
 from txrocket.wire.records import Record, decode_record, encode_record
@@ -93,6 +93,10 @@ class TimerAdmin:
             found = await self._lookup.by_key(
                 TIMER_TOPIC, spelling, _ANY_TIME, _MOST_WITH_A_KEY, 2**26
             )
+            if len(found) == _MOST_WITH_A_KEY:
+                raise BadRequest(
+                    f"{_MOST_WITH_A_KEY:,} or more timers have had that key; give an id"
+                )
             records += map(decode_record, found)
         return sorted(
             (int(record.properties[TIMER_OUT_MS]), record.queue_offset)

@@ -80,9 +80,8 @@ async def _found(visit: Visit, times_ms: range) -> tuple[paging.Listing, bool]:
         if topic and not found.messages:
             await operator.queues(topic)  # which tells if it is misspelt
     entries = [paging.Entry(paging.stored_position(each), each) for each in found.messages]
-    return paging.page_of(entries, after, ROWS_A_PAGE)._replace(
-        total=len(entries)
-    ), found.is_cut_short
+    listing = paging.page_of(entries, after, ROWS_A_PAGE)
+    return listing._replace(total=len(entries)), found.is_cut_short
 
 
 async def show(visit: Visit) -> Page:

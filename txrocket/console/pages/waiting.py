@@ -12,7 +12,7 @@ from txrocket.console.forms import Form, confirmation
 from txrocket.console.visit import ROWS_A_PAGE, Page, Visit, about, url
 from txrocket.display.text import listed
 from txrocket.ops import timers, waiting
-from txrocket.ops.paging import Entry, Position
+from txrocket.ops.paging import Entry, Listing, Position
 from txrocket.ops.waiting import Wanted
 from txrocket.wire.properties import PGROUP
 
@@ -32,9 +32,12 @@ async def show(visit: Visit) -> Page:
         form.field("Id or key", "q", visit.text("q"), type="search"),
         form.field("Topic", "topic", visit.text("topic")),
     )
+    masterless = listed(visit.coverage.with_slaves_only)
+    lack = f"Only a master lists timers and transactions, so those of {masterless} are left out."
     return Page(
         "Waiting",
         [
+            m.notice(lack, tone="warn") if masterless else "",
             finder,
             m.card("For a time", await _timers(visit, wanted)),
             m.card("At a delay level, retries included", await _delayed(visit, wanted)),
@@ -51,7 +54,9 @@ def _due(position: Position) -> Flattenable:
     return t.td(m.moment(position.at), **{"data-label": "Due"})  # for screens without headings
 
 
-def _none(visit: Visit, wanted: Wanted, text: str) -> str:
+def _none(visit: Visit, wanted: Wanted, listing: Listing, text: str) -> str:
+    if listing.next:
+        return "None among those that were looked at."
     return visit.none(text if wanted.is_all else "None matches")
 
 
@@ -64,7 +69,7 @@ async def _timers(visit: Visit, wanted: Wanted) -> Flattenable:
         cancel = t.a("Cancel…", href=target) if visit.token else ""
         return [_due(timer.position), *_cells(timer.message), cancel]
 
-    if_empty = _none(visit, wanted, "No message waits for a time")
+    if_empty = _none(visit, wanted, listing, "No message waits for a time")
     remark = (
         f"None can be listed from {listed(others)}. Apache's 4.x brokers have no timers; for those "
         "of an earlier txrocket, use `txrocket timers list`."
@@ -87,7 +92,9 @@ async def _delayed(visit: Visit, wanted: Wanted) -> Flattenable:
         ]
         for position, message in listing.entries
     )
-    table = m.table(f"Due|>Level|{_HEADINGS}", rows, _none(visit, wanted, "No message is delayed"))
+    table = m.table(
+        f"Due|>Level|{_HEADINGS}", rows, _none(visit, wanted, listing, "No message is delayed")
+    )
     return [table, pagers.by_position(visit, listing, "delayed_after")]
 
 
@@ -100,7 +107,7 @@ async def _transactions(visit: Visit, wanted: Wanted) -> Flattenable:
         [m.clipped(each._record.properties.get(PGROUP, "")), *_cells(each)]
         for each in listing.messages
     )
-    if_empty = _none(visit, wanted, "No transaction is open")
+    if_empty = _none(visit, wanted, listing, "No transaction is open")
     unsupported = f"None can be listed from {listed(others)}, as Apache's brokers do not tell."
     unlisted = f"A broker lists only its oldest, so {unlisted_count:,} are left out."
     return [
