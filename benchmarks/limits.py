@@ -97,7 +97,7 @@ def names(broker: LiveBroker) -> Iterator[Finding]:
         return call(requests.UpdateGroup(), fastjson.encode({"groupName": "g" * length})).code
 
     yield _edge("Topic name", 127, 1, lambda n: call(requests.UpdateTopic("t" * n, 1, 1)).code)
-    yield _edge("Group name", 255, 1, group)
+    yield _edge("Group name", 120, 1, group)  # so that its retry topic can be named
     yield _edge(
         "Queues of a topic", 65_536, 1, lambda n: call(requests.UpdateTopic("t", n, n)).code
     )

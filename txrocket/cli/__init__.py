@@ -53,7 +53,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="txrocket")
 def main() -> None:
-    """RocketMQ 4.x in Python.
+    """RocketMQ in Python.
 
     Every command but up, store, backup and restore also works on Apache's clusters.
     """
