@@ -50,9 +50,10 @@ class Form:
             and isinstance(error, FieldError)
             and error.field == control.attributes["name"]
         ):
-            self._mistake.is_shown = True
             control(autofocus="", **{"aria-invalid": "true", "aria-describedby": "mistake"})
-            field(t.p(prose(str(error)), id="mistake", class_="mistake", role="alert"))
+            field(
+                t.p(prose(str(self._mistake.show())), id="mistake", class_="mistake", role="alert")
+            )
         return field
 
     def search(self, button: str, *fields: Flattenable) -> Tag:
@@ -77,7 +78,7 @@ class Form:
             return ""
         failure: Flattenable = ""
         if self._mistake and not self._mistake.is_shown:
-            error, self._mistake.is_shown = self._mistake.error, True
+            error = self._mistake.show()
             failure = notice(f"{title_of(error)}: ", prose(str(error)), tone="bad")
         state = {"open": ""} if self._mistake else {}
         return t.details(t.summary(title), failure, *content, class_="card", **state)

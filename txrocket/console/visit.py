@@ -63,6 +63,10 @@ class Mistake:
     typed: dict[str, str]
     is_shown: bool = False  # by that form, or else the page's top has to show it
 
+    def show(self) -> RocketError:
+        self.is_shown = True
+        return self.error
+
 
 @attrs.define
 class Visit:

@@ -203,23 +203,26 @@ def _registered_in(view: ClusterInfo) -> dict[str, KnownBroker]:
 class AnsweringRoutes(Routes):
     """Routes that lead to no broker that is known to be silent, as that would cost a timeout."""
 
-    silent: Mapping[str, str] = {}
+    _silent: Mapping[str, str] = {}
+
+    def avoid(self, problems_by_address: Mapping[str, str]) -> None:
+        self._silent = problems_by_address
 
     def answers(self, broker: str) -> bool:
-        return any(at not in self.silent for at in self.brokers.get(broker, {}).values())
+        return any(at not in self._silent for at in self.brokers.get(broker, {}).values())
 
     def has_master(self, broker: str) -> bool:
         address = self.brokers.get(broker, {}).get(MASTER_ID)
-        return address is not None and address not in self.silent
+        return address is not None and address not in self._silent
 
     def master(self, broker: str) -> str:
-        if (address := super().master(broker)) in self.silent:
-            raise Unanswered(self.silent[address])
+        if (address := super().master(broker)) in self._silent:
+            raise Unanswered(self._silent[address])
         return address
 
     def replica(self, broker: str, wanted_id: int = MASTER_ID) -> str:
         usual = super().replica(broker, wanted_id)
         for address in (usual, *self.brokers[broker].values()):
-            if address not in self.silent:
+            if address not in self._silent:
                 return address
-        raise Unanswered(self.silent[usual])
+        raise Unanswered(self._silent[usual])

@@ -120,7 +120,7 @@ class Operator(Admin):
         for each in coverage.brokers:
             if not each.missing_since_ms:
                 addresses.setdefault(each.name, {})[each.id] = each.address
-        self._routes.silent = coverage.silent
+        self._routes.avoid(coverage.silent)
         self._routes.note_brokers(addresses, are_all=True)
         return coverage
 

@@ -65,7 +65,7 @@ def _with_bare_keys(value: Any) -> object:
             for name, item in fields
             if item is not None
             and item is not msgspec.UNSET
-            and not (name in omitted and item == {})
+            and not (name in omitted and item in ({}, []))
         }
     if isinstance(value, dict):
         pairs = (encode(key) + b":" + encode_bare(item) for key, item in value.items())
