@@ -11,8 +11,9 @@ from interop.harness.messages import Message, bodies, contents, numbered
 from interop.harness.release import Released
 from interop.harness.waiting import now_ms, wait_until
 from tests.support.etcd import Etcd
-from tests.support.live import replica_status
+from tests.support.live import LiveClient, replica_status
 from txrocket import blocking
+from txrocket.wire.names import TABLE_NOTES_TOPIC
 
 pytestmark = pytest.mark.txrocket_only("it runs both kinds itself")
 
@@ -127,7 +128,33 @@ def test_a_store_moves_over_and_back_and_over_again(store, version, ending):
         with store.clients() as java:
             add_some_of_everything(store, broker, java, must_wait_for_offsets=ending == "kill")
         getattr(broker, ending)()
+        if kind.name == "txrocket" and empty_files(broker):  # the kill came as one was created
+            broker.start()
+            broker.stop()
     assert len(store.sent) >= 60
+
+
+def empty_files(broker):
+    """Of those that Apache's broker wants at their full size."""
+    files = (
+        path for name in ("commitlog", "consumequeue") for path in (broker.store / name).rglob("0*")
+    )
+    return [path for path in files if path.is_file() and not path.stat().st_size]
+
+
+@pytest.mark.without_java
+def test_a_start_and_a_stop_complete_a_file_that_a_kill_left_empty(lab):
+    broker = lab.broker(Txrocket(), lab.namesrv(Txrocket()))
+    with LiveClient(broker.address) as client:
+        client.create_topic()
+        client.send()
+    broker.kill()
+    for topic in ("Orders", TABLE_NOTES_TOPIC):
+        (folder := broker.store / "consumequeue" / topic / "0").mkdir(parents=True, exist_ok=True)
+        (folder / ("0" * 20)).write_bytes(b"")
+    broker.start()
+    broker.stop()
+    assert empty_files(broker) == []
 
 
 @pytest.mark.parametrize("visitor", [Apache(), Released()], ids=lambda kind: kind.name)
