@@ -1,1 +1,1 @@
-"""What operators do, over the protocol and so for either make of broker. Private."""
+"""What operators do, over the protocol and so for Apache's brokers too. Private."""
