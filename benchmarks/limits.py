@@ -113,7 +113,7 @@ def expressions(broker: LiveBroker) -> Iterator[Finding]:
 
     def nested(depth: int) -> int:
         body = b'{"groupName":"g","x":' + b"{1:" * (depth - 1) + b"1" + b"}" * depth
-        return call(requests.UpdateGroup(), body).code
+        return call(requests.UpdateGroup(), body.ljust(MIB // 8)).code  # too long for leniency
 
     def padded(size: int) -> int:
         return call(requests.UpdateGroup(), b'{"groupName":"g"}'.ljust(size)).code
