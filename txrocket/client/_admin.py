@@ -183,6 +183,11 @@ class Admin(Client):
             raise Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, "no master broker is registered")
         return masters
 
+    async def _ask_master(
+        self, broker: str, request: requests.Request, body: bytes = b""
+    ) -> Command:
+        return await call_master(self._session, self._routes, broker, request, body)
+
     async def _ask_masters(
         self, request: requests.Request, body: bytes = b"", names: Iterable[str] | None = None
     ) -> list[Command]:
@@ -340,7 +345,7 @@ class Admin(Client):
         masters = await self._masters(wants_all=True)
         bodies = await self._group_bodies({broker.name: settings for broker in masters}, fifo)
         await all_of(
-            call_master(self._session, self._routes, broker, requests.UpdateGroup(), body)
+            self._ask_master(broker, requests.UpdateGroup(), body)
             for broker, body in bodies.items()
         )
 
@@ -436,9 +441,6 @@ class Admin(Client):
             )
 
     # Timers
-
-    async def _ask_master(self, broker: str, request: requests.Request) -> Command:
-        return await call_master(self._session, self._routes, broker, request)
 
     @deferred
     async def timers(self, topic: str | None = None, *, limit: int = 1000) -> list[Timer]:

@@ -1,5 +1,6 @@
 """How an error is shown."""
 
+from twisted.web.template import Tag
 from twisted.web.template import tags as t
 
 from txrocket._errors import (
@@ -11,7 +12,7 @@ from txrocket._errors import (
     Unanswered,
 )
 from txrocket.console.markup import notice, prose
-from txrocket.console.visit import Page, Visit
+from txrocket.console.visit import Mistake, Page, Visit
 from txrocket.hosting.web import HttpError
 from txrocket.ops.reach import PartlyDone
 from txrocket.ops.reset import NoSuchGroup
@@ -33,6 +34,11 @@ def title_of(error: RocketError) -> str:
     if isinstance(error, Unanswered | TopicUnavailable):
         return "The cluster did not answer"
     return "Not found" if status_of(error) == 404 else "That did not work"
+
+
+def mistake_notice(mistake: Mistake) -> Tag:
+    error = mistake.show()
+    return notice(f"{title_of(error)}: ", prose(str(error)), tone="bad")
 
 
 def failure_page(visit: Visit, error: RocketError, is_repeatable: bool = False) -> Page:

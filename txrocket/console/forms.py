@@ -5,8 +5,8 @@ import secrets
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
-from txrocket.console.failures import title_of
-from txrocket.console.markup import notice, prose
+from txrocket.console.failures import mistake_notice
+from txrocket.console.markup import prose
 from txrocket.console.visit import FieldError, Visit, url
 
 
@@ -78,8 +78,7 @@ class Form:
             return ""
         failure: Flattenable = ""
         if self._mistake and not self._mistake.is_shown:
-            error = self._mistake.show()
-            failure = notice(f"{title_of(error)}: ", prose(str(error)), tone="bad")
+            failure = mistake_notice(self._mistake)
         state = {"open": ""} if self._mistake else {}
         return t.details(t.summary(title), failure, *content, class_="card", **state)
 

@@ -6,7 +6,7 @@ from typing import Final
 from twisted.web.template import Flattenable, Tag
 from twisted.web.template import tags as t
 
-from txrocket.console.failures import title_of
+from txrocket.console.failures import mistake_notice
 from txrocket.console.markup import badge, notice, prose, zone_name
 from txrocket.console.visit import Page, Visit
 
@@ -32,7 +32,7 @@ def _warnings(visit: Visit) -> Iterator[str]:
 
 def _outcome(visit: Visit) -> Flattenable:
     if (mistake := visit.mistake) and not mistake.is_shown:
-        return notice(f"{title_of(mistake.error)}: ", prose(str(mistake.error)), tone="bad")
+        return mistake_notice(mistake)
     done = visit.desk.results.get(visit.text("done"))
     return notice(prose(done.text), tone=done.tone) if done else ""
 

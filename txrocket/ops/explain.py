@@ -1,7 +1,7 @@
 """The life of one message, pieced together from its copies and the groups' offsets."""
 
 from collections.abc import Callable
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from txrocket.filter.sql import SqlError, compile_sql
 from txrocket.filter.tags import parse_tags
 from txrocket.ops.operator import Operator
 from txrocket.ops.search import WAITING_TOPICS, bound_for, first_topic
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire import names
 from txrocket.wire import properties as p
 from txrocket.wire.bodies import Subscription, is_broadcast
@@ -103,7 +104,7 @@ def _describe(copy: ReceivedMessage) -> str:
 
 
 def _due(timer: ReceivedMessage) -> str:
-    due = datetime.fromtimestamp(int(timer._record.properties[p.TIMER_OUT_MS]) / 1000, timezone.utc)
+    due = from_epoch_ms(int(timer._record.properties[p.TIMER_OUT_MS]))
     return f"{due.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
@@ -135,7 +136,7 @@ async def _fate_if_popped(operator: Operator, group: str, copy: ReceivedMessage)
         )
     if flight.state == "returned":
         return Fate(group, "retrying", retries, "it has returned, and waits for the next pop")
-    due = datetime.fromtimestamp(flight.due_ms / 1000, timezone.utc).astimezone()
+    due = from_epoch_ms(flight.due_ms).astimezone()
     return Fate(group, "in flight", retries, f"it is hidden until {due:%Y-%m-%d %H:%M:%S}")
 
 

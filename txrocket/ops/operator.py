@@ -14,7 +14,6 @@ from txrocket._values import Queue
 from txrocket.client import Admin
 from txrocket.client._admin import Broker, Lag, lag_of, lag_with_flight
 from txrocket.client._deferreds import all_of, deferred, sleep
-from txrocket.client._following import call_master
 from txrocket.client._presence import Presence
 from txrocket.client._routes import TopicQueues
 from txrocket.client.consuming.positions import Place, offset_at
@@ -182,10 +181,7 @@ class Operator(Admin):
             return await super()._ask_masters(request, body, names)
         return await all_of(self.call(address, request) for address in addresses.values())
 
-    async def ask_master(
-        self, broker: str, request: requests.Request, body: bytes = b""
-    ) -> Command:
-        return await call_master(self._session, self._routes, broker, request, body)
+    ask_master = Admin._ask_master
 
     async def ask_if_known(self, broker: str, request: requests.Request, absent: int) -> bytes:
         """Of its master. Empty if that answers with the code `absent`."""

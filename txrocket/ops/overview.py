@@ -12,6 +12,7 @@ from txrocket._values import Queue
 from txrocket.client._deferreds import all_of
 from txrocket.ops.coverage import PATIENCE_S, Coverage, KnownBroker
 from txrocket.ops.operator import Operator, a_few_at_a_time, joined_types
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire import log_stream, names, requests
 from txrocket.wire.bodies import QueueRange
 from txrocket.wire.codes import Perm
@@ -57,7 +58,7 @@ async def brokers(
     async def of(known: KnownBroker) -> BrokerFacts:
         row = BrokerRow(known.cluster, known.name, known.id, known.address, error=known.problem)
         if known.missing_since_ms:
-            row.missing_since = datetime.fromtimestamp(known.missing_since_ms / 1000, timezone.utc)
+            row.missing_since = from_epoch_ms(known.missing_since_ms)
         elif known.id == names.MASTER_ID:
             row.rival_masters = coverage.rival_masters.get(known.name)
         return BrokerFacts(row) if row.error else await facts_of(operator, row, patience_s)

@@ -3,13 +3,14 @@
 import re
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import aclosing
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Final, NamedTuple
 
 from txrocket._errors import InvalidArgument
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire.records import Record
 
 MOST_PASSED_OVER: Final = 20_000
@@ -25,7 +26,7 @@ class Position(NamedTuple):
 
     @property
     def at(self) -> datetime:
-        return datetime.fromtimestamp(self.at_ms / 1000, timezone.utc)
+        return from_epoch_ms(self.at_ms)
 
 
 def read_position(text: str) -> Position:
@@ -102,7 +103,7 @@ async def records_from(
     """Those at these offsets that were stored at that time or later."""
     if offsets and since_ms > 1:
         # Apache gives the nearest offset, on either side of a time and of its millisecond.
-        just_before = datetime.fromtimestamp((since_ms - 1) / 1000, timezone.utc)
+        just_before = from_epoch_ms(since_ms - 1)
         offsets = range(
             max(await operator.offset_at(queue, just_before), offsets.start), offsets.stop
         )

@@ -8,7 +8,6 @@ from txrocket.client._deferreds import all_of
 from txrocket.display.text import listed
 from txrocket.ops.operator import Operator
 from txrocket.wire.codes import ResponseCode
-from txrocket.wire.names import MASTER_ID
 
 
 class PartlyDone(RocketError):
@@ -20,7 +19,6 @@ class Reach:
 
     def __init__(self, operator: Operator) -> None:
         self._operator = operator
-        self.masters: list[str] = []  # that it can be made on
         self.done: list[str] = []
         self._failures: dict[str, RocketError] = {}
 
@@ -42,17 +40,14 @@ class Reach:
             raise InvalidArgument(f"there is no broker or cluster called {min(unknown)}")
         with suppress(Refusal):
             await operator._masters(wants_all=True)  # which gives an election a moment
-        live = {each.name for each in await operator.brokers() if MASTER_ID in each.addresses}
-        for name in sorted({each.name for each in known}):
-            if name in live:
-                self.masters.append(name)
-            else:
-                problem = operator.coverage.unasked.get(name, "it has no master that answers")
-                self._failures[name] = Unanswered(problem)
-        if not self.masters:
+        live, chosen = await operator.masters(), sorted({each.name for each in known})
+        for name in (name for name in chosen if name not in live):
+            problem = operator.coverage.unasked.get(name, "it has no master that answers")
+            self._failures[name] = Unanswered(problem)
+        if not (masters := [name for name in chosen if name in live]):
             causes = self._causes() or "none is registered"
             raise Refusal(ResponseCode.SERVICE_NOT_AVAILABLE, f"no master broker answers: {causes}")
-        return self.masters
+        return masters
 
     async def on_each(
         self, servers: Iterable[str], change: Callable[[str], Awaitable[object]], kind: str = ""

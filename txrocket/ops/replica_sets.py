@@ -1,6 +1,6 @@
 """The brokers of each name as one set, from what each of them says."""
 
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Final, Literal
 
 import msgspec
@@ -9,6 +9,7 @@ from txrocket.client._deferreds import all_of
 from txrocket.ops import overview
 from txrocket.ops.operator import Operator
 from txrocket.ops.overview import UNLISTED_PATIENCE_S, BrokerFacts, BrokerRow
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire.names import MASTER_ID
 from txrocket.wire.replica_status import ReplicaStatus
 
@@ -60,7 +61,7 @@ class ReplicaSet(msgspec.Struct):
     @property
     def elected_at(self) -> datetime | None:
         began_ms = self.view.epoch_began_ms if self.view else 0
-        return datetime.fromtimestamp(began_ms / 1000, timezone.utc) if began_ms else None
+        return from_epoch_ms(began_ms) if began_ms else None
 
     @property
     def in_sync_count(self) -> int:

@@ -1,6 +1,6 @@
 """Moving a group in a topic, to the very offsets that were previewed."""
 
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Final, NamedTuple
 
 from txrocket._errors import InvalidArgument, RocketError
@@ -11,7 +11,7 @@ from txrocket.ops import overview
 from txrocket.ops.explain import selector
 from txrocket.ops.operator import Operator, a_few_at_a_time
 from txrocket.ops.reach import Reach
-from txrocket.runtime.timing import epoch_ms
+from txrocket.runtime.timing import epoch_ms, from_epoch_ms
 from txrocket.wire import requests
 from txrocket.wire.bodies import Subscription, is_broadcast
 from txrocket.wire.codes import ResponseCode
@@ -77,7 +77,7 @@ class Reset:
         return await self._effect(self._targets)
 
     async def _offset_by_time(self, queue: Queue) -> int:
-        at = datetime.fromtimestamp(self._ends_ms[queue.broker] / 1000, timezone.utc)
+        at = from_epoch_ms(self._ends_ms[queue.broker])
         return await self._operator.offset_at(queue, at)
 
     async def _effect(self, targets: dict[Queue, int]) -> Effect:
@@ -132,13 +132,13 @@ class Reset:
         reach = Reach(self._operator)
         masters = await reach.find_masters()
         targets = {queue: at for queue, at in self._targets.items() if queue.broker in masters}
-        if self.to == "last":
-            # Going back to where the end was would only replay what has been handled since.
-            outrun = await self._effect(targets)
-            ahead = {q.broker for q, offsets in outrun.replayed.items() if offsets}
-            ahead -= {q.broker for q, offsets in outrun.skipped.items() if offsets}
-            targets = {queue: at for queue, at in targets.items() if queue.broker not in ahead}
         effect = await self._effect(targets)
+        ahead = {q.broker for q, offsets in effect.replayed.items() if offsets}
+        ahead -= {q.broker for q, offsets in effect.skipped.items() if offsets}
+        if ahead and self.to == "last":
+            # Going back to where the end was would only replay what has been handled since.
+            targets = {queue: at for queue, at in targets.items() if queue.broker not in ahead}
+            effect = await self._effect(targets)
         planned_for = {queue.broker for queue in self._targets}
         unplanned = {q.broker for q in await self._operator.queues(self.topic)} - planned_for
 

@@ -1,11 +1,12 @@
 """What clients have traced of a message."""
 
 from contextlib import suppress
-from datetime import datetime, timezone
+from datetime import datetime
 
 from txrocket._errors import TopicNotFound, UndecodableBody
 from txrocket.ops.explain import Life, Step
 from txrocket.ops.operator import Operator
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire.names import TRACE_TOPIC
 
 _SENT = "was sent by"
@@ -52,4 +53,4 @@ def _step(fields: list[str], message_id: str, written_at: datetime) -> Step | No
 
 
 def _time(text: str) -> datetime:
-    return datetime.fromtimestamp(int(text) / 1000, timezone.utc)
+    return from_epoch_ms(int(text))

@@ -3,7 +3,7 @@
 import codecs
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
-from datetime import datetime, timedelta, timezone
+from datetime import datetime
 from typing import Final
 
 from txrocket._errors import InvalidArgument, RocketError
@@ -14,6 +14,7 @@ from txrocket.display.message_json import read_message
 from txrocket.ops import search
 from txrocket.ops.forward import Copy, copy_of
 from txrocket.ops.operator import Operator, a_few_at_a_time
+from txrocket.runtime.timing import from_epoch_ms
 from txrocket.wire import properties as p
 from txrocket.wire.errors import quoted
 from txrocket.wire.frames import MAX_FRAME_BYTES
@@ -23,7 +24,6 @@ from txrocket.wire.records import BatchEntry
 
 # Of a body at its largest, with each byte escaped.
 MAX_LINE_BYTES: Final = 6 * MAX_FRAME_BYTES
-_MARGIN: Final = timedelta(milliseconds=1)
 
 
 class Span:
@@ -35,10 +35,6 @@ class Span:
         self._operator = operator
         self._topic = topic
         self._times_ms = search.span_ms(since, until)
-        self._since = since
-        self._until = until and datetime.fromtimestamp(
-            (self._times_ms.stop - 1) / 1000, timezone.utc
-        )
         self._offsets: dict[Queue, range] = {}
 
     async def find(self) -> int:
@@ -51,10 +47,11 @@ class Span:
     async def _narrow(self, queue: Queue, held: range) -> range:
         """Apache gives the nearest offset, on either side of a time and of its millisecond."""
         start, end = held.start, held.stop
-        if held and self._since:
-            start = await self._operator.offset_at(queue, self._since - _MARGIN)
-        if held and self._until:
-            end = min(await self._operator.offset_at(queue, self._until + _MARGIN) + 1, end)
+        times_ms = self._times_ms
+        if held and times_ms.start:
+            start = await self._operator.offset_at(queue, from_epoch_ms(times_ms.start - 1))
+        if held and times_ms.stop != search.ANY_TIME.stop:
+            end = min(await self._operator.offset_at(queue, from_epoch_ms(times_ms.stop)) + 1, end)
         return range(start, end)
 
     async def with_keys(self, keys: Iterable[str]) -> list[ReceivedMessage]:

@@ -2,7 +2,7 @@
 
 from typing import Final, NamedTuple
 
-from txrocket._errors import NotSupported, Refusal
+from txrocket._errors import Refusal
 from txrocket._received import ReceivedMessage
 from txrocket._values import Queue
 from txrocket.client.consuming.send_back import levels_in
@@ -49,30 +49,14 @@ def _with_total(listing: Listing, after: Position | None, wanted: Wanted, total:
     return listing._replace(total=total if wanted.is_all else None)
 
 
-async def _ask(operator: Operator, broker: str, request: requests.Request) -> Command:
+async def _ask(operator: Operator, broker: str, request: requests.Request) -> Command | None:
+    """None if the broker has no such list."""
     try:
         return await operator.ask_master(broker, request)
     except Refusal as error:
         if error.code == ResponseCode.REQUEST_CODE_NOT_SUPPORTED:
-            raise NotSupported(f"broker {broker} does not list them") from None
+            return None
         raise
-
-
-async def _from_those_that_list(
-    sources: dict[str, paging.Source], after: Position | None, count: int, most_passed_over: int
-) -> tuple[Listing, list[str]]:
-    """With the brokers that have no such list."""
-
-    async def unless_unsupported(broker: str) -> paging.Source:
-        try:
-            async for each in sources[broker]:
-                yield each
-        except NotSupported:
-            unsupported.append(broker)
-
-    unsupported: list[str] = []
-    guarded = map(unless_unsupported, sources)
-    return await paging.first_of(guarded, after, count, most_passed_over), sorted(unsupported)
 
 
 async def timers(
@@ -80,6 +64,7 @@ async def timers(
 ) -> tuple[Listing, list[str]]:
     """The soonest due first, and the brokers that cannot list theirs in that order."""
     totals: dict[str, int] = {}
+    others: list[str] = []
 
     async def at(broker: str) -> paging.Source:
         due_ms, offset = 0, 0
@@ -89,8 +74,9 @@ async def timers(
         while True:
             request = requests.ListTimers(wanted.topic, offset, count + 2, due_ms, wanted.id_or_key)
             reply = await _ask(operator, broker, request)
-            if "byDueTime" not in reply.fields:
-                raise NotSupported(f"broker {broker} is of an earlier release")
+            if reply is None or "byDueTime" not in reply.fields:  # as from an earlier release
+                others.append(broker)
+                return
             totals[broker] = int(reply.fields["pendingCount"])
             for record in loops.decode_records(reply.body):
                 position = Position(
@@ -103,9 +89,9 @@ async def timers(
             if offset:  # all before the next have been looked at
                 yield Position(due_ms, broker, offset - 1)
 
-    sources = {broker: at(broker) for broker in await operator.masters()}
-    listing, others = await _from_those_that_list(sources, after, count, _TIMER_REQUESTS_A_PAGE)
-    return _with_total(listing, after, wanted, sum(totals.values())), others
+    sources = map(at, await operator.masters())
+    listing = await paging.first_of(sources, after, count, _TIMER_REQUESTS_A_PAGE)
+    return _with_total(listing, after, wanted, sum(totals.values())), sorted(others)
 
 
 async def delayed(
@@ -150,9 +136,8 @@ async def open_transactions(
     """The oldest first."""
     messages, total, unsupported = [], 0, []
     for broker in await operator.masters():
-        try:
-            reply = await _ask(operator, broker, requests.ListTransactions(_MOST_TRANSACTIONS))
-        except NotSupported:
+        reply = await _ask(operator, broker, requests.ListTransactions(_MOST_TRANSACTIONS))
+        if reply is None:
             unsupported.append(broker)
             continue
         messages += [_waiting(record, broker) for record in loops.decode_records(reply.body)]

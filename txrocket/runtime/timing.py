@@ -1,7 +1,7 @@
 """Timers on an injected clock. Twisted's LoopingCall would install the global reactor."""
 
 from collections.abc import Callable
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Any, TypeVar
 
 from twisted.internet.defer import Deferred
@@ -18,6 +18,10 @@ def now_ms(clock: IReactorTime) -> int:
 
 def epoch_ms(time: datetime) -> int:
     return round(time.timestamp() * 1000)
+
+
+def from_epoch_ms(time_ms: int) -> datetime:
+    return datetime.fromtimestamp(time_ms / 1000, timezone.utc)
 
 
 class Alarm:

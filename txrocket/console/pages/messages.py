@@ -1,7 +1,7 @@
 """Finding messages, and one message with its life."""
 
 from collections.abc import Iterable
-from datetime import datetime, timezone
+from datetime import datetime
 from typing import Final
 
 import msgspec
@@ -17,6 +17,7 @@ from txrocket.console.visit import ROWS_A_PAGE, FieldError, Page, Visit, about
 from txrocket.display.text import plain, read_time
 from txrocket.hosting.web import HttpError
 from txrocket.ops import explain, paging, search, traces
+from txrocket.runtime.timing import from_epoch_ms
 
 _SHOWN_BYTES: Final = 256 * 1024
 _SHOWN_AS_HEX: Final = 16 * 1024
@@ -54,7 +55,7 @@ async def _results(visit: Visit) -> Flattenable:
         for each in listing.messages
     )
     bounds = {"from": times_ms.start, "until": times_ms.stop - 1}
-    ends = {name: datetime.fromtimestamp(bounds[name] / 1000, timezone.utc) for name in ends}
+    ends = {name: from_epoch_ms(bounds[name]) for name in ends}
     span = [[f" {name} ", m.moment(at)] for name, at in ends.items()]
     # "10m" would mean a later time on the next page.
     fixed = {name: at.astimezone().isoformat(timespec="milliseconds") for name, at in ends.items()}

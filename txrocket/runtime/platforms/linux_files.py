@@ -27,9 +27,7 @@ class LinuxFile(PosixFile):
                 self._can_probe_cache = False
             else:
                 return data if count == size else None
-        # tmpfs cannot tell. Sending every read to a thread would cost more.
-        plain = self.read(position, size)
-        return plain if len(plain) == size else None
+        return super().read_cached(position, size)  # as tmpfs cannot tell
 
     def sync(self) -> None:
         os.fdatasync(self._descriptor)
